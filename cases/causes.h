@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "cases/names.h"
+
+namespace gradparity {
+
+enum class Cause {
+  frozen_inputs,
+  hidden_tensor,
+  rng_not_replayed,
+  state_mutated,
+  context_lost,
+  late_binding,
+  autocast_not_restored,
+  autocast_cache,
+  inplace_edit,
+  custom_function,
+  activations_retained,
+  reentrant_grad,
+  early_stop,
+  different_path,
+  cache_dropped,
+  switch_ignored,
+  flavour_ignored,
+  reduced_twice,
+  unused_search,
+  device_unknown,
+  recomputation_removed,
+  unknown
+};
+
+/// The stable ids, as reports and expectations hold them.
+template <>
+struct Names<Cause> {
+  static constexpr std::string_view what = "cause";
+  static constexpr std::array values{"frozen-inputs",
+                                     "hidden-tensor",
+                                     "rng-not-replayed",
+                                     "state-mutated",
+                                     "context-lost",
+                                     "late-binding",
+                                     "autocast-not-restored",
+                                     "autocast-cache",
+                                     "inplace-edit",
+                                     "custom-function",
+                                     "activations-retained",
+                                     "reentrant-grad",
+                                     "early-stop",
+                                     "different-path",
+                                     "cache-dropped",
+                                     "switch-ignored",
+                                     "flavour-ignored",
+                                     "reduced-twice",
+                                     "unused-search",
+                                     "device-unknown",
+                                     "recomputation-removed",
+                                     "unknown"};
+};
+
+/// One entry of the catalogue.
+struct CauseEntry {
+  Cause cause;
+  std::string_view title;
+  std::string_view mechanism;
+  std::string_view remedy;
+  std::string_view code;  ///< The remedy as the code to write.
+};
+
+const CauseEntry& entry(Cause cause);
+
+/// One entry for the terminal.
+std::string explain(Cause cause);
+
+/// The whole catalogue as the page docs/causes.md.
+std::string catalogue_markdown();
+
+}  // namespace gradparity

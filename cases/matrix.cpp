@@ -1,0 +1,86 @@
+#include "cases/matrix.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <sstream>
+#include <tuple>
+
+namespace gradparity {
+namespace {
+
+const Axes kDefaults{{"checkpoint", "reentrant,non-reentrant"},
+                     {"precision", "fp32,bf16,fp16"},
+                     {"backward", "outside,inside"},
+                     {"tuning", "full,lora"},
+                     {"parallel", "none,ddp"},
+                     {"step", "single"}};
+
+template <Named Enum>
+std::vector<Enum> chosen(const Axes& axes) {
+  const std::string axis{Names<Enum>::what};
+  std::string list = (axes.contains(axis) ? axes : kDefaults).at(axis);
+  std::ranges::replace(list, ',', ' ');
+  std::ranges::transform(list, list.begin(), [](unsigned char c) { return std::tolower(c); });
+  std::istringstream words(list);
+  std::vector<Enum> values;
+  for (std::string word; words >> word;) {
+    for (const Enum value : word == "all" ? every<Enum>() : std::vector{parse<Enum>(word)}) {
+      if (std::ranges::count(values, value) == 0) values.push_back(value);
+    }
+  }
+  if (values.empty()) {
+    throw UsageError{fmt::format("--{} needs a value, such as {}", axis, kDefaults.at(axis))};
+  }
+  return values;
+}
+
+}  // namespace
+
+std::vector<AxisHelp> axis_help() {
+  std::vector<AxisHelp> help;
+  each_axis([&]<class Enum>(Enum Mode::*) {
+    const std::string axis{Names<Enum>::what};
+    help.push_back(
+        {axis, {Names<Enum>::values.begin(), Names<Enum>::values.end()}, kDefaults.at(axis)});
+  });
+  return help;
+}
+
+std::vector<Mode> expand(const Axes& axes) {
+  std::vector<std::string> known;
+  for (const AxisHelp& help : axis_help()) known.push_back(help.axis);
+  for (const auto& [axis, list] : axes) {
+    if (!kDefaults.contains(axis)) throw unknown("axis", axis, known);
+  }
+  std::vector<Mode> modes{Mode{}};
+  each_axis([&]<class Enum>(Enum Mode::*axis) {
+    const std::vector<Enum> values = chosen<Enum>(axes);
+    std::vector<Mode> product;
+    for (Mode mode : modes) {
+      for (const Enum value : values) {
+        mode.*axis = value;
+        product.push_back(mode);
+      }
+    }
+    modes = std::move(product);
+  });
+  std::erase_if(modes, [](const Mode& mode) {
+    return mode.precision == Precision::fp32 && mode.backward == Backward::inside;
+  });
+  if (modes.empty()) {
+    throw UsageError{
+        "--backward inside needs autocast, and fp32 has none: add --precision bf16 or fp16"};
+  }
+  std::ranges::sort(modes, {}, [](const Mode& m) {
+    return std::tuple{m.parallel, m.step, m.tuning, m.precision, m.backward, m.checkpoint};
+  });
+  return modes;
+}
+
+bool share_control(Mode a, const Mode& b) {
+  a.checkpoint = b.checkpoint;
+  return a == b;
+}
+
+}  // namespace gradparity

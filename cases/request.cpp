@@ -1,0 +1,47 @@
+#include "cases/request.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gradparity {
+namespace {
+
+std::string shell_word(const std::string& word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-+=.,:/@").find(c) != std::string::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string reproduce(const std::string& subject, const Mode& mode, const Options& options) {
+  std::string command = "gradparity run " + shell_word(subject);
+  const auto add = [&](std::string_view flag, const auto& value) {
+    command += fmt::format(" --{} {}", flag, value);
+  };
+  for (const AxisValue& one : axis_values(mode)) {
+    const bool implied = (one.axis == "backward" && mode.precision == Precision::fp32) ||
+                         (one.axis == "step" && mode.step == Step::single);
+    if (!implied) add(one.axis, one.value);
+  }
+  const Options usual;
+  if (options.device != usual.device) add("device", name(options.device));
+  if (options.size != usual.size) add("size", name(options.size));
+  if (options.pretrained) command += " --pretrained";
+  if (options.trust_remote_code) command += " --trust-remote-code";
+  if (options.seed != usual.seed) add("seed", options.seed);
+  if (options.ranks != usual.ranks && mode.parallel != Parallel::none) add("ranks", options.ranks);
+  if (options.timeout != usual.timeout) add("timeout", options.timeout);
+  if (!options.python.empty()) add("python", shell_word(options.python));
+  if (!options.deepspeed_config.empty()) {
+    add("deepspeed-config", shell_word(options.deepspeed_config));
+  }
+  return command;
+}
+
+}  // namespace gradparity

@@ -1,0 +1,17 @@
+# gradparity_part(NAME [USES targets...] [PRIVATE targets...])
+#
+# Makes the static library gp_NAME from the sources of the calling folder. Its headers are included
+# as "NAME/header.h", through a link that only the targets which use this one can see. That is how
+# the build enforces which folder may use which.
+function(gradparity_part name)
+  cmake_parse_arguments(part "" "" "USES;PRIVATE" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  set(view ${CMAKE_BINARY_DIR}/view/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${name} SYMBOLIC)
+  add_library(gp_${name} STATIC ${sources})
+  target_include_directories(gp_${name} PUBLIC ${view})
+  target_link_libraries(gp_${name} PUBLIC ${part_USES} PRIVATE ${part_PRIVATE})
+  target_compile_options(gp_${name} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>)
+endfunction()

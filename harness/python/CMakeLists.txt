@@ -1,0 +1,20 @@
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# gradparity_python_module(NAME SOURCES files... USES targets...) builds gradparity.NAME.
+function(gradparity_python_module name)
+  cmake_parse_arguments(module "" "" "SOURCES;USES" ${ARGN})
+  nanobind_add_module(${name} STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${module_SOURCES})
+  target_link_libraries(${name} PRIVATE ${module_USES})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${GRADPARITY_PACKAGE})
+endfunction()
+
+# Links, so that an edit to a Python file needs no build.
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/gradparity gradparity/*)
+list(REMOVE_ITEM modules __pycache__)
+file(MAKE_DIRECTORY ${GRADPARITY_PACKAGE})
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/gradparity/${module} ${GRADPARITY_PACKAGE}/${module}
+       SYMBOLIC)
+endforeach()

@@ -1,0 +1,1 @@
+"""gradparity checks that gradient checkpointing changes nothing but memory and time."""

@@ -1,0 +1,29 @@
+"""What the host knows of a subject once it is built."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+
+class BadSubject(Exception):
+    """The subject is misnamed or malformed. The message is one line, and the exit status 2."""
+
+
+class Unsupported(Exception):
+    """The mode cannot apply to this subject, or a library is absent. The message says which."""
+
+
+@dataclass
+class Subject:
+    model: nn.Module
+    # Each is a dict or tuple of the model's arguments. More are derived where these run out.
+    batches: Sequence[Any]
+    # loss(model, batch) runs the forward. None calls the model with the batch.
+    loss: Callable[[nn.Module, Any], Any] | None = None
+    # enable(model, use_reentrant) switches checkpointing on. None uses the model's own switch.
+    enable: Callable[[nn.Module, bool], Any] | None = None
+    # True if all its state is in the model, so that a deep copy of the model is a fresh start.
+    self_contained: bool = False
+    notes: list[str] = field(default_factory=list)

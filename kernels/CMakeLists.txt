@@ -1,0 +1,1 @@
+gradparity_part(kernels)

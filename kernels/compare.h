@@ -1,0 +1,45 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace gradparity {
+
+/// Two tensors of one shape and one type, with any strides. Floating types are fp64, fp32, bf16
+/// and fp16; integers of any width and bool are read too.
+struct TensorPair {
+  const DLTensor* reference = nullptr;
+  const DLTensor* other = nullptr;
+};
+
+/// Norms and the largest difference leave out each element that is not finite on either side.
+struct Difference {
+  bool equal_bits = true;
+  uint64_t fingerprint = 0;  ///< Of `other`.
+  double error_norm = 0;
+  double reference_norm = 0;
+  double largest = 0;
+  int64_t largest_at = 0;  ///< The first such element, counted in row-major order.
+  int64_t non_finite_reference = 0;
+  int64_t non_finite_other = 0;
+
+  bool operator==(const Difference&) const = default;
+};
+
+/// Compares each pair in one pass. The answer does not depend on `threads`. Throws
+/// std::invalid_argument if a pair differs in shape or type.
+std::vector<Difference> compare(std::span<const TensorPair> pairs, int threads = 1);
+
+/// A hash of the elements' bits and of their row-major places. It does not depend on strides.
+uint64_t fingerprint(const DLTensor& tensor);
+
+/// Bytes that the elements take when packed.
+int64_t packed_size(const DLTensor& tensor);
+
+/// Copies the elements to `destination`, packed in row-major order.
+void pack(const DLTensor& tensor, void* destination);
+
+}  // namespace gradparity

@@ -1,0 +1,1 @@
+# Shrinking of configs and input recipes.

@@ -1,0 +1,1 @@
+gradparity_part(reports USES gp_cases PRIVATE nlohmann_json::nlohmann_json)

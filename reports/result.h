@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cases/causes.h"
+#include "cases/mode.h"
+#include "cases/outcome.h"
+
+namespace gradparity {
+
+// Every `serialize` lists a struct's members for the pipes between processes. Stored reports go
+// through report_json.h instead.
+
+struct Remedy {
+  std::string text;
+  bool verified = false;  ///< The case passed with it. Otherwise it is advice.
+
+  bool operator==(const Remedy&) const = default;
+  void serialize(auto& archive) { archive(text, verified); }
+};
+
+/// Strings are empty, and `line` is 0, where unknown.
+struct Finding {
+  Kind kind = Kind::crash;
+  Cause cause = Cause::unknown;
+  std::string message;
+  std::string module;
+  std::string file;
+  int line = 0;
+  std::string source;                 ///< The text of that line.
+  std::vector<std::string> tensors;   ///< The gradients or buffers that it is about.
+  std::vector<std::string> evidence;  ///< What was seen and tried, a sentence each.
+  std::optional<Remedy> remedy;
+
+  bool operator==(const Finding&) const = default;
+  void serialize(auto& archive) {
+    archive(kind, cause, message, module, file, line, source, tensors, evidence, remedy);
+  }
+};
+
+/// Each tensor that takes a gradient counts once: as compared, missing or unused. The wrong ones
+/// are among the compared.
+struct GradCounts {
+  int compared = 0;
+  int missing = 0;
+  int wrong = 0;
+  int unused = 0;
+
+  bool operator==(const GradCounts&) const = default;
+  void serialize(auto& archive) { archive(compared, missing, wrong, unused); }
+};
+
+/// Bytes of tensors that the forward made and that are still alive when backward starts.
+struct Memory {
+  int64_t control = 0;
+  int64_t checkpointed = 0;
+
+  bool operator==(const Memory&) const = default;
+  void serialize(auto& archive) { archive(control, checkpointed); }
+};
+
+/// The gradients of one repeated block, or of one module outside the blocks, against the control.
+struct LayerError {
+  std::string layer;
+  double error = 0;  ///< Norm of the difference over norm of the control; finite.
+  int missing = 0;
+
+  bool operator==(const LayerError&) const = default;
+  void serialize(auto& archive) { archive(layer, error, missing); }
+};
+
+struct CaseResult {
+  Mode mode;
+  Status status = Status::error;
+  std::string reason;   ///< Why it is unsupported, inconclusive or an error.
+  std::string cleared;  ///< For a pass, the test that cleared it, such as "equal bits".
+  GradCounts grads;
+  std::vector<Finding> findings;
+  std::vector<std::string> notes;
+  std::optional<Memory> memory;
+  int regions = 0;                     ///< Checkpointed regions in one step.
+  std::vector<std::string> uncovered;  ///< Repeated blocks that ran outside every region.
+  std::vector<std::string> unreached;  ///< Repeated blocks that the inputs never reached.
+  std::vector<LayerError> layers;      ///< In model order; empty when all gradients are bit-equal.
+  std::string output;                  ///< What the subject printed in this case.
+  std::string reproduce;
+  double seconds = 0;
+
+  bool operator==(const CaseResult&) const = default;
+  void serialize(auto& archive) {
+    each_axis([&](auto axis) { archive(mode.*axis); });
+    archive(status, reason, cleared, grads, findings, notes, memory, regions, uncovered, unreached,
+            layers, output, reproduce, seconds);
+  }
+};
+
+struct ModelResult {
+  std::string subject;
+  std::string model_class;
+  int64_t parameters = 0;
+  std::vector<std::string> notes;
+  std::string output;  ///< What the subject printed while it was built.
+  std::vector<CaseResult> cases;
+
+  bool operator==(const ModelResult&) const = default;
+};
+
+struct Report {
+  std::map<std::string, std::string> environment;  ///< Library versions, the device and the seed.
+  std::vector<ModelResult> models;
+
+  bool operator==(const Report&) const = default;
+};
+
+/// The first status that any of its cases has, in the order of Status.
+Status status(const ModelResult& model);
+
+/// 1 if a case failed; else 3 if one is an error or inconclusive, or none was judged; else 0.
+int exit_status(const Report& report);
+
+}  // namespace gradparity

@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# gradparity_unit_tests(NAME targets...) builds unit/NAME/*.cpp into the binary NAME_tests.
+function(gradparity_unit_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_compile_definitions(${name}_tests PRIVATE GRADPARITY_SOURCE="${PROJECT_SOURCE_DIR}")
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST)
+endfunction()
+
+gradparity_unit_tests(cases gp_cases)
+
+gradparity_unit_tests(kernels gp_kernels)
+
+gradparity_unit_tests(reports gp_reports)
+
+gradparity_unit_tests(models gp_models)

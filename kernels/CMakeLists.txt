@@ -1,1 +1,3 @@
-gradparity_part(kernels)
+find_package(Threads REQUIRED)
+
+gradparity_part(kernels PRIVATE Threads::Threads)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/compare.h"
+#include "kernels/element.h"
+#include "kernels/layout.h"
+#include "kernels/tally.h"
+
+namespace gradparity::kernels {
+
+/// A pair that can be compared. A unit of its layouts is one real number.
+struct Job {
+  Layout reference;
+  Layout other;
+  Element element;
+  int parts;  ///< Units in an element: 2 if it is complex.
+
+  Job() = default;
+  /// Throws std::invalid_argument if the two differ in shape or type, or the type is not known.
+  explicit Job(const TensorPair& pair);
+
+  constexpr int64_t bytes() const { return other.units * other.unit_size; }
+
+  /// The answer, from the tally of all the elements.
+  Difference finish(const Tally& tally) const;
+};
+
+}  // namespace gradparity::kernels

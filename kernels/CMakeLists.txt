@@ -1,3 +1,4 @@
 find_package(Threads REQUIRED)
+find_package(hwy REQUIRED)
 
-gradparity_part(kernels PRIVATE Threads::Threads)
+gradparity_part(kernels PRIVATE Threads::Threads hwy::hwy)

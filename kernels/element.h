@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -53,17 +54,20 @@ GRADPARITY_SHARED T load(const void* data, int64_t index = 0) {
   return value;
 }
 
+/// The value in the type that its arithmetic is done in.
 template <class T>
 GRADPARITY_SHARED double widen(T value) {
   return static_cast<double>(value);
 }
 
-GRADPARITY_SHARED double widen(Bf16 value) {
+GRADPARITY_SHARED float widen(float value) { return value; }
+
+GRADPARITY_SHARED float widen(Bf16 value) {
   const uint32_t bits = uint32_t{value.bits} << 16;
   return load<float>(&bits);
 }
 
-GRADPARITY_SHARED double widen(Fp16 value) {
+GRADPARITY_SHARED float widen(Fp16 value) {
   const uint32_t magnitude = value.bits & 0x7FFFU;
   // Moves the exponent from fp16's bias to fp32's, and all ones to all ones.
   const uint32_t bits = (magnitude << 13) + ((magnitude >= 0x7C00U ? 224U : 112U) << 23);
@@ -72,14 +76,16 @@ GRADPARITY_SHARED double widen(Fp16 value) {
   return (value.bits & 0x8000U) != 0 ? -size : size;
 }
 
-/// |a - b|. Integers are subtracted first, since a double cannot tell large neighbours apart.
+/// |a - b|, rounded to fp32 for floating types up to fp32, unless that would overflow. Integers are
+/// subtracted first, since a double cannot tell large neighbours apart.
 template <class T>
 GRADPARITY_SHARED double distance(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<double>(static_cast<uint64_t>(a < b ? b : a) -
                                static_cast<uint64_t>(a < b ? a : b));
   } else {
-    return fabs(widen(a) - widen(b));
+    const auto gap = std::fabs(widen(a) - widen(b));
+    return gap <= FLT_MAX ? gap : std::fabs(double{widen(a)} - double{widen(b)});
   }
 }
 

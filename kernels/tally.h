@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cfloat>
 #include <cmath>
 #include <cstdint>
 
@@ -67,16 +66,15 @@ struct Tally {
   /// Takes the `place`th element of each tensor. Places must rise from call to call.
   template <class T>
   GRADPARITY_SHARED void add_values(T reference_value, T other_value, int64_t place) {
-    const double size = fabs(widen(reference_value));
-    const bool reference_finite = size <= DBL_MAX;
-    const bool other_finite = fabs(widen(other_value)) <= DBL_MAX;
+    const bool reference_finite = std::isfinite(widen(reference_value));
+    const bool other_finite = std::isfinite(widen(other_value));
     if (!reference_finite || !other_finite) {
       non_finite_reference += reference_finite ? 0 : 1;
       non_finite_other += other_finite ? 0 : 1;
       return;
     }
     const double gap = distance(reference_value, other_value);
-    reference.add<std::is_same_v<T, double>>(size);
+    reference.add<std::is_same_v<T, double>>(std::fabs(widen(reference_value)));
     error.add<std::is_same_v<T, double>>(gap);
     add_gap(gap, place);
   }

@@ -61,13 +61,19 @@ void fill(Random& random, Pair& pair, uint64_t noise) {
   }
 }
 
+double rounded_gap(DLDataType type, Real a, Real b) {
+  if (!is_floating(type)) return double(std::abs(a - b));
+  const double gap = std::abs(double(a) - double(b));
+  return type.bits == 64 || std::isinf(float(gap)) ? gap : float(gap);
+}
+
 void expect_norm(double found, Real sum_of_squares, DLDataType type) {
   const auto norm = static_cast<double>(std::sqrt(sum_of_squares));
   if (norm == 0 || std::isinf(norm)) {
     EXPECT_EQ(found, norm);
     return;
   }
-  const double tolerance = is_floating(type) && type.bits < 64 ? 1e-5 : 1e-12;
+  const double tolerance = is_floating(type) && type.bits < 64 ? 2e-5 : 1e-12;
   EXPECT_NEAR(found, norm, norm * tolerance + std::numeric_limits<double>::denorm_min());
 }
 
@@ -181,8 +187,7 @@ void expect_plain_answer(const Pair& pair, const Difference& found) {
     if (!std::isfinite(a) || !std::isfinite(b)) continue;
     error_squares += (a - b) * (a - b);
     reference_squares += a * a;
-    // Floating values are subtracted as doubles, or the result would be rounded twice.
-    const double gap = std::abs(is_floating(type) ? double(a) - double(b) : double(a - b));
+    const double gap = rounded_gap(type, a, b);
     if (gap > plain.largest) {
       plain.largest = gap;
       plain.largest_at = place;

@@ -22,6 +22,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 # The Python package as it is installed: the modules, the bound engine, and bin/gradparity.
 set(GRADPARITY_PACKAGE ${CMAKE_BINARY_DIR}/package/gradparity)
 
+include(cmake/cuda.cmake)
 include(cmake/part.cmake)
 
 add_subdirectory(cases)

@@ -53,6 +53,11 @@ void fill(DLDataType type, bool noisy) {
   }
 }
 
+void count_bytes(benchmark::State& state) {
+  state.SetBytesProcessed(state.iterations() * 2 * kTensorBytes);
+  state.counters["tensor_bytes"] = kTensorBytes;
+}
+
 /// The C library's memcmp is a tuned loop that reads two streams and does nothing else.
 void read_memory(benchmark::State& state) {
   fill(kFp32, false);
@@ -67,7 +72,7 @@ void read_memory(benchmark::State& state) {
     for (int part = 1; part < count; ++part) helpers.emplace_back(read, part);
     read(0);
   }
-  state.SetBytesProcessed(state.iterations() * 2 * kTensorBytes);
+  count_bytes(state);
 }
 
 void compare_large(benchmark::State& state, DLDataType type) {
@@ -78,7 +83,7 @@ void compare_large(benchmark::State& state, DLDataType type) {
   const TensorPair pair{&reference, &other};
   for ([[maybe_unused]] auto iteration : state)
     benchmark::DoNotOptimize(compare({&pair, 1}, threads()));
-  state.SetBytesProcessed(state.iterations() * 2 * kTensorBytes);
+  count_bytes(state);
 }
 
 /// 256 fp32 values, packed or with the two middle axes swapped, as attention leaves them.

@@ -23,9 +23,6 @@ struct Fp16 {
 };
 
 /// Calls `action` with a value of the C++ type that stands for `element`.
-#ifdef __CUDACC__
-#pragma nv_exec_check_disable
-#endif
 template <class Action>
 GRADPARITY_SHARED auto with_type(Element element, Action action) {
   // clang-format off

@@ -12,8 +12,14 @@ int widest_unit(int size) { return std::min(size & -size, 8); }
 
 template <int kSize>
 void copy_row(const std::byte* from, int64_t step, int64_t count, std::byte* to) {
-  if (step == kSize) {
-    std::memcpy(to, from, count * kSize);
+  const int64_t bytes = count * kSize;
+  if (step == kSize && bytes > 128) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  if (step == kSize && bytes >= 16) {  // A call costs more than a short row's copy.
+    for (int64_t at = 0; at < bytes - 16; at += 16) std::memcpy(to + at, from + at, 16);
+    std::memcpy(to + bytes - 16, from + bytes - 16, 16);
     return;
   }
 #pragma GCC unroll 4

@@ -16,7 +16,12 @@ endfunction()
 
 gradparity_unit_tests(cases gp_cases)
 
-gradparity_unit_tests(kernels gp_kernels)
+find_package(hwy REQUIRED)
+gradparity_unit_tests(kernels gp_kernels hwy::hwy)
+if(GRADPARITY_HAS_CUDA)
+  target_sources(kernels_tests PRIVATE unit/kernels/cuda/gpu_test.cpp)
+  target_link_libraries(kernels_tests PRIVATE gp_kernels_cuda)
+endif()
 
 gradparity_unit_tests(reports gp_reports)
 

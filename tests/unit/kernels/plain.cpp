@@ -166,6 +166,12 @@ std::vector<Pair> random_pairs(uint64_t seed, int count) {
   return pairs;
 }
 
+PairList::PairList(const std::vector<Pair>& tensors) {
+  for (const Pair& pair : tensors)
+    views.insert(views.end(), {pair.reference.view(), pair.other.view()});
+  for (size_t i = 0; i < views.size(); i += 2) pairs.push_back({&views[i], &views[i + 1]});
+}
+
 Difference compare_one(const Tensor& reference, const Tensor& other, int threads) {
   const DLTensor views[] = {reference.view(), other.view()};
   const TensorPair pair{&views[0], &views[1]};

@@ -56,6 +56,15 @@ Pair random_pair(Random& random, DLDataType type, const Shape& shape);
 /// Many pairs of every type that `compare` reads, from empty to several blocks long.
 std::vector<Pair> random_pairs(uint64_t seed, int count);
 
+/// Views of the pairs, as `compare` takes them.
+struct PairList {
+  std::vector<DLTensor> views;  ///< Each reference, then its other.
+  std::vector<TensorPair> pairs;
+
+  explicit PairList(const std::vector<Pair>& tensors);
+  PairList(const PairList&) = delete;
+};
+
 Difference compare_one(const Tensor& reference, const Tensor& other, int threads = 1);
 
 /// Checks every field against the plain reference.

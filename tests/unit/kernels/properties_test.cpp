@@ -1,25 +1,60 @@
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
 
+#include "kernels/cuda/lane.h"
 #include "plain.h"
 
 namespace gradparity::testing {
 namespace {
 
-TEST(KernelProperties, CompareAgreesWithThePlainReference) {
+TEST(KernelProperties, EveryInstructionSetAgreesWithThePlainReference) {
   const std::vector<Pair> pairs = random_pairs(1, 500);
-  std::vector<DLTensor> views;
-  for (const Pair& pair : pairs)
-    views.insert(views.end(), {pair.reference.view(), pair.other.view()});
-  std::vector<TensorPair> list;
-  for (size_t i = 0; i < views.size(); i += 2) list.push_back({&views[i], &views[i + 1]});
+  const PairList list(pairs);
+  const int64_t supported = hwy::SupportedTargets();
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_NEON, HWY_SCALAR | HWY_EMU128}) {
+    if ((supported & target) == 0) continue;
+    SCOPED_TRACE(target);
+    hwy::SetSupportedTargetsForTest(target);
+    const std::vector<Difference> found = compare(list.pairs);
+    hwy::SetSupportedTargetsForTest(0);
+    ASSERT_EQ(found.size(), pairs.size());
+    for (size_t i = 0; i < pairs.size(); ++i) {
+      SCOPED_TRACE(i);
+      expect_plain_answer(pairs[i], found[i]);
+    }
+  }
+}
 
-  const std::vector<Difference> found = compare(list);
-  ASSERT_EQ(found.size(), pairs.size());
+TEST(KernelProperties, AnyNumberOfThreadsGivesTheSameAnswer) {
+  Random random(3);
+  std::vector<Pair> pairs = random_pairs(4, 10);
+  std::vector<double> values(900001);
+  for (double& value : values) value = static_cast<double>(random() >> 20) / 3;
+  const Tensor reference = tensor_of(kFp64, values);
+  for (double& value : values) value += static_cast<double>(random() >> 40) / 7;
+  pairs.insert(pairs.begin() + 5, {reference, tensor_of(kFp64, values)});
+  const PairList list(pairs);
+
+  const std::vector<Difference> found = compare(list.pairs, 1);
+  expect_plain_answer(pairs[5], found[5]);
+  for (const int threads : {0, 2, 3, 64}) EXPECT_EQ(compare(list.pairs, threads), found);
+}
+
+TEST(KernelProperties, TheWorkOfGpuThreadsAgreesWithThePlainReferenceWhenRunOnTheCpu) {
+  Random random(5);
+  std::vector<Pair> pairs = random_pairs(6, 250);
+  pairs.push_back(random_pair(random, kFp64, {7, 10001}));
+  const PairList list(pairs);
   for (size_t i = 0; i < pairs.size(); ++i) {
     SCOPED_TRACE(i);
-    expect_plain_answer(pairs[i], found[i]);
+    const kernels::Job job(list.pairs[i]);
+    kernels::Tally tally;
+    for (int lane = kernels::kLanes - 1; lane >= 0; --lane) {
+      for (int64_t tile = 0; tile < tile_count(job); ++tile)
+        tally.merge(tally_lane(job, tile, lane));
+    }
+    expect_plain_answer(pairs[i], job.finish(tally));
   }
-  EXPECT_EQ(compare(list, 3), found);
 }
 
 TEST(KernelProperties, PackAndFingerprintTakeAnyViewOfAnyElementSize) {

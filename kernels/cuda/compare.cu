@@ -1,0 +1,149 @@
+#include "kernels/cuda/compare.h"
+
+#include <cuda_runtime.h>
+
+#include <cub/block/block_reduce.cuh>
+#include <cuda/atomic>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/cuda/lane.h"
+
+namespace gradparity {
+namespace {
+
+using kernels::kLanes;
+using kernels::Tally;
+
+struct Task {
+  kernels::Job job;
+  int first_tile;
+  int tiles;
+  int tiles_done;
+};
+
+struct Merge {
+  __device__ Tally operator()(Tally a, const Tally& b) const {
+    a.merge(b);
+    return a;
+  }
+};
+
+__device__ int task_of_tile(const Task* tasks, int count, int tile) {
+  int low = 0;
+  for (int high = count; high - low > 1;) {
+    const int middle = low + (high - low) / 2;
+    if (tasks[middle].first_tile <= tile) {
+      low = middle;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+/// A thread block tallies one tile. The last block to finish a pair merges that pair's tiles in a
+/// fixed order, so one launch is enough and rounding does not depend on scheduling.
+__global__ void __launch_bounds__(kLanes)
+    tally_tiles(Task* tasks, int count, Tally* tiles, Tally* results) {
+  using Reduce = cub::BlockReduce<Tally, kLanes>;
+  __shared__ Reduce::TempStorage storage;
+  __shared__ bool last;
+  const int tile = blockIdx.x;
+  const int lane = threadIdx.x;
+  const int index = task_of_tile(tasks, count, tile);
+  Task& task = tasks[index];
+
+  const Tally own =
+      Reduce(storage).Reduce(tally_lane(task.job, tile - task.first_tile, lane), Merge{});
+  if (lane == 0) {
+    tiles[tile] = own;
+    cuda::atomic_ref<int, cuda::thread_scope_device> done(task.tiles_done);
+    last = done.fetch_add(1, cuda::memory_order_acq_rel) + 1 == task.tiles;
+  }
+  __syncthreads();
+  if (!last) return;
+
+  Tally share;
+  for (int i = lane; i < task.tiles; i += kLanes) share.merge(tiles[task.first_tile + i]);
+  const Tally total = Reduce(storage).Reduce(share, Merge{});
+  if (lane == 0) results[index] = total;
+}
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("compare_cuda: ") + cudaGetErrorString(status));
+  }
+}
+
+void require_device(const DLTensor& tensor, int device) {
+  const DLDevice place = tensor.device;
+  if (place.device_type == kDLCUDAManaged) return;
+  if (place.device_type != kDLCUDA || place.device_id != device) {
+    throw std::invalid_argument("compare_cuda: a tensor is on device " +
+                                std::to_string(place.device_id) + " of DLPack type " +
+                                std::to_string(place.device_type) + ", not on CUDA device " +
+                                std::to_string(device));
+  }
+}
+
+/// Device memory that is taken and given back in the stream's order.
+template <class T>
+class Scratch {
+ public:
+  Scratch(size_t count, cudaStream_t stream) : stream_(stream) {
+    check(cudaMallocAsync(&data_, count * sizeof(T), stream));
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { cudaFreeAsync(data_, stream_); }
+
+  T* data() const { return data_; }
+
+ private:
+  T* data_ = nullptr;
+  cudaStream_t stream_;
+};
+
+}  // namespace
+
+std::vector<Difference> compare_cuda(std::span<const TensorPair> pairs, CUstream_st* stream) {
+  if (pairs.empty()) return {};
+  int device = 0;
+  check(cudaGetDevice(&device));
+  std::vector<Task> tasks;
+  tasks.reserve(pairs.size());
+  int tiles = 0;
+  for (const TensorPair& pair : pairs) {
+    const kernels::Job job(pair);
+    require_device(*pair.reference, device);
+    require_device(*pair.other, device);
+    if (tile_count(job) > std::numeric_limits<int>::max() - kLanes - tiles) {
+      throw std::invalid_argument("compare_cuda: the tensors are too large for one launch");
+    }
+    tasks.push_back({job, tiles, static_cast<int>(tile_count(job)), 0});
+    tiles += tasks.back().tiles;
+  }
+
+  const int count = static_cast<int>(tasks.size());
+  const Scratch<Task> device_tasks(count, stream);
+  const Scratch<Tally> device_tiles(tiles, stream);
+  const Scratch<Tally> device_results(count, stream);
+  std::vector<Tally> results(count);
+  check(cudaMemcpyAsync(device_tasks.data(), tasks.data(), count * sizeof(Task),
+                        cudaMemcpyHostToDevice, stream));
+  tally_tiles<<<tiles, kLanes, 0, stream>>>(device_tasks.data(), count, device_tiles.data(),
+                                            device_results.data());
+  check(cudaGetLastError());
+  check(cudaMemcpyAsync(results.data(), device_results.data(), count * sizeof(Tally),
+                        cudaMemcpyDeviceToHost, stream));
+  check(cudaStreamSynchronize(stream));
+
+  std::vector<Difference> differences;
+  differences.reserve(count);
+  for (int i = 0; i < count; ++i) differences.push_back(tasks[i].job.finish(results[i]));
+  return differences;
+}
+
+}  // namespace gradparity

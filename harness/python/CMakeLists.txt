@@ -10,6 +10,8 @@ function(gradparity_python_module name)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${GRADPARITY_PACKAGE})
 endfunction()
 
+gradparity_python_module(_models SOURCES bind_models.cpp USES gp_models)
+
 # Links, so that an edit to a Python file needs no build.
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/gradparity gradparity/*)
 list(REMOVE_ITEM modules __pycache__)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "models/tables.h"
+
+namespace gradparity::models {
+
+using Size = std::optional<int64_t>;
+using Lookup = std::function<Size(const std::string& name)>;
+
+/// The value of a formula of the tables, such as "(image_size | 64) / patch_size".
+///
+/// From the loosest operator: `a | b` is b where a has no value, `a < b` is the lesser of those
+/// that have one, then come `+ -` and `* /`. Arithmetic on an unknown name has no value, nor has a
+/// division by zero. Throws std::invalid_argument if the formula is malformed.
+Size evaluate(std::string_view formula, const Lookup& lookup);
+
+/// The integer at a path such as "vision_config.image_size.1". An index into a lone integer gives
+/// that integer, since configs write a square size either way. "#" counts the items.
+Size size_at(const Json& config, std::string_view path);
+
+}  // namespace gradparity::models

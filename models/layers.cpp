@@ -1,0 +1,133 @@
+#include "models/layers.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <vector>
+
+#include "models/pattern.h"
+
+namespace gradparity::models {
+namespace {
+
+/// How a key speaks of single layers.
+enum class Form {
+  kEach,       // a list with an item for each layer
+  kMembers,    // the indices of the layers that have some feature
+  kTaps,       // the indices of layers whose outputs are read: every one is needed
+  kStages,     // taps that count the embeddings as 0
+  kLeading,    // how many layers at the bottom have some feature
+  kTrailing,   // how many at the top
+  kOverrides,  // an object of settings by layer index
+};
+
+struct Key {
+  std::string name;
+  Form form;
+};
+
+bool is(const char* role, const std::string& key) {
+  return matches(shrinking().at("layers").at(role), key);
+}
+
+bool holds(const Json& list, int index) {
+  return std::find(list.begin(), list.end(), index) != list.end();
+}
+
+bool integers(const Json& list) {
+  return list.is_array() &&
+         std::all_of(list.begin(), list.end(), [](const Json& x) { return x.is_number_integer(); });
+}
+
+std::vector<Key> layer_keys(const Json& config, int depth) {
+  std::vector<Key> keys;
+  for (const auto& [name, value] : config.items()) {
+    if (integers(value) && is("members", name)) {
+      keys.push_back({name, Form::kMembers});
+    } else if (integers(value) && is("taps", name)) {
+      keys.push_back({name, Form::kTaps});
+    } else if (integers(value) && is("stages", name)) {
+      keys.push_back({name, Form::kStages});
+    } else if (value.is_array() && std::ssize(value) >= depth && is("each", name)) {
+      keys.push_back({name, Form::kEach});
+    } else if (value.is_number_integer() && is("leading", name)) {
+      keys.push_back({name, Form::kLeading});
+    } else if (value.is_number_integer() && is("trailing", name)) {
+      keys.push_back({name, Form::kTrailing});
+    } else if (value.is_object() && is("overrides", name)) {
+      keys.push_back({name, Form::kOverrides});
+    }
+  }
+  return keys;
+}
+
+/// What one key says of one layer.
+Json trait(Form form, const Json& value, int layer, int depth) {
+  switch (form) {
+    case Form::kEach:
+      return value[layer];
+    case Form::kMembers:
+      return holds(value, layer);
+    case Form::kTaps:
+      return holds(value, layer) || holds(value, layer - depth) ? layer : -1;
+    case Form::kStages:
+      return holds(value, layer + 1) ? layer : -1;
+    case Form::kLeading:
+      return layer < value;
+    case Form::kTrailing:
+      return depth - layer <= value;
+    case Form::kOverrides:
+      for (const auto& [index, settings] : value.items()) {
+        if (std::stoi(index) == layer) return settings;
+      }
+  }
+  return nullptr;
+}
+
+/// The value of a key once only the layers in `kept` remain.
+Json renumber(Form form, const Json& value, const std::vector<int>& kept, int depth) {
+  const bool count = form == Form::kLeading || form == Form::kTrailing;
+  Json result = form == Form::kOverrides ? Json::object() : Json::array();
+  if (form == Form::kStages && holds(value, 0)) result.push_back(0);
+  for (int i = 0; i < std::ssize(kept); ++i) {
+    const Json said = trait(form, value, kept[i], depth);
+    if (form == Form::kEach) {
+      result.push_back(said);
+    } else if (form == Form::kOverrides) {
+      if (!said.is_null()) result[std::to_string(i)] = said;
+    } else if (said != false && said != -1) {
+      result.push_back(form == Form::kStages ? i + 1 : i);
+    }
+  }
+  return count ? Json(result.size()) : result;
+}
+
+}  // namespace
+
+void thin_layers(Json& config) {
+  std::vector<std::string> counts;
+  int depth = 0;
+  for (const std::string name : shrinking().at("layers").at("count")) {
+    if (!config.contains(name)) continue;
+    const Json& value = config[name];
+    if (depth == 0 && value.is_array() && !integers(value)) depth = std::ssize(value);
+    if (depth == 0 && value.is_number_integer()) depth = value;
+    if (value == depth) counts.push_back(name);
+  }
+  if (depth <= 2) return;
+
+  const std::vector<Key> keys = layer_keys(config, depth);
+  std::set<std::string> kinds;
+  std::vector<int> kept;
+  for (int layer = 0; layer < depth; ++layer) {
+    Json kind = Json::array();
+    for (const Key& key : keys) kind.push_back(trait(key.form, config[key.name], layer, depth));
+    if (kinds.insert(kind.dump()).second) kept.push_back(layer);
+  }
+  if (kept.size() == 1) kept.push_back(1);
+
+  for (const Key& key : keys) config[key.name] = renumber(key.form, config[key.name], kept, depth);
+  for (const std::string& name : counts) config[name] = kept.size();
+}
+
+}  // namespace gradparity::models

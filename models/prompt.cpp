@@ -1,0 +1,77 @@
+#include "models/prompt.h"
+
+#include <set>
+#include <stdexcept>
+
+#include "models/pattern.h"
+
+namespace gradparity::models {
+namespace {
+
+void collect_special(const Json& value, const std::string& key, std::set<int64_t>& ids) {
+  if (value.is_number_integer() && matches(shrinking().at("tokens"), key)) {
+    ids.insert(value.get<int64_t>());
+  }
+  if (!value.is_structured()) return;
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    collect_special(*item, value.is_object() ? item.key() : key, ids);
+  }
+}
+
+void append(Prompt& prompt, Size id, Slot slot, int64_t count = 1) {
+  if (!id) return;
+  prompt.ids.insert(prompt.ids.end(), count, *id);
+  prompt.slots.insert(prompt.slots.end(), count, slot);
+}
+
+void append_medium(Prompt& prompt, const Sizes& sizes, const std::string& medium, Slot slot) {
+  const int64_t count = sizes.find(medium + "_tokens").value_or(0);
+  if (count <= 0) return;
+  append(prompt, sizes.find(medium + "_open"), Slot::kText);
+  append(prompt, sizes(medium + "_placeholder"), slot, count);
+  append(prompt, sizes.find(medium + "_close"), Slot::kText);
+}
+
+}  // namespace
+
+std::vector<int64_t> plain_tokens(const Json& config, const Sizes& sizes, int64_t count,
+                                  std::mt19937_64& random) {
+  std::set<int64_t> special;
+  collect_special(config, "", special);
+  std::vector<int64_t> plain;
+  // Models hard-code the first few ids, and real vocabularies end in reserved ones.
+  for (int64_t id = sizes("4 < vocabulary / 2"), end = sizes("vocabulary < 1000"); id < end; ++id) {
+    if (!special.contains(id)) plain.push_back(id);
+  }
+  if (plain.empty()) throw std::runtime_error("the vocabulary has only special tokens");
+  std::vector<int64_t> tokens(count);
+  for (int64_t& token : tokens) token = plain[random() % plain.size()];
+  return tokens;
+}
+
+Prompt make_prompt(const Json& config, const Sizes& sizes, std::mt19937_64& random) {
+  const int64_t rows = sizes("batch");
+  const int64_t words = sizes("words");
+  const auto known = [&](const char* name) {
+    const Size id = sizes.find(name);
+    return id >= 0 && id < sizes("vocabulary") ? id : std::nullopt;
+  };
+  const std::vector<int64_t> text = plain_tokens(config, sizes, rows * words, random);
+  Prompt prompt;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t padding = row == rows - 1 ? sizes("padding") : 0;
+    for (int64_t i = 0; i < words - padding; ++i) {
+      const int64_t word = text[row * words + i];
+      append(prompt, i + 1 == words - padding ? known("end").value_or(word) : word, Slot::kText);
+      if (i != 0) continue;
+      append_medium(prompt, sizes, "image", Slot::kImage);
+      append_medium(prompt, sizes, "video", Slot::kVideo);
+      append_medium(prompt, sizes, "audio", Slot::kAudio);
+    }
+    append(prompt, known("pad").value_or(0), Slot::kPadding, padding);
+  }
+  prompt.length = std::ssize(prompt.ids) / rows;
+  return prompt;
+}
+
+}  // namespace gradparity::models

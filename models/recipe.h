@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "models/tables.h"
+
+namespace gradparity::models {
+
+/// What is known of a model's forward, beside its config.
+struct Forward {
+  std::string task;
+  std::vector<std::string> arguments;
+  /// Sizes measured on the built model, such as "image_tokens".
+  std::map<std::string, int64_t> measured;
+};
+
+/// One batch: the arguments to pass, by name. Its shapes do not depend on the seed.
+///
+/// A tensor is an object with a "dtype", a "shape", and either its flat "values" or the name of the
+/// distribution to "draw" it from: "randn" or "rand". Anything else stands for itself.
+Json make_batch(const Json& config, const Forward& forward, uint64_t seed);
+
+}  // namespace gradparity::models

@@ -1,1 +1,1 @@
-gradparity_part(cases USES fmt::fmt)
+gradparity_part(cases USES fmt::fmt nlohmann_json::nlohmann_json)

@@ -1,0 +1,239 @@
+#include "cases/json_file.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <set>
+
+namespace gradparity {
+
+using Value = nlohmann::json;
+
+struct Json::Document {
+  std::string file;
+  Value root;
+};
+
+namespace {
+
+constexpr size_t npos = std::string_view::npos;
+constexpr std::array<std::string_view, 3> kNonFinite{"NaN", "Infinity", "-Infinity"};
+
+/// The length of the string or comment that `rest` starts with; 1 for anything else.
+size_t token_size(std::string_view rest) {
+  size_t last = 0;
+  if (rest.starts_with("//")) {
+    last = rest.find_first_of("\r\n");
+  } else if (rest.starts_with("/*")) {
+    last = rest.find("*/", 2);
+    if (last != npos) ++last;
+  } else if (rest.front() == '"') {
+    for (last = 1; last < rest.size() && rest[last] != '"';) last += rest[last] == '\\' ? 2 : 1;
+  }
+  return last < rest.size() ? last + 1 : rest.size();
+}
+
+/// The parser has no NaN or Infinity, so they pass through it as strings that start with a NUL.
+std::string quote_non_finite(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    const auto* word =
+        std::ranges::find_if(kNonFinite, [&](auto one) { return text.starts_with(one); });
+    const bool found = word != kNonFinite.end();
+    const std::string_view token = found ? *word : text.substr(0, token_size(text));
+    if (found) out += "\"\\u0000";
+    out += token;
+    if (found) out += '"';
+    text.remove_prefix(token.size());
+  }
+  return out;
+}
+
+void unquote_non_finite(Value& value) {
+  const auto* text = value.get_ptr<const std::string*>();
+  if (text == nullptr || !text->starts_with('\0')) return;
+  if (std::ranges::count(kNonFinite, text->substr(1)) > 0) value = std::stod(text->substr(1));
+}
+
+std::string syntax_error(std::string_view text, const Value::parse_error& error) {
+  const size_t at = std::min(text.size(), std::max<size_t>(error.byte, 1) - 1);
+  const std::string_view before = text.substr(0, at);
+  const size_t previous = before.find_last_not_of(" \t\r\n");
+  std::string_view cause = error.what();
+  if (const size_t dash = cause.find(" - "); dash != npos) cause.remove_prefix(dash + 3);
+  cause = cause.substr(0, cause.find("; last read"));
+  if (previous != npos && text[previous] == ',' && text.find_first_of("]}", at) == at) {
+    cause = "JSON allows no comma before a closing bracket";
+  }
+  return fmt::format("line {}: not valid JSON: {}", std::ranges::count(before, '\n') + 1, cause);
+}
+
+/// The path from `from` down to `target`. It is searched for only when there is an error to tell.
+std::optional<std::string> place(const Value& from, const Value* target) {
+  if (&from == target) return "";
+  if (!from.is_structured()) return std::nullopt;
+  for (const auto& member : from.items()) {
+    if (const auto rest = place(member.value(), target)) {
+      return (from.is_array() ? '[' + member.key() + ']' : '.' + member.key()) + *rest;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Json Json::parse(std::string_view text, const std::string& file) {
+  const auto refusal = [&](std::string_view cause) {
+    return UsageError{fmt::format("{}: {}", file, cause)};
+  };
+  if (text.find_first_not_of(" \t\r\n") == npos) throw refusal("the file is empty");
+  if (text.find('\0') != npos) throw refusal("not UTF-8 text (UTF-16?): save it as UTF-8");
+
+  std::vector<std::set<std::string>> keys;
+  const auto check = [&](int depth, Value::parse_event_t event, Value& value) {
+    using Event = Value::parse_event_t;
+    if (depth > kJsonDepthLimit) {
+      throw refusal(fmt::format("nested more than {} levels deep", kJsonDepthLimit));
+    }
+    if (event == Event::object_start) keys.emplace_back();
+    if (event == Event::object_end) keys.pop_back();
+    if (event == Event::value) unquote_non_finite(value);
+    if (event == Event::key && !keys.back().insert(value.get<std::string>()).second) {
+      throw refusal(fmt::format("the key {} is given twice in one object", value.dump()));
+    }
+    return true;
+  };
+  const std::string strict = quote_non_finite(text);
+  try {
+    const auto document = std::make_shared<const Document>(
+        Document{file, Value::parse(strict, check, true, /*ignore_comments=*/true)});
+    return {document, document->root};
+  } catch (const Value::parse_error& error) {
+    throw refusal(syntax_error(strict, error));
+  } catch (const Value::out_of_range&) {
+    throw refusal("a number is too large");
+  }
+}
+
+Json Json::read(const std::filesystem::path& path, size_t size_limit) {
+  const auto refusal = [&](std::string_view cause) {
+    return UsageError{fmt::format("cannot read {}: {}", path.string(), cause)};
+  };
+  const std::string too_large = fmt::format("it is larger than {} MiB", size_limit >> 20);
+  std::error_code sizeless;  // A pipe has no size, and is measured as it is read.
+  if (std::filesystem::file_size(path, sizeless) > size_limit && !sizeless) {
+    throw refusal(too_large);
+  }
+  std::ifstream in(path, std::ios::binary);
+  std::string text;
+  for (std::array<char, 1 << 16> chunk{}; in;) {
+    in.read(chunk.data(), chunk.size());
+    text.append(chunk.data(), in.gcount());
+    if (text.size() > size_limit) throw refusal(too_large);
+  }
+  if (!in.eof()) throw refusal(std::strerror(errno));
+  return parse(text, path.string());
+}
+
+bool Json::is_text() const { return value_->is_string(); }
+bool Json::is_list() const { return value_->is_array(); }
+bool Json::is_object() const { return value_->is_object(); }
+
+std::string Json::text() const {
+  expect(is_text(), "a text in quotes");
+  return value_->get<std::string>();
+}
+
+bool Json::boolean() const {
+  expect(value_->is_boolean(), "true or false");
+  return value_->get<bool>();
+}
+
+double Json::number() const {
+  expect(value_->is_number(), "a number");
+  return value_->get<double>();
+}
+
+int64_t Json::integer(int64_t least, int64_t most) const {
+  expect(value_->is_number() && std::trunc(number()) == number(), "a whole number");
+  const bool fits = value_->is_number_unsigned()
+                        ? value_->get<uint64_t>() <= INT64_MAX
+                        : value_->is_number_integer() || std::abs(number()) < 0x1p63;
+  const int64_t whole = fits ? value_->get<int64_t>() : 0;
+  if (!fits || whole < least || whole > most) {
+    expect(false, fmt::format("a whole number from {} to {}", least, most));
+  }
+  return whole;
+}
+
+std::string Json::comma_list() const {
+  if (!is_list()) return text();
+  std::string list;
+  for (const Json& item : items()) list += (list.empty() ? "" : ",") + item.text();
+  return list;
+}
+
+std::vector<Json> Json::items() const {
+  expect(is_list(), "a list");
+  std::vector<Json> all;
+  for (const Value& item : *value_) all.push_back({document_, item});
+  return all;
+}
+
+std::vector<std::pair<std::string, Json>> Json::members() const {
+  expect(is_object(), "an object");
+  std::vector<std::pair<std::string, Json>> all;
+  for (const auto& one : value_->items()) all.emplace_back(one.key(), Json{document_, one.value()});
+  return all;
+}
+
+Json Json::at(std::string_view key) const {
+  if (auto found = find(key)) return std::move(*found);
+  refuse(fmt::format("the key '{}' is missing", key));
+}
+
+std::optional<Json> Json::find(std::string_view key) const {
+  expect(is_object(), "an object");
+  const auto found = value_->find(std::string(key));
+  if (found == value_->end() || found->is_null()) return std::nullopt;
+  return Json{document_, *found};
+}
+
+void Json::allow_keys(const std::vector<std::string>& keys) const {
+  for (const auto& [key, member] : members()) {
+    if (std::ranges::count(keys, key) == 0) refuse(unknown("key", key, keys).what());
+  }
+}
+
+void Json::allow_schema(int newest) const {
+  const auto schema = find("schema");
+  if (!schema || schema->integer(1, INT32_MAX) <= newest) return;
+  refuse(fmt::format("it has schema {}, and this gradparity reads up to {}: upgrade gradparity",
+                     schema->integer(), newest));
+}
+
+void Json::refuse(std::string_view cause) const {
+  std::string where = place(document_->root, value_).value_or("");
+  if (where.starts_with('.')) where.erase(0, 1);
+  throw UsageError{
+      fmt::format("{}: {}{}{}", document_->file, where, where.empty() ? "" : ": ", cause)};
+}
+
+void Json::expect(bool holds, std::string_view what) const {
+  if (holds) return;
+  std::string found = is_list() ? "a list" : "an object";
+  if (value_->is_primitive()) found = valid_utf8(value_->dump().substr(0, 60));
+  if (value_->is_number_float()) found = fmt::format("{}", value_->get<double>());
+  refuse(fmt::format("expected {}, found {}", what, found));
+}
+
+std::string valid_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
+  return Value::parse(Value(text).dump(-1, ' ', false, Value::error_handler_t::replace));
+}
+
+}  // namespace gradparity

@@ -1,6 +1,7 @@
 #include "reports/result.h"
 
 #include <algorithm>
+#include <set>
 
 namespace gradparity {
 
@@ -10,9 +11,24 @@ Status status(const ModelResult& model) {
   return first;
 }
 
+std::vector<Cause> causes(const CaseResult& one) {
+  std::set<Cause> found;
+  for (const Finding& finding : one.findings) found.insert(finding.cause);
+  if (found.empty() && one.status == Status::fail) found.insert(Cause::unknown);
+  return {found.begin(), found.end()};
+}
+
+Status counts_as(const CaseResult& one) {
+  if (one.expectation == Expectation::unexpected_pass) return Status::fail;
+  if (one.expectation != Expectation::known) return one.status;
+  return one.status == Status::fail ? Status::pass : Status::unsupported;
+}
+
 int exit_status(const Report& report) {
   Status first = Status::unsupported;
-  for (const ModelResult& model : report.models) first = std::min(first, status(model));
+  for (const ModelResult& model : report.models) {
+    for (const CaseResult& one : model.cases) first = std::min(first, counts_as(one));
+  }
   if (first == Status::fail) return 1;
   return first == Status::pass ? 0 : 3;
 }

@@ -9,6 +9,7 @@
 #include "cases/causes.h"
 #include "cases/mode.h"
 #include "cases/outcome.h"
+#include "cases/shard.h"
 
 namespace gradparity {
 
@@ -73,6 +74,16 @@ struct LayerError {
   void serialize(auto& archive) { archive(layer, error, missing); }
 };
 
+/// How a case stands against the expectations that were applied to its report.
+enum class Expectation { none, known, new_failure, changed_cause, unexpected_pass };
+
+template <>
+struct Names<Expectation> {
+  static constexpr std::string_view what = "expectation";
+  static constexpr std::array values{"none", "known", "new-failure", "changed-cause",
+                                     "unexpected-pass"};
+};
+
 struct CaseResult {
   Mode mode;
   Status status = Status::error;
@@ -89,12 +100,14 @@ struct CaseResult {
   std::string output;                  ///< What the subject printed in this case.
   std::string reproduce;
   double seconds = 0;
+  Expectation expectation = Expectation::none;
+  std::vector<Cause> expected_causes;  ///< What the expectations name for this case.
 
   bool operator==(const CaseResult&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
     archive(status, reason, cleared, grads, findings, notes, memory, regions, uncovered, unreached,
-            layers, output, reproduce, seconds);
+            layers, output, reproduce, seconds, expectation, expected_causes);
   }
 };
 
@@ -112,6 +125,7 @@ struct ModelResult {
 struct Report {
   std::map<std::string, std::string> environment;  ///< Library versions, the device and the seed.
   std::vector<ModelResult> models;
+  std::optional<Share> share;  ///< Set when this is one shard of a run.
 
   bool operator==(const Report&) const = default;
 };
@@ -119,7 +133,15 @@ struct Report {
 /// The first status that any of its cases has, in the order of Status.
 Status status(const ModelResult& model);
 
-/// 1 if a case failed; else 3 if one is an error or inconclusive, or none was judged; else 0.
+/// The causes of its findings, sorted, each once.
+std::vector<Cause> causes(const CaseResult& one);
+
+/// What the case counts as for the run: an unexpected pass as `fail`, a known failure as `pass`,
+/// and a known error or inconclusive case as `unsupported`, since it shows nothing.
+Status counts_as(const CaseResult& one);
+
+/// By counts_as: 1 if a case failed; else 3 if one is an error or inconclusive, or none was judged;
+/// else 0.
 int exit_status(const Report& report);
 
 }  // namespace gradparity

@@ -1,0 +1,71 @@
+#include "reports/files.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+#include <set>
+
+namespace gradparity {
+namespace {
+
+constexpr size_t kDigits = 8;
+constexpr size_t kSlugLimit = 60;
+
+std::string slug(std::string_view subject) {
+  std::string out;
+  for (const unsigned char c : subject) {
+    if (c < 0x80 && (std::isalnum(c) != 0 || c == '_')) {
+      out += static_cast<char>(std::tolower(c));
+    } else if (!out.empty() && out.back() != '-') {
+      out += '-';
+    }
+  }
+  // The end of a long path says more than its start.
+  if (out.size() > kSlugLimit) out.erase(0, out.find_first_not_of('-', out.size() - kSlugLimit));
+  if (out.empty()) out = "model";
+  return out.ends_with('-') ? out : out + '-';
+}
+
+}  // namespace
+
+void replace_file(const std::filesystem::path& path, std::string_view content) {
+  const std::filesystem::path partial =
+      path.parent_path() / fmt::format(".{}.{}.partial", path.filename().string(), getpid());
+  std::ofstream out(partial, std::ios::binary);
+  out << content;
+  out.close();
+  std::error_code error;
+  if (out) {
+    std::filesystem::rename(partial, path, error);
+  } else {
+    error.assign(errno != 0 ? errno : EIO, std::generic_category());
+  }
+  if (!error) return;
+  std::error_code ignored;
+  std::filesystem::remove(partial, ignored);
+  throw UsageError{fmt::format("cannot write {}: {}", path.string(), error.message())};
+}
+
+std::vector<std::string> model_stems(const Report& report) {
+  std::vector<std::string> stems;
+  std::set<std::string> taken;
+  for (const ModelResult& model : report.models) {
+    std::string digest = model.subject;
+    std::string stem;
+    do {
+      digest = stable_digest(digest);
+      stem = slug(model.subject) + digest.substr(digest.size() - kDigits);
+    } while (!taken.insert(stem).second);
+    stems.push_back(stem);
+  }
+  return stems;
+}
+
+bool is_model_stem(std::string_view stem) {
+  const size_t dash = stem.find_last_not_of("0123456789abcdef");
+  return dash != std::string_view::npos && stem[dash] == '-' && stem.size() - dash == kDigits + 1;
+}
+
+}  // namespace gradparity

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reports/result.h"
+
+namespace gradparity {
+
+/// Writes beside `path` and renames, so that a reader, a kill or a full disk meets the old file or
+/// the new one, whole. Throws UsageError with the system's reason.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
+/// For each model, the name of its files without their extension, such as "hf-llama-0a1b2c3d". They
+/// hold only a-z, 0-9, _ and -, and no two are the same.
+std::vector<std::string> model_stems(const Report& report);
+
+/// Whether model_stems could have made it.
+bool is_model_stem(std::string_view stem);
+
+}  // namespace gradparity

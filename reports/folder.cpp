@@ -1,0 +1,152 @@
+#include "reports/folder.h"
+
+#include <fmt/core.h>
+
+#include <fstream>
+#include <set>
+
+#include "cases/json_file.h"
+#include "reports/compatibility.h"
+#include "reports/files.h"
+#include "reports/html.h"
+#include "reports/junit.h"
+#include "reports/markdown.h"
+#include "reports/report_json.h"
+#include "reports/text.h"
+
+namespace gradparity {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kReportSizeLimit = size_t{1} << 30;
+
+struct Writer {
+  std::string_view file;
+  std::string (*whole)(const Report&);
+  /// Null if the format has no file for each model.
+  std::string (*one_model)(const Report&, const ModelResult&);
+  bool in_every_run;
+};
+
+/// In the order of Format.
+constexpr std::array<Writer, Names<Format>::values.size()> kWriters{{
+    {"index.html", html_index, html_model, true},
+    {"report.md", markdown_report, nullptr, true},
+    {"junit.xml", junit_xml, nullptr, true},
+    {"report.json", to_json, to_json, true},
+    {"compatibility.md", compatibility_markdown, nullptr, false},
+}};
+
+const Writer& writer(Format format) { return kWriters.at(static_cast<size_t>(format)); }
+
+bool generated(const fs::path& file) {
+  if (!fs::is_regular_file(fs::symlink_status(file))) return false;
+  std::string head(200, '\0');
+  std::ifstream(file, std::ios::binary).read(head.data(), std::ssize(head));
+  return head.find(kGeneratedMark) != std::string::npos;
+}
+
+/// An empty file holds nothing to lose; a shell leaves one when it redirects output.
+void claim(const fs::path& file) {
+  if (!fs::exists(fs::symlink_status(file)) || generated(file)) return;
+  if (fs::is_regular_file(file) && fs::is_empty(file)) return;
+  throw UsageError{fmt::format(
+      "{} is in the way, and gradparity did not write it: move it, or choose another folder",
+      file.string())};
+}
+
+void claim_folder(const fs::path& folder) {
+  if (folder.empty()) throw UsageError{"the folder for the report has an empty name"};
+  for (const Writer& one : kWriters) {
+    if (one.in_every_run) claim(folder / one.file);
+  }
+  fs::create_directories(folder / "models");
+}
+
+void remove_model_files(const Writer& format, const fs::path& folder,
+                        const std::set<std::string>& kept) {
+  for (const fs::path& file : fs::directory_iterator(folder / "models")) {
+    const std::string stem = file.stem();
+    if (file.extension() == fs::path(format.file).extension() && is_model_stem(stem) &&
+        !kept.contains(stem) && generated(file)) {
+      fs::remove(file);
+    }
+  }
+}
+
+void remove_format(const Writer& format, const fs::path& folder) {
+  if (generated(folder / format.file)) fs::remove(folder / format.file);
+  if (format.one_model != nullptr) remove_model_files(format, folder, {});
+}
+
+void write(const Writer& format, const Report& report, const fs::path& folder) {
+  claim(folder / format.file);
+  fs::create_directories(format.one_model != nullptr ? folder / "models" : folder);
+  replace_file(folder / format.file, format.whole(report));
+  if (format.one_model == nullptr) return;
+  const std::vector<std::string> stems = model_stems(report);
+  for (size_t i = 0; i < stems.size(); ++i) {
+    const fs::path file = (folder / "models" / stems[i]) += fs::path(format.file).extension();
+    claim(file);
+    replace_file(file, format.one_model(report, report.models[i]));
+  }
+  remove_model_files(format, folder, {stems.begin(), stems.end()});
+}
+
+template <class Act>
+void writing(const fs::path& folder, Act&& act) {
+  try {
+    act();
+  } catch (const fs::filesystem_error& error) {
+    throw UsageError{
+        fmt::format("cannot write in {}: {}", folder.string(), error.code().message())};
+  }
+}
+
+}  // namespace
+
+std::string render(const Report& report, Format format) { return writer(format).whole(report); }
+
+std::string_view file_name(Format format) { return writer(format).file; }
+
+void prepare_folder(const fs::path& folder) {
+  writing(folder, [&] {
+    claim_folder(folder);
+    // Replacing first proves that the folder can be written while the old report is still whole.
+    const fs::path probe = folder / file_name(Format::json);
+    replace_file(probe, kGeneratedMark);
+    for (const Writer& one : kWriters) remove_format(one, folder);
+  });
+}
+
+void write_folder(const Report& report, const fs::path& folder) {
+  writing(folder, [&] {
+    claim_folder(folder);
+    // The others can be made again from report.json, so it goes first.
+    const Writer& first = writer(Format::json);
+    write(first, report, folder);
+    for (const Writer& one : kWriters) {
+      if (&one != &first && (one.in_every_run || generated(folder / one.file))) {
+        write(one, report, folder);
+      }
+    }
+  });
+}
+
+fs::path write_format(const Report& report, Format format, const fs::path& folder) {
+  writing(folder, [&] { write(writer(format), report, folder); });
+  return folder / file_name(format);
+}
+
+Report read_folder(const fs::path& path) {
+  std::error_code unreadable;  // Json::read tells the reason.
+  const bool folder = fs::is_directory(path, unreadable);
+  const fs::path file = folder ? path / file_name(Format::json) : path;
+  if (folder && !fs::exists(file, unreadable) && !unreadable) {
+    throw UsageError{fmt::format("{} has no report.json: no run has ended there", path.string())};
+  }
+  return report_from_json(Json::read(file, kReportSizeLimit));
+}
+
+}  // namespace gradparity

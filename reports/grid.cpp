@@ -1,0 +1,54 @@
+#include "reports/grid.h"
+
+#include <algorithm>
+#include <map>
+
+#include "reports/mode_pattern.h"
+#include "reports/text.h"
+
+namespace gradparity {
+
+Grid grid_of(const ModelResult& model) {
+  Grid grid;
+  std::map<std::pair<Precision, Backward>, size_t> columns;
+  for (const CaseResult& one : model.cases) columns[{one.mode.precision, one.mode.backward}];
+  for (auto& [key, column] : columns) {
+    column = grid.columns.size();
+    grid.columns.push_back({std::string(name(key.first)),
+                            std::string(key.first == Precision::fp32 ? "" : name(key.second))});
+  }
+
+  std::map<Mode, Grid::Row> rows;
+  for (const CaseResult& one : model.cases) {
+    Mode down = one.mode;
+    down.precision = {};
+    down.backward = {};
+    rows[down].cells.resize(columns.size());
+    rows[down].cells[columns.at({one.mode.precision, one.mode.backward})] = &one;
+  }
+  if (rows.empty()) return grid;
+
+  std::vector<std::string> fixed;
+  each_axis([&]<class Enum>(Enum Mode::*axis) {
+    if (std::is_same_v<Enum, Precision> || std::is_same_v<Enum, Backward>) return;
+    const Enum first = rows.begin()->first.*axis;
+    if (std::ranges::all_of(rows, [&](const auto& row) { return row.first.*axis == first; })) {
+      fixed.push_back(say_value(Names<Enum>::what, name(first)));
+      return;
+    }
+    grid.axes.emplace_back(Names<Enum>::what);
+    for (auto& [mode, row] : rows) row.values.emplace_back(name(mode.*axis));
+  });
+  grid.fixed = join(fixed, ", ");
+  for (auto& [mode, row] : rows) grid.rows.push_back(std::move(row));
+  return grid;
+}
+
+std::string_view cell_word(const CaseResult& one) {
+  if (one.expectation == Expectation::known) return "known";
+  if (one.expectation == Expectation::unexpected_pass) return "PASS!";
+  constexpr std::array kWords{"FAIL", "error", "incon.", "pass", "unsup."};
+  return kWords.at(static_cast<size_t>(one.status));
+}
+
+}  // namespace gradparity

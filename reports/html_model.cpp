@@ -1,0 +1,159 @@
+#include <fmt/core.h>
+
+#include "page_assets.h"
+#include "reports/digest.h"
+#include "reports/grid.h"
+#include "reports/html.h"
+#include "reports/html_parts.h"
+#include "reports/text.h"
+#include "reports/totals.h"
+
+namespace gradparity {
+namespace {
+
+using html::escape;
+
+constexpr size_t kOutputLimit = 64 << 10;
+
+/// `text` in an element, or nothing if it is empty. `open` is the tag with its attributes.
+std::string element(std::string_view open, std::string_view text) {
+  if (text.empty()) return "";
+  return fmt::format("<{}>{}</{}>", open, escape(text), open.substr(0, open.find(' ')));
+}
+
+std::string list(const std::vector<std::string>& items) {
+  std::string out;
+  for (const std::string& item : items) out += element("li", item);
+  return out.empty() ? "" : "<ul>" + out + "</ul>";
+}
+
+std::string command(const CaseResult& one) {
+  if (one.reproduce.empty()) return "";
+  return fmt::format(R"(<div class="command">{}<button>Copy</button></div>)",
+                     element("pre", one.reproduce));
+}
+
+std::string grid_table(const ModelResult& model) {
+  const Grid grid = grid_of(model);
+  std::string out = R"(<table class="modes"><thead><tr>)";
+  for (const std::string& axis : grid.axes) out += "<th>" + axis;
+  for (const Grid::Column& column : grid.columns) {
+    out += fmt::format("<th>{} <small>{}</small>", column.precision, column.backward);
+  }
+  out += "<tbody>";
+  for (const Grid::Row& row : grid.rows) {
+    out += "<tr>";
+    for (const std::string& value : row.values) out += "<th>" + value;
+    for (const CaseResult* one : row.cells) {
+      out += "<td>";
+      if (one == nullptr) continue;
+      out += fmt::format(R"(<a href="#{}">{}</a>)", html::anchor(one->mode), html::badge(*one));
+    }
+  }
+  return out + "</table>" +
+         element(R"(p class="soft")", grid.fixed.empty() ? "" : "All with " + grid.fixed + '.');
+}
+
+std::string finding_block(const Finding& finding) {
+  std::string out = fmt::format(R"(<p class="message"><code>{}</code> {}</p>)", name(finding.kind),
+                                escape(finding.message));
+  if (!finding.file.empty() || !finding.module.empty()) {
+    out += fmt::format(R"(<div class="source"><div>{} {}</div>)", escape(location(finding)),
+                       element("b", finding.module.empty() ? "" : "in " + finding.module));
+    if (!finding.source.empty()) {
+      out += fmt::format("<pre><i>{}</i>{}</pre>", finding.line, escape(one_line(finding.source)));
+    }
+    out += "</div>";
+  }
+  out += list(finding.evidence);
+  if (finding.tensors.empty()) return out;
+  return out + element(R"(p class="soft")", "Tensors: " + some_of(finding.tensors, 6));
+}
+
+std::string failure_card(const Failure& failure) {
+  const CauseEntry& cause = entry(failure.cause);
+  std::string findings;
+  for (const Finding* finding : failure.findings) findings += finding_block(*finding);
+  const std::string nearest =
+      failure.nearest_pass.empty()
+          ? "No mode of this run passes."
+          : "The nearest mode that passes has " + element("code", failure.nearest_pass) + '.';
+  return fmt::format(
+      fmt::runtime(html::assets::failure_html), fmt::arg("cause", name(failure.cause)),
+      fmt::arg("tone", failure.known ? "known" : "fail"), fmt::arg("title", escape(cause.title)),
+      fmt::arg("modes", escape(failure.modes)), fmt::arg("nearest", nearest),
+      fmt::arg("expectation", element(R"(p class="expectation")", failure.expectation)),
+      fmt::arg("mechanism", escape(cause.mechanism)), fmt::arg("findings", findings),
+      fmt::arg("proof", html::badge(failure.verified ? "pass" : "inconclusive", failure.proof)),
+      fmt::arg("remedy", escape(failure.remedy)), fmt::arg("code", element("pre", cause.code)),
+      fmt::arg("command", command(*failure.example)));
+}
+
+std::string reason_card(const Reason& reason) {
+  return fmt::format(R"(<section class="card"><p>{} In {}.</p>{}{}</section>)",
+                     html::badge(*reason.example), escape(reason.modes),
+                     element(R"(p class="message")", reason.text), command(*reason.example));
+}
+
+std::string case_details(const CaseResult& one) {
+  const bool judged = one.status == Status::pass || one.status == Status::fail;
+  std::string gist = one.status == Status::fail ? cause_list(causes(one)) : one.cleared;
+  if (!judged) gist = one_line(one.reason, 80);
+  std::string out = fmt::format(
+      R"(<details id="{}"><summary>{}<code>{}</code><span class="soft">{}</span></summary>)",
+      html::anchor(one.mode), html::badge(one), label(one.mode), escape(gist));
+  out += element(R"(p class="expectation")", expectation_text(one));
+  out += element(R"(p class="message")", one.reason);
+  if (judged) {
+    out += fmt::format("<p>Gradients: {} compared, {} wrong, {} missing, {} unused. {}.",
+                       one.grads.compared, one.grads.wrong, one.grads.missing, one.grads.unused,
+                       counted(one.regions, "region"));
+    if (one.memory) {
+      out += fmt::format(" Memory held: {} against the control's {}.",
+                         byte_size(one.memory->checkpointed), byte_size(one.memory->control));
+    }
+    out += "</p>";
+  }
+  for (const Finding& finding : one.findings) out += finding_block(finding);
+  return out + list(one.notes) + element("pre", tail(one.output, kOutputLimit)) + command(one) +
+         "</details>\n";
+}
+
+std::string section(std::string_view heading, std::string_view markup) {
+  return markup.empty() ? "" : fmt::format("<h2>{}</h2>{}", heading, markup);
+}
+
+std::string card(std::string_view markup) {
+  return markup.empty() ? "" : fmt::format(R"(<div class="card">{}</div>)", markup);
+}
+
+}  // namespace
+
+std::string html_model(const Report& report, const ModelResult& model) {
+  const std::string_view word = name(status(model));
+  std::vector<std::string> about{say(tally_cases(model))};
+  if (!identity(model).empty()) about.insert(about.begin(), identity(model));
+  std::string body = fmt::format(
+      R"(<nav><a href="../index.html">← All models</a></nav><h1>{} {}</h1><p class="soft">{}</p>)",
+      escape(model.subject), html::badge(word, word), escape(join(about, " · ")));
+
+  std::vector<std::string> remarks = notes(model);
+  remarks.insert(remarks.begin(), coverage(model));
+  body += card((model.cases.empty() ? "" : grid_table(model)) + list(remarks));
+
+  std::string failed;
+  for (const Failure& failure : failures(model)) failed += failure_card(failure);
+  std::string other;
+  for (const Reason& reason : reasons(model)) other += reason_card(reason);
+  std::string cases;
+  for (const CaseResult& one : model.cases) cases += case_details(one);
+  body +=
+      section("Failures", failed) + section("Cases that need a word", other) +
+      section("Gradient error by layer", card(html::error_plot(model))) +
+      section("Memory held between forward and backward", card(html::memory_plot(model))) +
+      section("Every case", cases.empty() ? "" : R"(<div class="card cases">)" + cases + "</div>") +
+      section("Output while it was built", element("pre", tail(model.output, kOutputLimit)));
+  return html::page(model.subject + " · gradparity", body, report);
+}
+
+}  // namespace gradparity

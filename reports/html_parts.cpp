@@ -1,0 +1,71 @@
+#include "reports/html_parts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "page_assets.h"
+#include "reports/text.h"
+
+namespace gradparity::html {
+
+std::string escape(std::string_view text) {
+  std::string out;
+  for (const char c : printable(text)) {
+    if (c == '<' || c == '>' || c == '&' || c == '"' || c == '\'') {
+      out += fmt::format("&#{};", static_cast<int>(c));
+    } else {
+      out += c;
+    }
+  }
+  return out;
+}
+
+std::string page(std::string_view title, std::string_view body, const Report& report) {
+  std::string environment;
+  for (const auto& [key, value] : report.environment) {
+    environment += fmt::format("<li>{} <b>{}</b></li>", escape(key), escape(value));
+  }
+  return fmt::format(fmt::runtime(assets::page_html), fmt::arg("mark", kGeneratedMark),
+                     fmt::arg("title", escape(title)), fmt::arg("style", assets::style_css),
+                     fmt::arg("body", body), fmt::arg("environment", environment),
+                     fmt::arg("script", assets::script_js));
+}
+
+std::string_view look(const CaseResult& one) {
+  if (one.expectation == Expectation::known) return "known";
+  return one.expectation == Expectation::unexpected_pass ? "unexpected" : name(one.status);
+}
+
+std::string_view sign(std::string_view look) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kSigns{
+      {{"pass", "✓"},
+       {"fail", "✕"},
+       {"error", "!"},
+       {"inconclusive", "?"},
+       {"known", "k"},
+       {"unexpected", "u"}}};
+  for (const auto& [known, sign] : kSigns) {
+    if (known == look) return sign;
+  }
+  return "–";
+}
+
+std::string badge(std::string_view look, std::string_view word) {
+  return fmt::format(R"(<span class="badge {}">{} {}</span>)", look, sign(look), word);
+}
+
+std::string badge(const CaseResult& one) {
+  std::string word(name(one.status));
+  if (one.expectation == Expectation::known) word = "known " + word;
+  if (one.expectation == Expectation::unexpected_pass) word = "unexpected pass";
+  return badge(look(one), word);
+}
+
+std::string anchor(const Mode& mode) {
+  std::string id = label(mode);
+  std::ranges::replace(id, '/', '_');
+  return id;
+}
+
+}  // namespace gradparity::html

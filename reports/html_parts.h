@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "reports/result.h"
+
+namespace gradparity::html {
+
+/// Users' text, safe as an element's content and in a quoted attribute.
+std::string escape(std::string_view text);
+
+/// A whole document from page/page.html. `body` is markup; `title` is text.
+std::string page(std::string_view title, std::string_view body, const Report& report);
+
+/// The class that gives a case its look and its sign: its status, "known" or "unexpected".
+std::string_view look(const CaseResult& one);
+
+/// A sign that tells a look from the others without colour.
+std::string_view sign(std::string_view look);
+
+/// A sign and a word.
+std::string badge(std::string_view look, std::string_view word);
+std::string badge(const CaseResult& one);
+
+/// The id of a case on its model's page.
+std::string anchor(const Mode& mode);
+
+/// For each case with a difference or a missing gradient, bars by layer on a logarithmic scale.
+std::string error_plot(const ModelResult& model);
+
+/// Bars of the memory held by the control and by each flavour.
+std::string memory_plot(const ModelResult& model);
+
+}  // namespace gradparity::html

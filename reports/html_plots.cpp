@@ -1,0 +1,105 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "reports/digest.h"
+#include "reports/html_parts.h"
+#include "reports/mode_pattern.h"
+#include "reports/text.h"
+
+namespace gradparity::html {
+namespace {
+
+/// The scale of errors is the same in every plot, so that plots can be compared by eye.
+constexpr int kLowestPower = -9;
+constexpr int kHighestPower = 1;
+
+double error_percent(double error) {
+  if (error <= 0) return 0;
+  const double power = std::isfinite(error) ? std::log10(error) : kHighestPower;
+  return std::clamp(100 * (power - kLowestPower) / (kHighestPower - kLowestPower), 0.5, 100.0);
+}
+
+std::string bar(std::string_view label, std::string_view look, double percent,
+                std::string_view value) {
+  return fmt::format(
+      R"(<tr><th>{}<td><span class="track"><i class="{}" style="width:{:.1f}%"></i></span><td>{})",
+      label, look, percent, value);
+}
+
+std::string layer_bars(const CaseResult& one) {
+  std::string out = R"(<table class="plot log">)";
+  for (const LayerError& layer : one.layers) {
+    std::string value = layer.error == 0 ? "0" : fmt::format("{:.1e}", layer.error);
+    if (layer.missing > 0) {
+      value = fmt::format("{} missing{}", layer.missing, layer.error == 0 ? "" : ", " + value);
+    }
+    const std::string_view look = one.status == Status::fail ? "wrong" : "";
+    out += layer.missing > 0 ? bar(escape(layer.layer), "missing", 100, value)
+                             : bar(escape(layer.layer), look, error_percent(layer.error), value);
+  }
+  out += R"(<tr><th><td class="scale">)";
+  for (int power = kLowestPower; power <= kHighestPower; power += 2) {
+    out += fmt::format("<span>1e{}</span>", power);
+  }
+  return out + "<td></table>";
+}
+
+}  // namespace
+
+std::string error_plot(const ModelResult& model) {
+  std::vector<const CaseResult*> cases;
+  bool judged = false;
+  for (const CaseResult& one : model.cases) {
+    judged |= one.grads.compared > 0;
+    if (!one.layers.empty()) cases.push_back(&one);
+  }
+  if (cases.empty()) {
+    return judged ? "<p>No compared gradient differs from its control's in any bit.</p>" : "";
+  }
+  std::ranges::stable_sort(cases, {}, &CaseResult::status);
+  std::string options;
+  std::string plots;
+  for (const CaseResult* one : cases) {
+    options += fmt::format("<option>{} ({})</option>", label(one->mode), name(one->status));
+    plots += fmt::format(R"(<div class="choice"{}>{}</div>)", plots.empty() ? "" : " hidden",
+                         layer_bars(*one));
+  }
+  return fmt::format(
+      R"(<p><select id="plotted" aria-label="Case to plot">{}</select></p>{}<p class="soft">)"
+      "The norm of the difference over the norm of the control's gradient, on a logarithmic scale. "
+      "Cases whose gradients have equal bits are left out.</p>",
+      options, plots);
+}
+
+std::string memory_plot(const ModelResult& model) {
+  // One group for each tuning and precision: the other axes hardly change what a forward holds.
+  std::map<std::pair<Tuning, Precision>, std::vector<const CaseResult*>> groups;
+  int64_t most = 1;
+  for (const CaseResult& one : model.cases) {
+    if (!one.memory) continue;
+    auto& group = groups[{one.mode.tuning, one.mode.precision}];
+    if (!group.empty() && !share_control(group.front()->mode, one.mode)) continue;
+    group.push_back(&one);
+    most = std::max({most, one.memory->control, one.memory->checkpointed});
+  }
+  const auto percent = [](int64_t part, int64_t whole) {
+    return 100 * static_cast<double>(std::max<int64_t>(part, 0)) / static_cast<double>(whole);
+  };
+  std::string out;
+  for (const auto& [key, cases] : groups) {
+    const int64_t control = cases.front()->memory->control;
+    out += "<tbody>" + bar(fmt::format("<b>{}, {}</b> control", name(key.first), name(key.second)),
+                           "control", percent(control, most), byte_size(control));
+    for (const CaseResult* one : cases) {
+      const int64_t held = one->memory->checkpointed;
+      std::string value = byte_size(held);
+      if (control > 0) value += fmt::format(" ({:.0f}%)", percent(held, control));
+      out += bar(name(one->mode.checkpoint), "", percent(held, most), value);
+    }
+  }
+  return out.empty() ? "" : R"(<table class="plot">)" + out + "</table>";
+}
+
+}  // namespace gradparity::html

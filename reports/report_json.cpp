@@ -1,0 +1,225 @@
+#include "reports/report_json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cfloat>
+#include <cmath>
+#include <span>
+
+#include "cases/json_file.h"
+#include "reports/text.h"
+
+namespace gradparity {
+namespace {
+
+using Stored = nlohmann::ordered_json;
+
+// Each `fields` lists the stored members of one struct, for both directions. `io` takes a key, the
+// member and how it is stored.
+
+enum Presence {
+  optional,  ///< A reader keeps the default if it is absent.
+  required,
+  nullable  ///< Optional, and written as null when it is empty or 0.
+};
+
+template <class Struct, class Type>
+concept Is = std::same_as<std::remove_const_t<Struct>, Type>;
+
+void fields(auto& io, Is<Mode> auto& mode) {
+  each_axis([&]<class Enum>(Enum Mode::*axis) { io(Names<Enum>::what, mode.*axis, required); });
+}
+
+void fields(auto& io, Is<Remedy> auto& remedy) {
+  io("text", remedy.text, required);
+  io("verified", remedy.verified);
+}
+
+void fields(auto& io, Is<Finding> auto& finding) {
+  io("kind", finding.kind, required);
+  io("cause", finding.cause);
+  io("message", finding.message);
+  io("module", finding.module, nullable);
+  io("file", finding.file, nullable);
+  io("line", finding.line, nullable);
+  io("source", finding.source, nullable);
+  io("tensors", finding.tensors);
+  io("evidence", finding.evidence);
+  io("remedy", finding.remedy);
+}
+
+void fields(auto& io, Is<GradCounts> auto& grads) {
+  io("compared", grads.compared);
+  io("missing", grads.missing);
+  io("wrong", grads.wrong);
+  io("unused", grads.unused);
+}
+
+void fields(auto& io, Is<Memory> auto& memory) {
+  io("control", memory.control, required);
+  io("checkpointed", memory.checkpointed, required);
+}
+
+void fields(auto& io, Is<LayerError> auto& layer) {
+  io("layer", layer.layer, required);
+  io("error", layer.error);
+  io("missing", layer.missing);
+}
+
+void fields(auto& io, Is<CaseResult> auto& one) {
+  io("mode", one.mode, required);
+  io("status", one.status, required);
+  io("reason", one.reason, nullable);
+  io("cleared", one.cleared, nullable);
+  io("grads", one.grads);
+  io("findings", one.findings);
+  io("notes", one.notes);
+  io("memory", one.memory);
+  io("regions", one.regions);
+  io("uncovered", one.uncovered);
+  io("unreached", one.unreached);
+  io("layers", one.layers);
+  io("output", one.output);
+  io("reproduce", one.reproduce);
+  io("seconds", one.seconds);
+  io("expectation", one.expectation, nullable);
+  io("expected_causes", one.expected_causes);
+}
+
+void fields(auto& io, Is<ModelResult> auto& model) {
+  io("subject", model.subject, required);
+  Status derived = status(model);
+  io("status", derived);
+  io("class", model.model_class, nullable);
+  io("parameters", model.parameters, nullable);
+  io("notes", model.notes);
+  io("output", model.output);
+  io("cases", model.cases, required);
+}
+
+void fields(auto& io, Is<Share> auto& share) {
+  io("index", share.shard.index, required);
+  io("count", share.shard.count, required);
+  io("plan", share.plan, required);
+  io("places", share.places, required);
+  io("cases", share.cases, required);
+}
+
+template <class T>
+concept Maybe = std::same_as<T, std::optional<typename T::value_type>>;
+template <class T>
+concept List = std::ranges::range<T> && !std::same_as<T, std::string>;
+
+template <class T>
+Stored store(const T& value);
+
+struct Writer {
+  Stored::object_t& object;
+
+  template <class T>
+  void operator()(std::string_view key, const T& member, Presence presence = optional) {
+    const bool null = presence == nullable && member == T{};
+    object.emplace_back(key, null ? Stored() : store(member));
+  }
+};
+
+template <class T>
+Stored store(const T& value) {
+  if constexpr (Named<T>) {
+    return name(value);
+  } else if constexpr (std::floating_point<T>) {
+    return std::isfinite(value) ? value : DBL_MAX;  // JSON has no infinity.
+  } else if constexpr (std::integral<T> || std::same_as<T, std::string>) {
+    return value;
+  } else if constexpr (Maybe<T>) {
+    return value ? store(*value) : Stored();
+  } else if constexpr (List<T>) {
+    Stored list = Stored::array();
+    for (const auto& item : value) list.push_back(store(item));
+    return list;
+  } else {
+    Stored object = Stored::object();
+    Writer writer{object.get_ref<Stored::object_t&>()};
+    // Growing would copy every member, since the keys are constant.
+    size_t count = 0;
+    auto counter = [&](auto&&...) { ++count; };
+    fields(counter, value);
+    writer.object.reserve(count);
+    fields(writer, value);
+    return object;
+  }
+}
+
+template <class T>
+void load(const Json& json, T& value);
+
+struct Reader {
+  const Json& object;
+
+  void operator()(std::string_view key, auto& member, Presence presence = optional) {
+    if (const auto json = presence == required ? object.at(key) : object.find(key)) {
+      load(*json, member);
+    }
+  }
+};
+
+template <class T>
+void load(const Json& json, T& value) {
+  if constexpr (Named<T>) {
+    value = json.named<T>();
+  } else if constexpr (std::same_as<T, bool>) {
+    value = json.boolean();
+  } else if constexpr (std::floating_point<T>) {
+    value = json.number();
+  } else if constexpr (std::integral<T>) {
+    value = json.integer(std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+  } else if constexpr (std::same_as<T, std::string>) {
+    value = json.text();
+  } else if constexpr (Maybe<T>) {
+    load(json, value.emplace());
+  } else if constexpr (List<T>) {
+    for (const Json& item : json.items()) load(item, value.emplace_back());
+  } else {
+    Reader reader{json};
+    fields(reader, value);
+  }
+}
+
+std::string document(const Report& report, std::span<const ModelResult> models,
+                     const std::optional<Share>& share) {
+  Stored root{{"schema", kReportSchema},
+              {"origin", kGeneratedMark},
+              {"environment", report.environment},
+              {"shard", store(share)}};
+  root["models"] = store(models);
+  return root.dump(1, ' ', false, Stored::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) { return document(report, report.models, report.share); }
+
+std::string to_json(const Report& report, const ModelResult& model) {
+  return document(report, {&model, 1}, std::nullopt);
+}
+
+Report report_from_json(std::string_view text) {
+  return report_from_json(Json::parse(text, "report.json"));
+}
+
+Report report_from_json(const Json& document) {
+  document.allow_schema(kReportSchema);
+  if (!document.find("schema") || !document.find("models")) {
+    document.refuse("not a gradparity report: it needs the keys 'schema' and 'models'");
+  }
+  Report report;
+  if (const auto environment = document.find("environment")) {
+    for (const auto& [key, value] : environment->members()) report.environment[key] = value.text();
+  }
+  Reader reader{document};
+  reader("shard", report.share);
+  reader("models", report.models);
+  return report;
+}
+
+}  // namespace gradparity

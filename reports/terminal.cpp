@@ -1,0 +1,250 @@
+#include "reports/terminal.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "reports/digest.h"
+#include "reports/grid.h"
+#include "reports/text.h"
+#include "reports/totals.h"
+
+namespace gradparity {
+namespace {
+
+constexpr size_t kFewModels = 10;
+constexpr size_t kFindingsShown = 4;
+constexpr size_t kMessageLimit = 800;
+
+struct Ink {
+  bool colour = false;
+
+  std::string operator()(std::string_view code, std::string_view text) const {
+    return colour ? fmt::format("\x1b[{}m{}\x1b[0m", code, text) : std::string(text);
+  }
+  std::string operator()(Status status, std::string_view text) const {
+    constexpr std::array kCodes{"1;31", "35", "33", "32", "2"};
+    return (*this)(kCodes.at(static_cast<size_t>(status)), text);
+  }
+  std::string bold(std::string_view text) const { return (*this)("1", text); }
+};
+
+std::string grid_text(const ModelResult& model, const Ink& ink) {
+  const Grid grid = grid_of(model);
+  struct Cell {
+    std::string text;
+    Status ink = Status::unsupported;
+  };
+  std::vector<std::vector<Cell>> table(2);
+  for (const std::string& axis : grid.axes) {
+    table[0].push_back({});
+    table[1].push_back({axis});
+  }
+  const bool autocast = !grid.columns.back().backward.empty();
+  for (const Grid::Column& column : grid.columns) {
+    table[0].push_back({column.precision});
+    table[1].push_back({autocast ? column.backward : column.precision});
+  }
+  if (!autocast) table.erase(table.begin());
+  const size_t headers = table.size();
+  for (const Grid::Row& row : grid.rows) {
+    std::vector<Cell>& cells = table.emplace_back();
+    for (const std::string& value : row.values) cells.push_back({value});
+    for (const CaseResult* one : row.cells) {
+      cells.push_back(one != nullptr ? Cell{std::string(cell_word(*one)), counts_as(*one)}
+                                     : Cell{});
+    }
+  }
+
+  std::vector<size_t> widths(table[0].size());
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].text.size());
+  }
+  size_t width = 0;
+  for (const size_t one : widths) width += one + 2;
+  const size_t gap = width <= 100 ? 2 : 1;
+
+  std::string out;
+  for (size_t line = 0; line < table.size(); ++line) {
+    size_t spaces = 2;
+    for (size_t i = 0; i < widths.size(); ++i) {
+      const Cell& cell = table[line][i];
+      if (!cell.text.empty()) {
+        out.append(std::exchange(spaces, 0), ' ');
+        out += line >= headers && i < grid.axes.size() ? cell.text : ink(cell.ink, cell.text);
+      }
+      spaces += widths[i] - cell.text.size() + gap;
+    }
+    out += '\n';
+  }
+  return out + (grid.fixed.empty() ? "" : "  all with " + grid.fixed + '\n');
+}
+
+/// The place and the source line, as a compiler shows them.
+std::string source_text(const Finding& finding, const std::string& indent, const Ink& ink) {
+  const std::string module = finding.module.empty() ? "" : "in " + one_line(finding.module);
+  if (finding.file.empty()) return module.empty() ? "" : indent + module + '\n';
+  std::string out = indent + ink.bold(one_line(location(finding)));
+  out += (module.empty() ? "" : ": " + module) + '\n';
+  const std::string source = one_line(finding.source, 300);
+  if (source.empty()) return out;
+  const size_t columns = std::ranges::count_if(source, [](char c) { return (c & 0xc0) != 0x80; });
+  out += fmt::format("{}{:>5} | {}\n", indent, finding.line, source);
+  return out + fmt::format("{}      | {}\n", indent,
+                           ink(Status::fail, '^' + std::string(columns - 1, '~')));
+}
+
+std::string evidence_text(const Finding& finding, const std::string& indent) {
+  std::string out;
+  for (const std::string& one : finding.evidence) out += paragraph(indent + "- ", one);
+  return out;
+}
+
+std::string reproduce_text(const CaseResult& one, const std::string& indent) {
+  if (one.reproduce.empty()) return "";
+  return indent + "reproduce: " + join(lines_of(printable(one.reproduce)), "\\n") + '\n';
+}
+
+std::string failure_text(const Failure& failure, const Ink& ink) {
+  const CauseEntry& cause = entry(failure.cause);
+  const std::string indent = "    ";
+  std::string out = fmt::format(
+      "\n  {}: {}\n", ink(failure.known ? Status::inconclusive : Status::fail, name(failure.cause)),
+      ink.bold(cause.title));
+  out += paragraph(indent + "in ", failure.modes);
+  out += paragraph(indent, failure.expectation);
+  std::set<std::string> places;
+  for (size_t i = 0; i < std::min(failure.findings.size(), kFindingsShown); ++i) {
+    const Finding& finding = *failure.findings[i];
+    out += paragraph(fmt::format("{}{}: ", indent, name(finding.kind)),
+                     one_line(finding.message, kMessageLimit));
+    const std::string source = source_text(finding, indent, ink);
+    if (places.insert(source).second) out += source;
+    if (failure.cause == Cause::unknown && i == 0) out += evidence_text(finding, indent);
+  }
+  if (failure.findings.size() > kFindingsShown) {
+    out += fmt::format("{}and {} more in the report\n", indent,
+                       failure.findings.size() - kFindingsShown);
+  }
+  out += paragraph(indent, fmt::format("remedy ({}): {}", failure.proof, failure.remedy));
+  std::string lead = "such as: ";
+  for (const std::string& line : lines_of(cause.code)) {
+    out += fmt::format("{}  {:9}{}\n", indent, std::exchange(lead, ""), ink("36", line));
+  }
+  if (!failure.nearest_pass.empty()) {
+    out += paragraph(indent + "nearest mode that passes: ", failure.nearest_pass);
+  }
+  return out + reproduce_text(*failure.example, indent);
+}
+
+std::string reason_text(const Reason& reason, const Ink& ink) {
+  std::string out = paragraph(fmt::format("  {} in ", reason.title), reason.modes);
+  out.replace(2, reason.title.size(), ink(counts_as(*reason.example), reason.title));
+  out += paragraph("    ", one_line(reason.text, kMessageLimit));
+  if (counts_as(*reason.example) != Status::unsupported) {
+    out += reproduce_text(*reason.example, "    ");
+  }
+  return '\n' + out;
+}
+
+std::string model_text(const ModelResult& model, std::set<std::string>& told, const Ink& ink) {
+  const Tally tally = tally_cases(model);
+  const std::string what = one_line(identity(model));
+  std::string out = fmt::format("{}{}: {}\n", ink.bold(one_line(model.subject)),
+                                what.empty() ? "" : " (" + what + ")",
+                                ink(status(model), tally.empty() ? "no cases" : say(tally)));
+  if (tally.size() > 1 || tally.contains(Status::pass) || tally.contains(Status::fail)) {
+    out += grid_text(model, ink);
+  }
+  out += paragraph("  ", one_line(coverage(model)));
+  for (const std::string& note : notes(model)) {
+    // A note that another model had is worth a reminder, not the same paragraph again.
+    const size_t limit = told.insert(note).second ? kMessageLimit : 85;
+    out += paragraph("  note: ", one_line(note, limit));
+  }
+  for (const Failure& failure : failures(model)) out += failure_text(failure, ink);
+  for (const Reason& reason : reasons(model)) out += reason_text(reason, ink);
+  return out;
+}
+
+/// Whether nothing in the model needs the user's attention.
+bool quiet(const ModelResult& model) {
+  return std::ranges::all_of(model.cases,
+                             [](const CaseResult& one) { return counts_as(one) >= Status::pass; });
+}
+
+std::string model_line(const ModelResult& model, const Ink& ink) {
+  std::string detail = say(tally_cases(model));
+  std::string_view word = name(status(model));
+  if (status(model) < Status::pass) word = "known";
+  if (status(model) == Status::unsupported && !model.cases.empty()) {
+    detail = one_line(model.cases.front().reason, 50);
+  }
+  return fmt::format("{} {:34} {}\n",
+                     ink(std::max(status(model), Status::pass), fmt::format("{:11}", word)),
+                     one_line(model.subject), detail);
+}
+
+}  // namespace
+
+std::string terminal_summary(const Report& report, bool colour) {
+  const Ink ink{colour};
+  std::string brief;
+  std::string full;
+  std::set<std::string> told;
+  for (const ModelResult& model : report.models) {
+    if (report.models.size() > kFewModels && quiet(model)) {
+      brief += model_line(model, ink);
+    } else {
+      full += model_text(model, told, ink) + '\n';
+    }
+  }
+  const int exit = exit_status(report);
+  const Status tone = exit == 0 ? Status::pass : (exit == 1 ? Status::fail : Status::inconclusive);
+  std::string totals = paragraph("", totals_line(report));
+  if (report.models.size() > 1) totals += "models: " + say(tally_models(report)) + '\n';
+  return brief + (brief.empty() ? "" : "\n") + full + totals + ink(tone, verdict_line(report)) +
+         '\n';
+}
+
+std::string case_line(const std::string& subject, const CaseResult& one) {
+  std::string detail = one.status == Status::pass ? one.cleared : one.reason;
+  if (one.status == Status::fail) {
+    std::set<Kind> kinds;
+    std::vector<std::string> names;
+    for (const Finding& finding : one.findings) {
+      if (kinds.insert(finding.kind).second) names.emplace_back(name(finding.kind));
+    }
+    detail = fmt::format("{} ({})", join(names, ", "), cause_list(causes(one)));
+  }
+  std::string line =
+      fmt::format("{:12} {} {}", name(one.status), one_line(subject), label(one.mode));
+  if (!detail.empty()) line += ": " + one_line(detail, 200);
+  if (one.expectation != Expectation::none) line += fmt::format(" [{}]", name(one.expectation));
+  return line;
+}
+
+std::string describe(const CaseResult& one) {
+  std::string out;
+  if (one.expectation != Expectation::none) out += expectation_text(one) + '\n';
+  if (one.findings.empty() || one.status != Status::fail) {
+    const std::string& why = one.status == Status::pass ? one.cleared : one.reason;
+    out += fmt::format("{}{}{}\n", name(one.status), why.empty() ? "" : ": ", printable(why));
+  }
+  for (const Finding& finding : one.findings) {
+    out += fmt::format("{} ({}): {}\n", name(finding.kind), name(finding.cause),
+                       printable(finding.message));
+    out += source_text(finding, "  ", {}) + evidence_text(finding, "  ");
+    if (!finding.remedy) continue;
+    out +=
+        paragraph("  ", fmt::format("remedy ({}): {}",
+                                    finding.remedy->verified ? "verified" : "advice, not verified",
+                                    finding.remedy->text));
+  }
+  out += reproduce_text(one, "");
+  out.pop_back();
+  return out;
+}
+
+}  // namespace gradparity

@@ -1,0 +1,88 @@
+#include "reports/totals.h"
+
+#include <fmt/core.h>
+
+#include "reports/text.h"
+
+namespace gradparity {
+namespace {
+
+std::map<Expectation, size_t> tally_expectations(const Report& report) {
+  std::map<Expectation, size_t> tally;
+  for (const ModelResult& model : report.models) {
+    for (const CaseResult& one : model.cases) ++tally[one.expectation];
+  }
+  tally.erase(Expectation::none);
+  return tally;
+}
+
+}  // namespace
+
+Tally tally_cases(const ModelResult& model) {
+  Tally tally;
+  for (const CaseResult& one : model.cases) ++tally[one.status];
+  return tally;
+}
+
+Tally tally_cases(const Report& report) {
+  Tally tally;
+  for (const ModelResult& model : report.models) {
+    for (const CaseResult& one : model.cases) ++tally[one.status];
+  }
+  return tally;
+}
+
+Tally tally_models(const Report& report) {
+  Tally tally;
+  for (const ModelResult& model : report.models) ++tally[status(model)];
+  return tally;
+}
+
+size_t total(const Tally& tally) {
+  size_t sum = 0;
+  for (const auto& [status, count] : tally) sum += count;
+  return sum;
+}
+
+std::string say(const Tally& tally) {
+  std::vector<std::string> parts;
+  for (const auto& [status, count] : tally) {
+    parts.push_back(fmt::format("{} {}", count, name(status)));
+  }
+  return join(parts, ", ");
+}
+
+std::string totals_line(const Report& report) {
+  const Tally cases = tally_cases(report);
+  std::string line = counted(report.models.size(), "model") + ", " + counted(total(cases), "case");
+  if (!cases.empty()) line += ": " + say(cases);
+  std::vector<std::string> marks;
+  for (const auto& [expectation, count] : tally_expectations(report)) {
+    marks.push_back(fmt::format("{} {}", count, name(expectation)));
+  }
+  if (!marks.empty()) line += fmt::format(" ({})", join(marks, ", "));
+  if (report.share) {
+    line += fmt::format("; shard {}/{}", report.share->shard.index, report.share->shard.count);
+  }
+  return line;
+}
+
+std::string verdict_line(const Report& report) {
+  const bool expectations = !tally_expectations(report).empty();
+  const Tally cases = tally_cases(report);
+  switch (exit_status(report)) {
+    case 0:
+      return expectations ? "PASS: every judged case did what the expectations say"
+                          : "PASS: every judged case passed";
+    case 1:
+      return expectations ? "FAIL: the run differs from the expectations"
+                          : "FAIL: checkpointing is at fault in " +
+                                counted(tally_models(report)[Status::fail], "model");
+    default:
+      return cases.contains(Status::pass) || cases.contains(Status::fail)
+                 ? "INCOMPLETE: some cases could not be judged"
+                 : "INCOMPLETE: no case was judged";
+  }
+}
+
+}  // namespace gradparity

@@ -86,6 +86,17 @@ constexpr std::array<CauseEntry, Names<Cause>::values.size()> kCatalogue{{
      "build a graph of the gradient. Gradient penalties and backward(inputs=...) need both.",
      "Use non-reentrant checkpointing, or leave that pass without checkpointing.",
      "hidden = checkpoint(block, hidden, use_reentrant=False)"},
+    {Cause::grad_mode, "The region acts differently when no graph is recorded",
+     "A reentrant forward runs under no_grad and its recomputation with gradients on. Code that "
+     "reads torch.is_grad_enabled() or requires_grad takes another branch in each.",
+     "Branch on self.training, or use non-reentrant checkpointing.",
+     "if self.training:  # not: if torch.is_grad_enabled()"},
+    {Cause::unused_output, "An unused result of a reentrant region gets a gradient of zeros",
+     "Autograd hands a reentrant region zeros for each result that the loss does not use. "
+     "Parameters behind that result then get zeros in place of None, so weight decay and momentum "
+     "move them, and an infinite factor on the way makes NaN.",
+     "Detach the result that is not trained on, or use non-reentrant checkpointing.",
+     "return hidden, statistic.detach()"},
     {Cause::early_stop, "Recomputation stops before its work is done",
      "Non-reentrant recomputation ends as soon as the last tensor has been saved. An operator "
      "that fills a tensor after saving it, or clean-up code after that point, never runs.",

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+namespace gradparity {
+
+/// Where a subject comes from, which decides the host that runs it.
+enum class Source { transformers, python, native, plugin, known, suite };
+
+struct SubjectName {
+  Source source = Source::transformers;
+  /// The file or module for `python`, the text after the prefix for `native` and `known`, and
+  /// otherwise the subject as it was written.
+  std::string place;
+  std::string function;  ///< For `python` alone.
+};
+
+/// Throws UsageError, with the nearest valid spelling, if it names no file and has no known form.
+SubjectName parse_subject(const std::string& subject);
+
+}  // namespace gradparity

@@ -120,6 +120,10 @@ Json Json::parse(std::string_view text, const std::string& file) {
 }
 
 Json Json::read(const std::filesystem::path& path, size_t size_limit) {
+  return parse(read_text(path, size_limit), path.string());
+}
+
+std::string read_text(const std::filesystem::path& path, size_t size_limit) {
   const auto refusal = [&](std::string_view cause) {
     return UsageError{fmt::format("cannot read {}: {}", path.string(), cause)};
   };
@@ -136,7 +140,7 @@ Json Json::read(const std::filesystem::path& path, size_t size_limit) {
     if (text.size() > size_limit) throw refusal(too_large);
   }
   if (!in.eof()) throw refusal(std::strerror(errno));
-  return parse(text, path.string());
+  return text;
 }
 
 bool Json::is_text() const { return value_->is_string(); }
@@ -231,9 +235,35 @@ void Json::expect(bool holds, std::string_view what) const {
   refuse(fmt::format("expected {}, found {}", what, found));
 }
 
+std::vector<JsonComment> json_comments(std::string_view text) {
+  std::vector<JsonComment> comments;
+  int depth = 0;
+  size_t closed = 0;
+  bool same_line = false;  // As the end of the last item.
+  while (!text.empty()) {
+    const std::string_view token = text.substr(0, token_size(text));
+    text.remove_prefix(token.size());
+    if (token.starts_with('/')) {
+      const size_t item = depth < 2 ? npos : closed - (same_line ? 1 : 0);
+      comments.push_back({item, std::string(token.substr(0, token.find_last_not_of("\r\n") + 1))});
+    }
+    if (token == "{" || token == "[") ++depth;
+    if (depth > 2 || token.ends_with('\n') || token.ends_with('\r')) same_line = false;
+    if ((token == "}" || token == "]") && --depth == 2) {
+      ++closed;
+      same_line = true;
+    }
+  }
+  return comments;
+}
+
+std::string json_string(std::string_view text) {
+  return Value(text).dump(-1, ' ', false, Value::error_handler_t::replace);
+}
+
 std::string valid_utf8(std::string_view text) {
   if (std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; })) return std::string(text);
-  return Value::parse(Value(text).dump(-1, ' ', false, Value::error_handler_t::replace));
+  return Value::parse(json_string(text));
 }
 
 }  // namespace gradparity

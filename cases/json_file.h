@@ -78,6 +78,19 @@ class Json {
   const nlohmann::json* value_;
 };
 
+/// The bytes of a file or pipe. Throws UsageError with the reason.
+std::string read_text(const std::filesystem::path& path, size_t size_limit = kJsonSizeLimit);
+
+/// A comment of a document that has one list of objects, with its slashes.
+struct JsonComment {
+  size_t item;  ///< The item that it stands above, in or beside; past the last if there is none.
+  std::string text;
+};
+std::vector<JsonComment> json_comments(std::string_view text);
+
+/// `text` in quotes, as JSON writes it.
+std::string json_string(std::string_view text);
+
 /// `text` with U+FFFD in place of the bytes that are not UTF-8.
 std::string valid_utf8(std::string_view text);
 

@@ -46,15 +46,15 @@ std::string failing(const Report& report) {
   std::map<Cause, size_t> counts;
   for (const ModelResult& model : report.models) {
     // Modes that were not judged would split the rows and tell nothing about the cause.
-    std::set<Mode> judged;
+    std::set<Mode> among;
     std::map<Cause, std::set<Mode>> failed;
     for (const CaseResult& one : model.cases) {
-      if (one.status == Status::pass || one.status == Status::fail) judged.insert(one.mode);
+      if (judged(one)) among.insert(one.mode);
       if (one.status != Status::fail) continue;
       for (const Cause cause : causes(one)) failed[cause].insert(one.mode);
     }
     for (const auto& [cause, modes] : failed) {
-      rows[cause][say_modes(modes, judged)].push_back(markdown_text(model.subject));
+      rows[cause][say_modes(modes, among)].push_back(markdown_text(model.subject));
       ++counts[cause];
     }
   }

@@ -85,12 +85,6 @@ void choose_remedy(Failure& failure) {
   }
 }
 
-void add_new(std::vector<std::string>& list, const std::vector<std::string>& more) {
-  for (const std::string& one : more) {
-    if (std::ranges::count(list, one) == 0) list.push_back(one);
-  }
-}
-
 }  // namespace
 
 std::vector<Failure> failures(const ModelResult& model) {
@@ -122,7 +116,7 @@ std::vector<Reason> reasons(const ModelResult& model) {
   for (const CaseResult& one : model.cases) {
     if (one.expectation == Expectation::unexpected_pass) {
       groups[{Status::fail, "unexpected pass", expectation_text(one)}].push_back(&one);
-    } else if (one.status != Status::pass && one.status != Status::fail) {
+    } else if (!judged(one)) {
       const std::string known = one.expectation == Expectation::known ? "known " : "";
       groups[{one.status, known + std::string(name(one.status)), one.reason}].push_back(&one);
     }
@@ -150,7 +144,7 @@ std::string coverage(const ModelResult& model) {
     return std::tuple{one.status == Status::pass, one.memory.has_value(), one.regions > 0};
   };
   for (const CaseResult& one : model.cases) {
-    if (one.status != Status::pass && one.status != Status::fail) continue;
+    if (!judged(one)) continue;
     if (shown == nullptr || worth(one) > worth(*shown)) shown = &one;
     add_new(uncovered, one.uncovered);
     add_new(unreached, one.unreached);

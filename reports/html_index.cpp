@@ -56,27 +56,18 @@ std::string grid_head(const std::vector<Mode>& modes) {
   return out;
 }
 
-std::set<Cause> causes_of(const ModelResult& model) {
-  std::set<Cause> found;
-  for (const CaseResult& one : model.cases) {
-    for (const Cause cause : causes(one)) found.insert(cause);
-  }
-  return found;
-}
-
 /// Cells are bare, and the script gives them their link and tooltip on demand: 20,000 links would
 /// make the page slow.
 std::string grid_row(const ModelResult& model, const std::string& stem,
                      const std::vector<Mode>& modes) {
   std::map<Mode, const CaseResult*> cases;
   for (const CaseResult& one : model.cases) cases[one.mode] = &one;
-  const std::set<Cause> found = causes_of(model);
   const std::string_view word = name(status(model));
   std::string out =
       fmt::format(R"(<tr data-status="{}" data-causes="{}" data-class="{}"><th title="{}">)"
                   R"(<a href="models/{}.html">{}</a><td class="status">{})",
-                  word, cause_list({found.begin(), found.end()}), escape(model.model_class),
-                  escape(model.subject), stem, escape(model.subject), html::badge(word, word));
+                  word, cause_list(causes(model)), escape(model.model_class), escape(model.subject),
+                  stem, escape(model.subject), html::badge(word, word));
   for (const Mode& mode : modes) {
     const auto one = cases.find(mode);
     if (one == cases.end()) {
@@ -112,7 +103,7 @@ struct CauseGroup {
 std::vector<CauseGroup> by_cause(const Report& report, const std::vector<std::string>& stems) {
   std::map<Cause, std::vector<std::string>> links;
   for (size_t i = 0; i < stems.size(); ++i) {
-    for (const Cause cause : causes_of(report.models[i])) {
+    for (const Cause cause : causes(report.models[i])) {
       links[cause].push_back(fmt::format(R"(<a href="models/{}.html#{}">{}</a>)", stems[i],
                                          name(cause), escape(report.models[i].subject)));
     }

@@ -96,15 +96,14 @@ std::string reason_card(const Reason& reason) {
 }
 
 std::string case_details(const CaseResult& one) {
-  const bool judged = one.status == Status::pass || one.status == Status::fail;
   std::string gist = one.status == Status::fail ? cause_list(causes(one)) : one.cleared;
-  if (!judged) gist = one_line(one.reason, 80);
+  if (!judged(one)) gist = one_line(one.reason, 80);
   std::string out = fmt::format(
       R"(<details id="{}"><summary>{}<code>{}</code><span class="soft">{}</span></summary>)",
       html::anchor(one.mode), html::badge(one), label(one.mode), escape(gist));
   out += element(R"(p class="expectation")", expectation_text(one));
   out += element(R"(p class="message")", one.reason);
-  if (judged) {
+  if (judged(one)) {
     out += fmt::format("<p>Gradients: {} compared, {} wrong, {} missing, {} unused. {}.",
                        one.grads.compared, one.grads.wrong, one.grads.missing, one.grads.unused,
                        counted(one.regions, "region"));

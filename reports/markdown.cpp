@@ -99,20 +99,14 @@ std::string markdown_report(const Report& report) {
   // What needs attention comes first, so that it is what a page cut short still holds.
   std::vector<std::pair<Status, const ModelResult*>> models;
   for (const ModelResult& model : report.models) {
-    Status first = Status::unsupported;
-    for (const CaseResult& one : model.cases) first = std::min(first, counts_as(one));
-    models.emplace_back(first, &model);
+    models.emplace_back(counts_as(model), &model);
   }
   std::ranges::sort(models);
 
   if (!models.empty()) out += table_head({"Subject", "Status", "Cases", "Causes"});
   for (const auto& [standing, model] : models) {
-    std::set<Cause> found;
-    for (const CaseResult& one : model->cases) {
-      for (const Cause cause : causes(one)) found.insert(cause);
-    }
     out += table_row({markdown_text(model->subject), std::string(name(status(*model))),
-                      say(tally_cases(*model)), cause_list({found.begin(), found.end()})});
+                      say(tally_cases(*model)), cause_list(causes(*model))});
   }
   out += '\n';
 

@@ -58,22 +58,6 @@ bool ModePattern::matches(const Mode& mode) const {
   return all;
 }
 
-ModePattern mode_pattern(const Axes& axes) {
-  ModePattern pattern;
-  const std::vector<AxisHelp> known = axis_help();
-  for (const auto& [axis, list] : axes) {
-    // An axis alone, beside the defaults, gives a mode for each of its values.
-    const std::vector<Mode> modes = expand({{axis, list}});
-    const size_t listed = std::ranges::find(known, axis, &AxisHelp::axis) - known.begin();
-    for (const Mode& mode : modes) {
-      each_bit(mode, [&](size_t place, unsigned bit) {
-        if (place == listed) pattern.values[place] |= bit;
-      });
-    }
-  }
-  return pattern;
-}
-
 std::vector<AxisChoice> choices(const ModePattern& pattern) {
   const std::vector<AxisHelp> axes = axis_help();
   std::vector<AxisChoice> listed;

@@ -19,9 +19,6 @@ struct ModePattern {
   bool operator==(const ModePattern&) const = default;
 };
 
-/// From text, such as {{"precision", "bf16,fp16"}}. Throws UsageError for an unknown axis or value.
-ModePattern mode_pattern(const Axes& axes);
-
 struct AxisChoice {
   std::string axis;
   std::vector<std::string> values;

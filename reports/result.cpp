@@ -11,10 +11,22 @@ Status status(const ModelResult& model) {
   return first;
 }
 
+bool judged(const CaseResult& one) {
+  return one.status == Status::pass || one.status == Status::fail;
+}
+
 std::vector<Cause> causes(const CaseResult& one) {
   std::set<Cause> found;
   for (const Finding& finding : one.findings) found.insert(finding.cause);
   if (found.empty() && one.status == Status::fail) found.insert(Cause::unknown);
+  return {found.begin(), found.end()};
+}
+
+std::vector<Cause> causes(const ModelResult& model) {
+  std::set<Cause> found;
+  for (const CaseResult& one : model.cases) {
+    for (const Cause cause : causes(one)) found.insert(cause);
+  }
   return {found.begin(), found.end()};
 }
 
@@ -24,11 +36,15 @@ Status counts_as(const CaseResult& one) {
   return one.status == Status::fail ? Status::pass : Status::unsupported;
 }
 
+Status counts_as(const ModelResult& model) {
+  Status first = Status::unsupported;
+  for (const CaseResult& one : model.cases) first = std::min(first, counts_as(one));
+  return first;
+}
+
 int exit_status(const Report& report) {
   Status first = Status::unsupported;
-  for (const ModelResult& model : report.models) {
-    for (const CaseResult& one : model.cases) first = std::min(first, counts_as(one));
-  }
+  for (const ModelResult& model : report.models) first = std::min(first, counts_as(model));
   if (first == Status::fail) return 1;
   return first == Status::pass ? 0 : 3;
 }

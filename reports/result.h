@@ -133,12 +133,19 @@ struct Report {
 /// The first status that any of its cases has, in the order of Status.
 Status status(const ModelResult& model);
 
+/// Whether it passed or failed.
+bool judged(const CaseResult& one);
+
 /// The causes of its findings, sorted, each once.
 std::vector<Cause> causes(const CaseResult& one);
+std::vector<Cause> causes(const ModelResult& model);
 
 /// What the case counts as for the run: an unexpected pass as `fail`, a known failure as `pass`,
 /// and a known error or inconclusive case as `unsupported`, since it shows nothing.
 Status counts_as(const CaseResult& one);
+
+/// The first that any of its cases counts as, in the order of Status.
+Status counts_as(const ModelResult& model);
 
 /// By counts_as: 1 if a case failed; else 3 if one is an error or inconclusive, or none was judged;
 /// else 0.

@@ -7,6 +7,7 @@
 
 #include "reports/digest.h"
 #include "reports/grid.h"
+#include "reports/ink.h"
 #include "reports/text.h"
 #include "reports/totals.h"
 
@@ -16,19 +17,6 @@ namespace {
 constexpr size_t kFewModels = 10;
 constexpr size_t kFindingsShown = 4;
 constexpr size_t kMessageLimit = 800;
-
-struct Ink {
-  bool colour = false;
-
-  std::string operator()(std::string_view code, std::string_view text) const {
-    return colour ? fmt::format("\x1b[{}m{}\x1b[0m", code, text) : std::string(text);
-  }
-  std::string operator()(Status status, std::string_view text) const {
-    constexpr std::array kCodes{"1;31", "35", "33", "32", "2"};
-    return (*this)(kCodes.at(static_cast<size_t>(status)), text);
-  }
-  std::string bold(std::string_view text) const { return (*this)("1", text); }
-};
 
 std::string grid_text(const ModelResult& model, const Ink& ink) {
   const Grid grid = grid_of(model);
@@ -101,11 +89,6 @@ std::string evidence_text(const Finding& finding, const std::string& indent) {
   return out;
 }
 
-std::string reproduce_text(const CaseResult& one, const std::string& indent) {
-  if (one.reproduce.empty()) return "";
-  return indent + "reproduce: " + join(lines_of(printable(one.reproduce)), "\\n") + '\n';
-}
-
 std::string failure_text(const Failure& failure, const Ink& ink) {
   const CauseEntry& cause = entry(failure.cause);
   const std::string indent = "    ";
@@ -135,7 +118,7 @@ std::string failure_text(const Failure& failure, const Ink& ink) {
   if (!failure.nearest_pass.empty()) {
     out += paragraph(indent + "nearest mode that passes: ", failure.nearest_pass);
   }
-  return out + reproduce_text(*failure.example, indent);
+  return out + reproduce_line(failure.example->reproduce, indent);
 }
 
 std::string reason_text(const Reason& reason, const Ink& ink) {
@@ -143,7 +126,7 @@ std::string reason_text(const Reason& reason, const Ink& ink) {
   out.replace(2, reason.title.size(), ink(counts_as(*reason.example), reason.title));
   out += paragraph("    ", one_line(reason.text, kMessageLimit));
   if (counts_as(*reason.example) != Status::unsupported) {
-    out += reproduce_text(*reason.example, "    ");
+    out += reproduce_line(reason.example->reproduce, "    ");
   }
   return '\n' + out;
 }
@@ -168,12 +151,6 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told, co
   return out;
 }
 
-/// Whether nothing in the model needs the user's attention.
-bool quiet(const ModelResult& model) {
-  return std::ranges::all_of(model.cases,
-                             [](const CaseResult& one) { return counts_as(one) >= Status::pass; });
-}
-
 std::string model_line(const ModelResult& model, const Ink& ink) {
   std::string detail = say(tally_cases(model));
   std::string_view word = name(status(model));
@@ -194,7 +171,7 @@ std::string terminal_summary(const Report& report, bool colour) {
   std::string full;
   std::set<std::string> told;
   for (const ModelResult& model : report.models) {
-    if (report.models.size() > kFewModels && quiet(model)) {
+    if (report.models.size() > kFewModels && counts_as(model) >= Status::pass) {
       brief += model_line(model, ink);
     } else {
       full += model_text(model, told, ink) + '\n';
@@ -242,7 +219,7 @@ std::string describe(const CaseResult& one) {
                                     finding.remedy->verified ? "verified" : "advice, not verified",
                                     finding.remedy->text));
   }
-  out += reproduce_text(one, "");
+  out += reproduce_line(one.reproduce, "");
   out.pop_back();
   return out;
 }

@@ -110,6 +110,17 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return out;
 }
 
+void add_new(std::vector<std::string>& list, const std::vector<std::string>& more) {
+  for (const std::string& one : more) {
+    if (std::ranges::count(list, one) == 0) list.push_back(one);
+  }
+}
+
+std::string reproduce_line(std::string_view command, const std::string& indent) {
+  if (command.empty()) return "";
+  return indent + "reproduce: " + join(lines_of(printable(command)), "\\n") + '\n';
+}
+
 std::string some_of(const std::vector<std::string>& names, size_t shown) {
   if (names.size() <= shown + 1) return join(names, ", ");
   const std::vector first(names.begin(), names.begin() + static_cast<ptrdiff_t>(shown));

@@ -27,6 +27,12 @@ std::string tail(std::string_view text, size_t limit);
 std::vector<std::string> lines_of(std::string_view text);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
+/// Appends those that `list` does not have yet.
+void add_new(std::vector<std::string>& list, const std::vector<std::string>& more);
+
+/// "reproduce: COMMAND" on one line, however long, so that it can be copied. Empty without one.
+std::string reproduce_line(std::string_view command, const std::string& indent);
+
 /// "a, b, c and 9 more"
 std::string some_of(const std::vector<std::string>& names, size_t shown = 3);
 

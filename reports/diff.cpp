@@ -64,8 +64,8 @@ void add_changes(Diff& all, const std::string& subject, const Pairs& pairs) {
     std::set<Mode> modes;
     for (const auto& [before, after] : group) modes.insert((after ? after : before)->mode);
     const auto [before, after] = group.front();
-    Change change{shift_of(before, after), subject,     words.first, words.second,
-                  say_modes(modes, among), group.size()};
+    CaseChange change{shift_of(before, after), subject,     words.first, words.second,
+                      say_modes(modes, among), group.size()};
     if (change.shift <= Shift::lost) {
       change.detail = after->findings.empty() ? after->reason : after->findings.front().message;
       change.reproduce = after->reproduce;
@@ -87,7 +87,7 @@ constexpr std::array<Heading, 7> kHeadings{{{"broke", Status::fail},
                                             {"only in the new run", Status::unsupported},
                                             {"only in the old run", Status::unsupported}}};
 
-std::string change_text(const Change& change, const Ink& ink) {
+std::string change_text(const CaseChange& change, const Ink& ink) {
   std::string out = fmt::format("  {}: {} -> {}\n", ink.bold(one_line(change.subject)),
                                 change.before, change.after);
   out += paragraph("    in ", counted(change.cases, "case") + ": " + change.modes);
@@ -116,7 +116,7 @@ Diff diff(const Report& before, const Report& after) {
   collect(subjects, after, 1);
   Diff all{.environment = environment_changes(before, after)};
   for (const auto& [subject, pairs] : subjects) add_changes(all, subject, pairs);
-  std::ranges::stable_sort(all.changes, {}, &Change::shift);
+  std::ranges::stable_sort(all.changes, {}, &CaseChange::shift);
   return all;
 }
 
@@ -127,7 +127,7 @@ std::string diff_text(const Diff& changes, bool colour) {
     out += one_line(fmt::format("{}: {} -> {}", key, before, after)) + '\n';
   }
   std::map<Shift, size_t> counts;
-  for (const Change& change : changes.changes) {
+  for (const CaseChange& change : changes.changes) {
     if (!counts.contains(change.shift)) {
       const Heading& heading = kHeadings.at(static_cast<size_t>(change.shift));
       out += (out.empty() ? "" : "\n") + ink(heading.tone, heading.words) + '\n';

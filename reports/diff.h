@@ -19,7 +19,7 @@ enum class Shift {
 };
 
 /// The cases of one subject that changed in the same way.
-struct Change {
+struct CaseChange {
   Shift shift = Shift::other;
   std::string subject;
   std::string before;  ///< "pass", "fail (frozen-inputs)" or "not run".
@@ -39,8 +39,8 @@ std::vector<EnvironmentChange> environment_changes(const Report& before, const R
 
 struct Diff {
   std::vector<EnvironmentChange> environment;
-  std::vector<Change> changes;  ///< In the order of Shift, then of subjects.
-  size_t compared = 0;          ///< Cases that both runs judged.
+  std::vector<CaseChange> changes;  ///< In the order of Shift, then of subjects.
+  size_t compared = 0;              ///< Cases that both runs judged.
 };
 
 /// Pairs cases by subject and mode. Expectations play no part.

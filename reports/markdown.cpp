@@ -141,7 +141,7 @@ std::string markdown_text(std::string_view text) {
       continue;
     }
     const bool starts_block =
-        (i == 0 && among("-+=")) || (i == after_digits && i > 0 && among(".)"));
+        (i == 0 && among("-+=")) || (i == after_digits && i > 0 && among(".)") && !in_word(i + 1));
     const bool emphasis = c == '_' && !(i > 0 && in_word(i - 1) && in_word(i + 1));
     if (among("\\`*[]|~#$") || starts_block || emphasis) out += '\\';
     out += c;

@@ -23,6 +23,7 @@ if(GRADPARITY_HAS_CUDA)
   target_link_libraries(kernels_tests PRIVATE gp_kernels_cuda)
 endif()
 
-gradparity_unit_tests(reports gp_reports)
+find_package(pugixml REQUIRED)
+gradparity_unit_tests(reports gp_reports pugixml::pugixml)
 
 gradparity_unit_tests(models gp_models)

@@ -1,0 +1,152 @@
+#include "reports/expectations.h"
+
+#include "cases/json_file.h"
+#include "samples.h"
+
+namespace gradparity {
+namespace {
+
+const std::string kVit =
+    R"({"subject": "hf:vit", "cause": "frozen-inputs", "checkpoint": "reentrant", "tuning": "lora"})";
+
+class Expect : public testing::Test {
+ protected:
+  void list(const std::string& entries) const {
+    scratch.write("known.json", "{\"known\": [" + entries + "]}");
+  }
+  int judge(Report report) {
+    apply(read_expectations(file), report);
+    marks.clear();
+    for (const CaseResult& one : report.models.at(0).cases) ++marks[one.expectation];
+    return exit_status(report);
+  }
+  Scratch scratch;
+  std::filesystem::path file = scratch / "known.json";
+  std::map<Expectation, int> marks;
+  Report vit = report_of({frozen("hf:vit")});
+  CaseResult& failing = vit.models[0].cases[10];
+};
+
+TEST_F(Expect, TheStoredSampleOfSchemaOneStillOpens) {
+  const Expectations stored = read_expectations(kSamples / "expectations-1.json");
+  ASSERT_EQ(stored.known.size(), 2);
+  EXPECT_EQ(stored.known[0].note, "reported upstream");
+  EXPECT_EQ(stored.known[1].outcome.status, Status::error);
+  EXPECT_EQ(stored.known[1].modes.size(), 16 * every<Parallel>().size());
+  apply(stored, vit);
+  EXPECT_EQ(exit_status(vit), 0);
+}
+
+TEST_F(Expect, ANewFailureFailsTheRun) {
+  list(kVit);
+  set(vit.models[0].cases[0], Status::fail, {Cause::frozen_inputs});
+  EXPECT_EQ(judge(vit), 1);
+  EXPECT_EQ(marks[Expectation::new_failure], 1);
+  EXPECT_EQ(marks[Expectation::known], 10);
+  EXPECT_EQ(judge(report_of({frozen("hf:other")})), 1);
+}
+
+TEST_F(Expect, AnotherAFurtherOrALostCauseFailsTheRun) {
+  list(kVit);
+  for (const auto& causes :
+       {std::vector{Cause::early_stop}, {Cause::frozen_inputs, Cause::unknown}}) {
+    set(failing, Status::fail, causes);
+    EXPECT_EQ(judge(vit), 1);
+    EXPECT_EQ(marks[Expectation::changed_cause], 1);
+  }
+  update_expectations(file, vit);
+  EXPECT_EQ(judge(report_of({frozen("hf:vit")})), 1);
+  EXPECT_EQ(marks[Expectation::changed_cause], 1);
+}
+
+TEST_F(Expect, AnUnexpectedPassFailsTheRun) {
+  list(kVit);
+  set(failing, Status::pass);
+  EXPECT_EQ(judge(vit), 1);
+  EXPECT_EQ(marks[Expectation::unexpected_pass], 1);
+}
+
+TEST_F(Expect, AKnownFailureDoesNotExcuseAnErrorNorAKnownErrorAFailure) {
+  list(kVit);
+  set(failing, Status::error);
+  EXPECT_EQ(judge(vit), 3);
+  list(R"({"subject": "hf:vit", "status": "error"})");
+  EXPECT_EQ(judge(report_of({frozen("hf:vit")})), 1);
+  EXPECT_EQ(marks[Expectation::new_failure], 10);
+}
+
+TEST_F(Expect, KnownErrorsAloneAreNoPass) {
+  for (CaseResult& one : vit.models[0].cases) set(one, Status::error);
+  update_expectations(file, vit);
+  EXPECT_EQ(judge(vit), 3);
+  vit.models.push_back(passing("hf:llama"));
+  EXPECT_EQ(judge(vit), 0);
+}
+
+TEST_F(Expect, APathMaySpellItsSubjectAnotherWay) {
+  update_expectations(file, report_of({frozen("./ci/../model.py:make")}));
+  EXPECT_EQ(judge(report_of({frozen("model.py:make")})), 0);
+}
+
+TEST_F(Expect, AnUpdateWritesOneShortLineForEachCause) {
+  EXPECT_TRUE(update_expectations(file, vit));
+  EXPECT_EQ(read_text(file), "{\n  \"schema\": 1,\n  \"known\": [\n    " + kVit + "\n  ]\n}\n");
+  EXPECT_FALSE(update_expectations(file, vit));
+}
+
+TEST_F(Expect, AnUpdateKeepsWhatTheRunDidNotJudge) {
+  update_expectations(file, report_of({frozen("hf:vit"), frozen("hf:other")}));
+  Report mended = report_of({passing("hf:vit", {{"precision", "fp32,bf16"}})});
+  for (CaseResult& one : mended.models[0].cases) {
+    if (one.mode.precision == Precision::bf16) set(one, Status::unsupported);
+  }
+  update_expectations(file, mended);
+  EXPECT_EQ(judge(report_of({frozen("hf:vit", {{"precision", "bf16,fp16"}}), frozen("hf:other")})),
+            0);
+  EXPECT_EQ(judge(mended), 0);
+}
+
+TEST_F(Expect, AnUpdateKeepsNotesAndCommentsAndWritesThroughALink) {
+  scratch.write("real.json", "\xef\xbb\xbf// top\r\n{\"known\": [\r\n" + kVit + R"(, // beside
+      /* above */ {"subject": "hf:b", "cause": "UNKNOWN", "note": "see \"x\""}]})");
+  std::filesystem::create_symlink("real.json", file);
+  update_expectations(file, report_of({passing("hf:vit")}));
+  EXPECT_EQ(read_text(scratch / "real.json"), R"(// top
+{
+  "schema": 1,
+  "known": [
+    // beside
+    /* above */
+    {"subject": "hf:b", "cause": "unknown", "note": "see \"x\""}
+  ]
+}
+)");
+}
+
+TEST_F(Expect, AfterAnUpdateAnyRunIsAsExpected) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 6; ++round) {
+    const Report report = random_report(random, round % 2 == 0 ? "ab" : "aa");
+    update_expectations(file, report);
+    ASSERT_EQ(judge(report), 0);
+    ASSERT_FALSE(update_expectations(file, report));
+  }
+}
+
+TEST_F(Expect, AMistakeIsRefusedWithItsPlaceAndTheFileStays) {
+  const auto entry = [&](const std::string& members) {
+    list(R"({"subject": "a")" + members + "}");
+    update_expectations(file, vit);
+  };
+  EXPECT_REFUSED(entry(""), "known.json: known[0]: the key 'cause' is missing");
+  EXPECT_EQ(read_text(file), R"({"known": [{"subject": "a"}]})");
+  EXPECT_REFUSED(entry(R"(, "couse": "unknown")"), "did you mean 'cause'?");
+  EXPECT_REFUSED(entry(R"(, "cause": "frozen_input")"), "did you mean 'frozen-inputs'?");
+  EXPECT_REFUSED(entry(R"(, "status": "pass")"), "known[0].status: expected fail, error or");
+  EXPECT_REFUSED(entry(R"(, "status": "error", "cause": "unknown")"), "only a failure has a cause");
+  EXPECT_REFUSED(read_expectations(scratch.write("new.json", R"({"schema": 2})")), "upgrade");
+  EXPECT_REFUSED(read_expectations(scratch / "absent.json"), "No such file");
+}
+
+}  // namespace
+}  // namespace gradparity

@@ -1,0 +1,98 @@
+#include "reports/folder.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <set>
+
+#include "cases/json_file.h"
+#include "samples.h"
+
+namespace gradparity {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Folder : public testing::Test {
+ protected:
+  std::set<std::string> files() const {
+    std::set<std::string> all;
+    for (const auto& entry : fs::recursive_directory_iterator(scratch / "")) {
+      if (!entry.is_directory()) all.insert(entry.path().lexically_relative(scratch / ""));
+    }
+    return all;
+  }
+  Scratch scratch;
+  fs::path out = scratch / "out";
+  Report report = report_of({frozen("hf:vit"), passing("hf:llama")});
+};
+
+TEST_F(Folder, HoldsEachFormatAndTwoFilesForEachModel) {
+  write_folder(report, out);
+  using testing::MatchesRegex;
+  EXPECT_THAT(files(), testing::ElementsAre("out/index.html", "out/junit.xml",
+                                            MatchesRegex("out/models/hf-llama-.{8}.html"),
+                                            MatchesRegex("out/models/hf-llama-.{8}.json"),
+                                            MatchesRegex("out/models/hf-vit-.{8}.html"),
+                                            MatchesRegex("out/models/hf-vit-.{8}.json"),
+                                            "out/report.json", "out/report.md"));
+  EXPECT_EQ(read_folder(out), report);
+  EXPECT_EQ(read_folder(scratch / *std::next(files().begin(), 5)), report_of({frozen("hf:vit")}));
+}
+
+TEST_F(Folder, NoSubjectSteersAFileOutOrOntoAnother) {
+  report.models.clear();
+  for (const std::string& subject : std::vector<std::string>{
+           "../../up", "/absolute", "..", "", "a/b", "a-b", "A-B", "a-b", std::string(999, 'x')}) {
+    report.models.push_back(passing(subject));
+  }
+  write_folder(report, out);
+  EXPECT_EQ(files().size(), 4 + 2 * report.models.size());
+  EXPECT_THAT(files(), testing::Each(testing::MatchesRegex("out/(models/)?[a-z0-9_-]+\\.[a-z]+")));
+}
+
+TEST_F(Folder, ANewRunRemovesTheOldReportAndNothingElse) {
+  write_folder(report, out);
+  scratch.write("out/notes.txt", "mine");
+  scratch.write("out/models/mine-0123abcd.json", "{}");
+  fs::copy(out / "report.json", out / "models/baseline.json");
+  prepare_folder(out);
+  EXPECT_THAT(files(), testing::ElementsAre("out/models/baseline.json",
+                                            "out/models/mine-0123abcd.json", "out/notes.txt"));
+  EXPECT_REFUSED(read_folder(out), "no run has ended there");
+}
+
+TEST_F(Folder, FilesOfModelsThatAreGoneAreRemoved) {
+  write_folder(report, out);
+  report.models.pop_back();
+  write_folder(report, out);
+  EXPECT_THAT(files(), Not(testing::Contains(HasSubstr("llama"))));
+}
+
+TEST_F(Folder, AUsersFileInTheWayIsLeftAlone) {
+  const fs::path page = scratch.write("out/index.html", "my page");
+  EXPECT_REFUSED(prepare_folder(out), "gradparity did not write it");
+  EXPECT_REFUSED(write_folder(report, out), "gradparity did not write it");
+  EXPECT_REFUSED(write_format(report, Format::html, out), "gradparity did not write it");
+  EXPECT_REFUSED(prepare_folder(page), "cannot write in");
+  EXPECT_EQ(read_text(page), "my page");
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(Folder, AWriteThatFailsLeavesTheOldFileWhole) {
+  write_folder(report, out);
+  const auto before = files();
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit small{1000, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  EXPECT_REFUSED(write_folder(report_of({passing("hf:new")}), out), "File too large");
+  setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_EQ(read_folder(out), report);
+  EXPECT_EQ(files(), before);
+}
+
+}  // namespace
+}  // namespace gradparity

@@ -45,7 +45,7 @@ std::string nearest_pass(const Mode& from, const ModelResult& model) {
 
 bool proven(const Finding& finding) { return finding.remedy && finding.remedy->verified; }
 
-void choose_findings(Failure& failure) {
+void choose_findings(ToldFailure& failure) {
   std::vector<std::pair<const CaseResult*, const Finding*>> all;
   for (const CaseResult* one : failure.cases) {
     for (const Finding& finding : one->findings) {
@@ -66,7 +66,7 @@ void choose_findings(Failure& failure) {
   }
 }
 
-void choose_remedy(Failure& failure) {
+void choose_remedy(ToldFailure& failure) {
   const auto offered = std::ranges::find_if(failure.findings,
                                             [](const Finding* f) { return f->remedy.has_value(); });
   const Remedy remedy = offered != failure.findings.end()
@@ -87,15 +87,15 @@ void choose_remedy(Failure& failure) {
 
 }  // namespace
 
-std::vector<Failure> failures(const ModelResult& model) {
+std::vector<ToldFailure> failures(const ModelResult& model) {
   std::map<Cause, Cases> by_cause;
   for (const CaseResult& one : model.cases) {
     if (one.status != Status::fail) continue;
     for (const Cause cause : causes(one)) by_cause[cause].push_back(&one);
   }
-  std::vector<Failure> all;
+  std::vector<ToldFailure> all;
   for (const auto& [cause, cases] : by_cause) {
-    Failure failure{.cause = cause, .cases = cases, .modes = touched(cases, model)};
+    ToldFailure failure{.cause = cause, .cases = cases, .modes = touched(cases, model)};
     choose_findings(failure);
     choose_remedy(failure);
     failure.nearest_pass = nearest_pass(failure.example->mode, model);

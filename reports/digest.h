@@ -13,7 +13,7 @@ namespace gradparity {
 // strings may hold users' text as it came, and each writer makes that safe in its own way.
 
 /// The failing cases of one model that share a cause.
-struct Failure {
+struct ToldFailure {
   Cause cause = Cause::unknown;
   std::vector<const CaseResult*> cases;
   const CaseResult* example = nullptr;   ///< The case whose finding tells most.
@@ -26,7 +26,7 @@ struct Failure {
   bool verified = false;
   bool known = false;  ///< The expectations allow each of its cases.
 };
-std::vector<Failure> failures(const ModelResult& model);
+std::vector<ToldFailure> failures(const ModelResult& model);
 
 /// Cases without a finding that need a word, and share it: those that were not judged, with their
 /// reason, and unexpected passes.

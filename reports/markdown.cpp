@@ -61,7 +61,7 @@ std::string finding_text(const Finding& finding) {
   return out + (finding.evidence.empty() ? "" : "\n");
 }
 
-std::string failure_text(const Failure& failure) {
+std::string failure_text(const ToldFailure& failure) {
   const CauseEntry& cause = entry(failure.cause);
   std::string out = fmt::format("### {}: {}\n\nIn {}.\n\n", name(failure.cause), cause.title,
                                 markdown_text(failure.modes));
@@ -87,7 +87,7 @@ std::string model_text(const ModelResult& model) {
     out += fmt::format("**{}** in {}. {}\n\n", reason.title, markdown_text(reason.modes),
                        markdown_text(reason.text));
   }
-  for (const Failure& failure : failures(model)) out += failure_text(failure);
+  for (const ToldFailure& failure : failures(model)) out += failure_text(failure);
   return out;
 }
 

@@ -89,7 +89,7 @@ std::string evidence_text(const Finding& finding, const std::string& indent) {
   return out;
 }
 
-std::string failure_text(const Failure& failure, const Ink& ink) {
+std::string failure_text(const ToldFailure& failure, const Ink& ink) {
   const CauseEntry& cause = entry(failure.cause);
   const std::string indent = "    ";
   std::string out = fmt::format(
@@ -146,7 +146,7 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told, co
     const size_t limit = told.insert(note).second ? kMessageLimit : 85;
     out += paragraph("  note: ", one_line(note, limit));
   }
-  for (const Failure& failure : failures(model)) out += failure_text(failure, ink);
+  for (const ToldFailure& failure : failures(model)) out += failure_text(failure, ink);
   for (const Reason& reason : reasons(model)) out += reason_text(reason, ink);
   return out;
 }

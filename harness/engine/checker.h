@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "cases/request.h"
+#include "engine/lab.h"
+#include "reports/result.h"
+
+namespace gradparity {
+
+/// Gives the findings of a failed case their causes.
+using Diagnose = std::function<void(Lab&, const Trial&, CaseResult&)>;
+
+/// Checks the cases of one subject.
+class Checker {
+ public:
+  /// Runs the subject once as it is, to learn its structure and whether it runs at all.
+  Checker(Runner& runner, Diagnose diagnose);
+
+  /// The subject's class, size and notes, with no cases.
+  [[nodiscard]] const ModelResult& model() const { return model_; }
+
+  /// Cases that share a control should come one after another.
+  CaseResult check(const Mode& mode);
+
+ private:
+  /// The trial for a mode, set up so that its control runs if anything can make it.
+  Trial settle(const Mode& mode, std::vector<std::string>& notes);
+  CaseResult decide(const Mode& mode);
+
+  Lab lab_;
+  Diagnose diagnose_;
+  ModelResult model_;
+  std::optional<CaseResult> refusal_;  ///< What every case is, if the subject cannot run.
+  Layout layout_;
+  std::vector<std::string> repeated_;
+  bool finite_ = true;
+  double largest_gradient_ = 0;
+  std::optional<Mode> last_;
+};
+
+/// The result of a case that a failure keeps from being judged.
+CaseResult refusal(const Failure& failure, const std::string& reason);
+
+}  // namespace gradparity

@@ -1,0 +1,121 @@
+#include "engine/deltas.h"
+
+#include <algorithm>
+#include <set>
+
+namespace gradparity {
+namespace {
+
+using Name = std::pair<Role, std::string_view>;
+
+Difference measure(const Snapshot& reference, const Snapshot& other) {
+  const DLTensor a = reference.view();
+  const DLTensor b = other.view();
+  const TensorPair pair{&a, &b};
+  return compare({&pair, 1}).front();
+}
+
+Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
+  const bool expected = control != nullptr && control->present;
+  const bool found = other != nullptr && other->present;
+  if (!expected) return {std::move(key), found ? Relation::appeared : Relation::unused};
+  if (!found) return {std::move(key), Relation::missing};
+  if (control->shape != other->shape || control->type.code != other->type.code ||
+      control->type.bits != other->type.bits) {
+    return {std::move(key), Relation::reshaped};
+  }
+  const Difference difference = measure(*control, *other);
+  Relation relation = Relation::differs;
+  if (difference.non_finite_other > difference.non_finite_reference) {
+    relation = Relation::not_finite;
+  } else if (difference.equal_bits || (control->floating() && difference.error_norm == 0)) {
+    // Zeros of either sign are equal, and so are NaNs with any payload.
+    relation = Relation::equal;
+  } else if (!control->floating()) {
+    relation = Relation::unequal;
+  }
+  return {std::move(key), relation, difference};
+}
+
+}  // namespace
+
+double Delta::relative() const {
+  if (difference.reference_norm > 0) {
+    return std::min(difference.error_norm / difference.reference_norm, 1e30);
+  }
+  return difference.error_norm > 0 ? 1 : 0;
+}
+
+std::vector<Delta> deltas(const Run& control, const Run& other) {
+  std::vector<Delta> all;
+  const auto ranks = static_cast<int>(std::min(control.ranks.size(), other.ranks.size()));
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::vector<StepRecord>& ours = control.ranks[rank].steps;
+    const std::vector<StepRecord>& theirs = other.ranks[rank].steps;
+    for (int step = 0; step < std::min(std::ssize(ours), std::ssize(theirs)); ++step) {
+      if (!ours[step].complete || !theirs[step].complete) break;
+      std::map<Name, const Snapshot*> unmatched;
+      for (const Snapshot& one : theirs[step].tensors) unmatched[{one.role, one.name}] = &one;
+      for (const Snapshot& one : ours[step].tensors) {
+        const auto match = unmatched.extract({one.role, one.name});
+        all.push_back(
+            relate({one.role, one.name, step, rank}, &one, match ? match.mapped() : nullptr));
+      }
+      for (const auto& [name, one] : unmatched) {
+        all.push_back(relate({one->role, one->name, step, rank}, nullptr, one));
+      }
+    }
+  }
+  return all;
+}
+
+std::map<Key, Delta> by_key(const std::vector<Delta>& all) {
+  std::map<Key, Delta> index;
+  for (const Delta& delta : all) index.emplace(delta.key, delta);
+  return index;
+}
+
+uint64_t digest(const Run& run, uint64_t seed) {
+  std::vector<uint64_t> words{seed};
+  for (const Observation& rank : run.ranks) {
+    for (const StepRecord& step : rank.steps) {
+      for (const Snapshot& one : step.tensors) words.push_back(one.fingerprint);
+    }
+  }
+  int64_t size = std::ssize(words);
+  return fingerprint({words.data(), {kDLCPU, 0}, 1, {kDLUInt, 64, 1}, &size, nullptr, 0});
+}
+
+Signal signal(const Run& run) {
+  Signal result;
+  std::map<std::string, bool> carries;
+  for (const Delta& own : deltas(run, run)) {
+    const Role role = own.key.role;
+    if (own.relation == Relation::unused || role == Role::buffer || role == Role::weight) continue;
+    result.finite = result.finite && own.difference.non_finite_reference == 0;
+    if (role != Role::gradient) continue;
+    carries[own.key.name] |= own.difference.reference_norm > 0;
+    result.largest_norm = std::max(result.largest_norm, own.difference.reference_norm);
+  }
+  for (const auto& [name, some] : carries) (some ? result.non_zero : result.zero).push_back(name);
+  return result;
+}
+
+std::vector<std::string> disagreements(const Run& run) {
+  std::set<std::string> parameters;
+  for (const ParameterInfo& one : run.main().parameters) parameters.insert(one.name);
+  std::map<std::pair<size_t, std::string>, uint64_t> first;
+  std::set<std::string> names;
+  for (const Observation& rank : run.ranks) {
+    for (size_t step = 0; step < rank.steps.size(); ++step) {
+      for (const Snapshot& one : rank.steps[step].tensors) {
+        if (one.role != Role::gradient || !parameters.contains(one.name)) continue;
+        const uint64_t seen = first.try_emplace({step, one.name}, one.fingerprint).first->second;
+        if (seen != one.fingerprint) names.insert(one.name);
+      }
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+}  // namespace gradparity

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/observation.h"
+#include "kernels/compare.h"
+
+namespace gradparity {
+
+/// One tensor of one step on one rank.
+struct Key {
+  Role role = Role::loss;
+  std::string name;
+  int step = 0;
+  int rank = 0;
+
+  auto operator<=>(const Key&) const = default;
+};
+
+enum class Relation {
+  equal,
+  unused,      ///< A gradient that neither side has.
+  missing,     ///< Only the control has it.
+  appeared,    ///< Only the other side has it.
+  reshaped,    ///< Another shape or type.
+  not_finite,  ///< More elements are not finite than in the control.
+  unequal,     ///< Integers that differ.
+  differs      ///< Floating values that differ, by rounding or by a fault.
+};
+
+struct Delta {
+  Key key;
+  Relation relation = Relation::equal;
+  Difference difference;
+
+  /// The error's norm over the control's. Finite.
+  [[nodiscard]] double relative() const;
+};
+
+/// Compares every tensor of the steps that both runs completed, in the control's order.
+std::vector<Delta> deltas(const Run& control, const Run& other);
+
+std::map<Key, Delta> by_key(const std::vector<Delta>& all);
+
+/// A hash of every tensor of a run.
+uint64_t digest(const Run& run, uint64_t seed = 0);
+
+/// What the tensors of one run hold.
+struct Signal {
+  std::vector<std::string> non_zero;  ///< Gradients with a non-zero element in some step.
+  std::vector<std::string> zero;      ///< Gradients that exist and have none.
+  bool finite = true;                 ///< Every loss and gradient is.
+  double largest_norm = 0;            ///< Among the gradients.
+};
+Signal signal(const Run& run);
+
+/// The gradients on which the ranks of one run differ.
+std::vector<std::string> disagreements(const Run& run);
+
+}  // namespace gradparity

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "cases/request.h"
+#include "engine/recorder.h"
+#include "engine/trial.h"
+
+namespace gradparity {
+
+/// Thrown by a host when the subject or the mode fails.
+struct HostError : std::runtime_error {
+  explicit HostError(Failure reason)
+      : std::runtime_error(reason.message), failure(std::move(reason)) {}
+  Failure failure;
+};
+
+/// This process's place among the processes of a trial.
+struct Rank {
+  int index = 0;
+  int count = 1;
+  std::string store;  ///< A file through which the ranks find each other.
+  int threads = 1;
+};
+
+/// Forwards whose losses are summed, and one backward.
+struct Pass {
+  std::vector<int> batches;
+  double loss_scale = 1;
+  bool last = true;  ///< Gradients are reduced across ranks after the last pass of a step.
+};
+
+/// Acts on a subject and records what happens. It never judges.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  // In the warm parent.
+
+  /// The subjects that a name stands for, without building them.
+  virtual std::vector<std::string> expand(const std::string& subject) = 0;
+  /// Loads what the requests will need. Gives the versions of the libraries.
+  virtual std::map<std::string, std::string> warm(const std::vector<Request>& requests) = 0;
+  virtual pid_t fork() { return ::fork(); }
+
+  // In a worker.
+
+  /// Builds the subject. True if `begin` gives a wholly fresh start, so that one process may run
+  /// many trials. Otherwise each trial gets a fork of its own.
+  virtual bool open(const std::string& subject, const Options& options) = 0;
+
+  // In the process of a trial.
+
+  /// Applies the mode to a fresh model, and seeds every generator.
+  virtual void begin(const Trial& trial, const Rank& rank, Recorder& recorder) = 0;
+  /// Records each loss, and calls `Recorder::end_forward` before the backward.
+  virtual void train(const Pass& pass) = 0;
+  /// Records the gradients, divided by `divisor`, and the state. Then clears the gradients.
+  virtual void collect(double divisor) = 0;
+  virtual void end() = 0;
+};
+
+}  // namespace gradparity

@@ -1,0 +1,142 @@
+#include "engine/ledger.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+namespace gradparity::ledger {
+namespace {
+
+// Small and finite in every floating type.
+constexpr int kPattern = 0x3c;
+// Larger blocks come zeroed from the kernel, so they hold no stale values.
+constexpr size_t kLargestFilled = size_t{32} << 20;
+
+struct Book {
+  std::mutex lock;
+  std::unordered_map<void*, Block> blocks;
+  int64_t allocated = 0;
+  int tag = -1;
+};
+
+// Never destroyed: tensors may be freed after static destructors have run.
+Book& book() {
+  static auto* const one = new Book;
+  return *one;
+}
+
+std::atomic<bool> counting{false};
+void* (*real_allocate)(size_t) = nullptr;
+void (*real_free)(void*) = nullptr;
+
+void* counted_allocate(size_t bytes) {
+  void* address = real_allocate(bytes);
+  if (address == nullptr || !counting) return address;
+  if (bytes <= kLargestFilled) std::memset(address, kPattern, bytes);
+  Book& all = book();
+  const std::lock_guard guard(all.lock);
+  all.blocks[address] = {reinterpret_cast<uint64_t>(address), static_cast<int64_t>(bytes), all.tag};
+  all.allocated += static_cast<int64_t>(bytes);
+  return address;
+}
+
+void counted_free(void* address) {
+  if (counting) {
+    const std::lock_guard guard(book().lock);
+    book().blocks.erase(address);
+  }
+  real_free(address);
+}
+
+/// The entry through which `library` calls `symbol`, or null.
+void** call_slot(const link_map& library, std::string_view symbol) {
+  std::unordered_map<ElfW(Sxword), ElfW(Addr)> dynamic;
+  for (const ElfW(Dyn)* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    dynamic[entry->d_tag] = entry->d_un.d_ptr;
+  }
+  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(dynamic[DT_SYMTAB]);
+  const auto* names = reinterpret_cast<const char*>(dynamic[DT_STRTAB]);
+  const std::span calls(reinterpret_cast<const ElfW(Rela)*>(dynamic[DT_JMPREL]),
+                        dynamic[DT_PLTRELSZ] / sizeof(ElfW(Rela)));
+  for (const ElfW(Rela) & call : calls) {
+    if (symbol == names + symbols[ELF64_R_SYM(call.r_info)].st_name) {
+      return reinterpret_cast<void**>(library.l_addr + call.r_offset);
+    }
+  }
+  return nullptr;
+}
+
+bool make_writable(void** slot) {
+  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  void* start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(slot) & ~(page - 1));
+  return slot != nullptr && mprotect(start, page, PROT_READ | PROT_WRITE) == 0;
+}
+
+/// Redirects libc10's own calls of c10::alloc_cpu and c10::free_cpu. Their signatures are plain
+/// and the same in every release, whereas c10::Allocator's layout would tie us to one.
+bool install() {
+  constexpr const char* kAllocate = "_ZN3c109alloc_cpuEm";
+  constexpr const char* kFree = "_ZN3c108free_cpuEPv";
+  void* handle = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+  link_map* library = nullptr;
+  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, &library) != 0) return false;
+  void** allocate = call_slot(*library, kAllocate);
+  void** free = call_slot(*library, kFree);
+  if (!make_writable(allocate) || !make_writable(free)) return false;
+  real_allocate = reinterpret_cast<decltype(real_allocate)>(dlsym(handle, kAllocate));
+  real_free = reinterpret_cast<decltype(real_free)>(dlsym(handle, kFree));
+  *allocate = reinterpret_cast<void*>(counted_allocate);
+  *free = reinterpret_cast<void*>(counted_free);
+  return true;
+}
+
+}  // namespace
+
+bool start() {
+  static const bool installed = install();
+  const std::lock_guard guard(book().lock);
+  book().blocks.clear();
+  book().allocated = 0;
+  counting = installed;
+  return installed;
+}
+
+void stop() { counting = false; }
+
+void set_tag(int tag) {
+  const std::lock_guard guard(book().lock);
+  book().tag = tag;
+}
+
+int64_t allocated() {
+  const std::lock_guard guard(book().lock);
+  return book().allocated;
+}
+
+std::vector<Block> live() {
+  const std::lock_guard guard(book().lock);
+  std::vector<Block> blocks;
+  blocks.reserve(book().blocks.size());
+  for (const auto& [address, block] : book().blocks) blocks.push_back(block);
+  return blocks;
+}
+
+Block retag(uint64_t address, int tag) {
+  const std::lock_guard guard(book().lock);
+  const auto found = book().blocks.find(reinterpret_cast<void*>(address));
+  if (found == book().blocks.end()) return {};
+  const Block before = found->second;
+  found->second.tag = tag;
+  return before;
+}
+
+}  // namespace gradparity::ledger

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/observation.h"
+
+namespace gradparity {
+
+/// How far a trial has come. It lives in shared memory, so that it outlasts a rank that dies.
+struct Progress {
+  int step = -1;
+  bool backward = false;
+  int64_t events = 0;  ///< Since the step, or its backward, began.
+};
+
+/// Builds an Observation from a host's events, giving each its module, span and phase.
+class Recorder {
+ public:
+  explicit Recorder(Progress& progress) : progress_(progress) { progress_ = {}; }
+
+  // From the engine.
+  void begin_step();
+  void begin_pass();
+  void end_step();
+  Observation finish(std::optional<Failure> failure);
+
+  // While the model is set up.
+  void describe(std::vector<ModuleInfo> modules, std::vector<ParameterInfo> parameters);
+  void note(const std::string& text);
+  void fix_flavour() { observation_.flavour_fixed = true; }
+  /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
+  void initial_weight(const std::string& name, const DLTensor& values);
+
+  // While a pass runs. `raised` says that an exception is on its way out.
+  void enter(int module);
+  void leave(bool raised);
+  /// Gives the region's index. The host fills in Region's members down to `outputs`.
+  int add_region(Region region);
+  [[nodiscard]] size_t step_number() const { return observation_.steps.size(); }
+  Region& region(int index) { return step().regions.at(index); }
+  void open_span(int region, bool again);
+  /// `results` are the addresses of the storages that the region returns.
+  void close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results);
+  /// Any run of the autograd engine. `partial` is the site of one for chosen tensors.
+  void begin_backward(const std::optional<Site>& partial);
+  void end_backward();
+  /// Call once the forward's temporaries are gone. Where the ledger cannot see the device's
+  /// memory, the host gives the bytes that the forward left allocated.
+  void end_forward(std::optional<int64_t> device_bytes = {});
+  void accumulated(const std::string& parameter);
+
+  void op(Op op);
+  void change(Change change) { step().changes.push_back(std::move(change)); }
+  void holding(Holding holding) { step().holdings.push_back(std::move(holding)); }
+  void write(Write write);
+
+  /// Null for a gradient that is None. Only tensors on the CPU.
+  void tensor(Role role, const std::string& name, const DLTensor* values);
+
+ private:
+  struct Place {
+    int module = -1;
+    int span = -1;
+    bool backward = false;
+  };
+  struct OpenSpan {
+    int index = -1;
+    int64_t allocated = 0;
+  };
+
+  StepRecord& step();
+  [[nodiscard]] Place here() const;
+  void pass_exception(bool raised);
+  void mark_recomputed();
+
+  Progress& progress_;
+  Observation observation_;
+  std::map<std::string, uint64_t> weights_;
+  std::vector<int> modules_;
+  std::vector<OpenSpan> spans_;
+  int backwards_ = 0;
+  bool forward_over_ = false;
+  bool counting_ = false;
+  std::optional<Place> raised_at_;
+};
+
+}  // namespace gradparity

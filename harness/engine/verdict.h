@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "engine/lab.h"
+#include "reports/result.h"
+
+namespace gradparity {
+
+/// Runs a checkpointed trial and its control, and the experiments that their differences call
+/// for. The findings have their kinds and no causes yet. The control must be able to run.
+CaseResult judge(Lab& lab, const Trial& trial);
+
+/// "raises in the backward of step 1: ...", with the rank if there are several.
+std::string failure_words(const Run& run);
+
+bool has_kind(const CaseResult& result, Kind kind);
+
+}  // namespace gradparity

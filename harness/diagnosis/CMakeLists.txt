@@ -1,0 +1,1 @@
+gradparity_part(diagnosis USES gp_engine)

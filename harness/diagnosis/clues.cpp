@@ -1,0 +1,109 @@
+#include "diagnosis/clues.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "engine/verdict.h"
+
+namespace gradparity {
+namespace {
+
+constexpr int kMostRegionsTried = 24;
+
+}  // namespace
+
+const Op* producer(const StepRecord& step, uint64_t tensor) {
+  for (const Op& op : step.ops) {
+    if (!op.backward && std::ranges::count(op.outputs, tensor, &Value::id) > 0) return &op;
+  }
+  return nullptr;
+}
+
+int block_of(const StepRecord& step, const Region& region) {
+  const auto call = std::ranges::find(step.calls, region.span, &Call::span);
+  return call == step.calls.end() || region.span < 0 ? region.module : call->module;
+}
+
+std::string region_words(const Observation& run, const StepRecord& step, const Region& region) {
+  const int block = block_of(step, region);
+  return fmt::format("the region {} {}", block == region.module ? "in" : "around",
+                     module_words(run, block));
+}
+
+std::string site_words(const Site& site) {
+  if (site.file.empty()) return "an unknown line";
+  return fmt::format("{}:{}", std::filesystem::path(site.file).filename().string(), site.line);
+}
+
+bool runs_reentrant(const Observation& run) {
+  return std::ranges::any_of(run.steps, [](const StepRecord& step) {
+    return std::ranges::any_of(
+        step.regions, [](const Region& one) { return one.is_checkpoint() && one.reentrant(); });
+  });
+}
+
+const Region* own_function(const Observation& run, const Observation& control) {
+  std::set<std::string> anyway;
+  for (const StepRecord& step : control.steps) {
+    for (const Region& region : step.regions) anyway.insert(region.function);
+  }
+  for (const StepRecord& step : run.steps) {
+    for (const Region& region : step.regions) {
+      if (region.kind == RegionKind::function && !anyway.contains(region.function)) return &region;
+    }
+  }
+  return nullptr;
+}
+
+std::vector<Write> switch_writes(Inquiry& inquiry) {
+  std::vector<std::string> slots;
+  for (const Change& change : inquiry.trace().setup.changes) slots.push_back(change.slot.name);
+  if (slots.empty()) return {};
+  std::vector<Write> writes = inquiry.writes(slots).setup.writes;
+  std::erase_if(writes, [](const Write& write) { return write.site.file.empty(); });
+  return writes;
+}
+
+std::optional<Site> line_that_sets(Inquiry& inquiry, const std::string& option,
+                                   const std::string& value) {
+  std::optional<Site> line;
+  for (const Write& write : switch_writes(inquiry)) {
+    const bool own_slot = write.slot.ends_with(option);
+    if (!own_slot && write.value.find('\'' + option + '\'') == std::string::npos) continue;
+    const bool sets =
+        own_slot ? write.value == value
+                 : write.value.find(fmt::format("'{}': {}", option, value)) != std::string::npos;
+    if (!sets) {
+      line.reset();
+    } else if (!line) {
+      line = write.site;
+    }
+  }
+  return line;
+}
+
+int culprit_region(Inquiry& inquiry) {
+  if (inquiry.run().steps.empty()) return -1;
+  // Custom Functions cannot be bypassed, so the host does not count them.
+  std::vector<int> counted;
+  const std::vector<Region>& regions = inquiry.run().steps.front().regions;
+  for (int index = 0; index < std::ssize(regions); ++index) {
+    if (regions[index].kind != RegionKind::function && !regions[index].in_backward) {
+      counted.push_back(index);
+    }
+  }
+  Trial alone = inquiry.trial;
+  const auto last = static_cast<int>(counted.size()) - 1;
+  for (int number = last; number >= std::max(last - kMostRegionsTried, 0); --number) {
+    alone.only_region = number;
+    const CaseResult result = judge(inquiry.lab, alone);
+    for (const Kind kind : inquiry.value_kinds()) {
+      if (has_kind(result, kind)) return counted[number];
+    }
+  }
+  return -1;
+}
+
+}  // namespace gradparity

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnosis/inquiry.h"
+#include "engine/trace.h"
+
+// Readings of a trace that several suspects need.
+
+namespace gradparity {
+
+/// The forward operator that first gave this tensor, or null.
+const Op* producer(const StepRecord& step, uint64_t tensor);
+
+/// The outermost module that a region's forward calls, or else the one that made the region.
+int block_of(const StepRecord& step, const Region& region);
+
+/// "the region around blocks.1"
+std::string region_words(const Observation& run, const StepRecord& step, const Region& region);
+
+/// "model.py:12", or "an unknown line".
+std::string site_words(const Site& site);
+
+/// Whether any region of the run has a backward pass of its own.
+bool runs_reentrant(const Observation& run);
+
+/// The first custom Function that the checkpointed run calls and its control does not, or null.
+const Region* own_function(const Observation& run, const Observation& control);
+
+/// The writes that the switch made, in order.
+std::vector<Write> switch_writes(Inquiry& inquiry);
+
+/// The line of the switch that left `option` at `value`, such as use_reentrant at True.
+std::optional<Site> line_that_sets(Inquiry& inquiry, const std::string& option,
+                                   const std::string& value);
+
+/// The last region that fails when it alone is checkpointed, or -1.
+int culprit_region(Inquiry& inquiry);
+
+}  // namespace gradparity

@@ -1,0 +1,146 @@
+#include "diagnosis/diagnose.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "diagnosis/suspects.h"
+#include "engine/verdict.h"
+
+namespace gradparity {
+namespace {
+
+constexpr size_t kMostCauses = 3;
+
+/// Narrow interventions come before broad ones: the other flavour mends many faults, so it says
+/// little until the rest are ruled out.
+constexpr std::array kSuspects{
+    suspects::flavour_ignored, suspects::switch_ignored,  suspects::wrapper,
+    suspects::different_path,  suspects::frozen_inputs,   suspects::autocast_cache,
+    suspects::reentrant_grad,  suspects::inplace_edit,    suspects::early_stop,
+    suspects::changed_slot,    suspects::custom_function, suspects::activations_retained,
+    suspects::grad_mode,       suspects::unused_output,   suspects::hidden_tensor};
+
+Diagnosis inquire(Inquiry& inquiry) {
+  for (const auto suspect : kSuspects) {
+    if (suspects::Found found = suspect(inquiry)) return *found;
+  }
+  return suspects::unknown(inquiry);
+}
+
+/// One cause after another, each sought with the earlier ones mended.
+std::vector<Diagnosis> chain_of(Lab& lab, Trial trial, CaseResult failed) {
+  std::vector<Diagnosis> chain;
+  while (!failed.findings.empty() && chain.size() < kMostCauses) {
+    Inquiry inquiry(lab, trial, failed);
+    const Diagnosis& found = chain.emplace_back(inquire(inquiry));
+    if (found.cure) {
+      trial = found.cure->trial;
+      failed = found.cure->result;
+    } else {
+      std::erase_if(failed.findings, [&](const Finding& one) { return found.explains(one.kind); });
+    }
+  }
+  return chain;
+}
+
+/// From the simplest to the trial itself.
+std::vector<Trial> simplifications(const Trial& trial) {
+  Trial alone = trial;
+  alone.mode.parallel = Parallel::none;
+  Trial outside = alone;
+  outside.mode.backward = Backward::outside;
+  Trial plain = outside;
+  plain.mode.precision = Precision::fp32;
+  plain.mode.step = Step::single;
+  plain.loss_scale = 1;
+  std::vector<Trial> all{plain, outside, alone, trial};
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  return all;
+}
+
+/// `trial` with all the chain's cures, or nothing if it has none.
+std::optional<Trial> cured(Trial trial, const std::vector<Diagnosis>& chain) {
+  const auto last =
+      std::find_if(chain.rbegin(), chain.rend(), [](auto& one) { return one.cure.has_value(); });
+  if (last == chain.rend()) return {};
+  trial.mode.checkpoint = last->cure->trial.mode.checkpoint;
+  trial.interventions = last->cure->trial.interventions;
+  trial.restored = last->cure->trial.restored;
+  return trial;
+}
+
+std::string source_line(const std::string& path, int line) {
+  std::ifstream file(path);
+  std::string text;
+  for (int read = 0; read < line; ++read) {
+    if (!std::getline(file, text)) return "";
+  }
+  return text.substr(0, text.find_last_not_of(" \r") + 1);
+}
+
+void tell(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
+  auto found = std::ranges::find_if(chain, [&](auto& one) { return one.explains(finding.kind); });
+  // Another mode may show the same fault as another kind: DDP raises where a gradient is missing.
+  if (found == chain.end() && !passed) return;
+  if (found == chain.end()) found = chain.begin();
+  finding.cause = found->cause;
+  if (finding.cause != Cause::unknown || finding.file.empty()) {
+    finding.module = found->module;
+    if (!found->site.file.empty()) {
+      finding.file = found->site.file;
+      finding.line = found->site.line;
+    }
+  }
+  finding.evidence.insert(finding.evidence.begin(), found->evidence.begin(), found->evidence.end());
+  Remedy remedy{found->cure ? found->remedy : std::string(entry(found->cause).remedy),
+                passed && found->cure};
+  for (const Diagnosis& other : chain) {
+    if (other.cause == found->cause) continue;
+    finding.evidence.push_back(fmt::format("The case has a second cause: {}.", name(other.cause)));
+    if (remedy.verified && other.cure) remedy.text += " Also: " + other.remedy;
+  }
+  if (found->cause != Cause::unknown || found->cure) finding.remedy = std::move(remedy);
+}
+
+}  // namespace
+
+const Diagnoser::Study& Diagnoser::study(Lab& lab, const Trial& trial) {
+  if (const auto known = studies_.find(trial); known != studies_.end()) return known->second;
+  const CaseResult result = judge(lab, trial);
+  return studies_[trial] = {kinds_of(result), chain_of(lab, trial, result)};
+}
+
+void Diagnoser::diagnose(Lab& lab, const Trial& trial, CaseResult& result) {
+  for (const Trial& simpler : simplifications(trial)) {
+    const Study& known = study(lab, simpler);
+    if (known.chain.empty()) continue;
+    const std::optional<Trial> remedied = cured(trial, known.chain);
+    const bool passed = remedied && judge(lab, *remedied).status == Status::pass;
+    const Diagnosis& last = known.chain.back();
+    const bool passed_there = last.cure && last.cure->result.status == Status::pass;
+    const bool same = passed || (!passed_there && known.kinds == kinds_of(result));
+    if (!same && simpler != trial) continue;
+    for (Finding& finding : result.findings) tell(known.chain, passed, finding);
+    return;
+  }
+}
+
+void Diagnoser::operator()(Lab& lab, const Trial& trial, CaseResult& result) {
+  const std::optional<Failure> failure = lab.run(trial).failure;
+  try {
+    if (failure && failure->ending == Ending::hung) {
+      result.notes.emplace_back("no cause was sought, since each experiment would hang as well");
+    } else {
+      diagnose(lab, trial, result);
+    }
+  } catch (const std::exception& error) {
+    result.notes.push_back(
+        fmt::format("diagnosis failed, and the verdict stands: {}", error.what()));
+  }
+  for (Finding& finding : result.findings) finding.source = source_line(finding.file, finding.line);
+}
+
+}  // namespace gradparity

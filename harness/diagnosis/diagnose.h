@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "diagnosis/inquiry.h"
+
+namespace gradparity {
+
+/// Gives the findings of one subject's failed cases their causes, places and remedies.
+///
+/// A failure is studied in the simplest mode that has it, and each mode once. The remedy is then
+/// tried in the case itself. docs/diagnosis.md has the method.
+class Diagnoser {
+ public:
+  /// Never throws: if diagnosis fails, the verdict stands and the case gets a note.
+  void operator()(Lab& lab, const Trial& trial, CaseResult& result);
+
+ private:
+  struct Study {
+    std::set<Kind> kinds;
+    std::vector<Diagnosis> chain;  ///< Each cure includes those before it.
+  };
+
+  const Study& study(Lab& lab, const Trial& trial);
+  void diagnose(Lab& lab, const Trial& trial, CaseResult& result);
+
+  std::map<Trial, Study> studies_;
+};
+
+}  // namespace gradparity

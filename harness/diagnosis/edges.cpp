@@ -1,0 +1,190 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "diagnosis/clues.h"
+#include "diagnosis/suspects.h"
+#include "engine/deltas.h"
+
+namespace gradparity::suspects {
+namespace {
+
+/// A tensor with a graph that crosses a region's edge, and is no direct input or result of it.
+struct Crossing {
+  const Region* region = nullptr;
+  uint64_t tensor = 0;
+  const Op* made = nullptr;
+  const Op* used = nullptr;
+  bool inward = false;
+};
+
+bool among(const std::vector<Value>& values, uint64_t tensor) {
+  return std::ranges::count(values, tensor, &Value::id) > 0;
+}
+
+std::vector<Crossing> crossings(const StepRecord& step) {
+  std::vector<Crossing> found;
+  std::map<uint64_t, const Op*> producers;
+  const auto holds = [&](const Region& region, const Op* op) {
+    return op->span >= 0 && inside(step, op->span, region.span);
+  };
+  for (const Op* op : forward_ops(step)) {
+    for (const Value& input : op->inputs) {
+      if (!input.requires_grad || input.parameter || !producers.contains(input.id)) continue;
+      const Op* made = producers[input.id];
+      if (made->span == op->span) continue;
+      for (const Region& region : step.regions) {
+        if (!region.is_checkpoint() || holds(region, made) == holds(region, op)) continue;
+        const bool inward = holds(region, op);
+        if (!among(inward ? region.inputs : region.outputs, input.id)) {
+          found.push_back({&region, input.id, made, op, inward});
+        }
+      }
+    }
+    for (const Value& output : op->outputs) producers.try_emplace(output.id, op);
+  }
+  return found;
+}
+
+/// " by keyword, as `memory`", or nothing if no slot was seen to hold it.
+std::string way(const StepRecord& step, const Crossing& crossing) {
+  for (const Holding& one : step.holdings) {
+    if (one.tensor == crossing.tensor && &step.regions[one.region] == crossing.region) {
+      return fmt::format(" by {}, as `{}`", name(one.slot.holder), one.slot.name);
+    }
+  }
+  return "";
+}
+
+/// The tensors on which the last result of the forward, the loss, depends.
+std::set<uint64_t> behind_the_loss(const StepRecord& step) {
+  std::set<uint64_t> live;
+  const Ops ops = forward_ops(step);
+  for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+    const auto is_live = [&](const Value& one) {
+      return one.requires_grad && live.contains(one.id);
+    };
+    if (op != ops.rbegin() && std::ranges::none_of((*op)->outputs, is_live)) continue;
+    for (const Value& input : (*op)->inputs) live.insert(input.id);
+  }
+  return live;
+}
+
+}  // namespace
+
+Found frozen_inputs(Inquiry& inquiry) {
+  if (!inquiry.has(Kind::missing_grad) && !inquiry.has(Kind::crash)) return {};
+  const Observation& trace = inquiry.trace();
+  if (trace.steps.empty()) return {};
+  const StepRecord& step = trace.steps.front();
+  const std::vector<Crossing> hidden = crossings(step);
+  const auto starved = std::ranges::find_if(step.regions, [&](const Region& region) {
+    // A custom checkpoint that is starved never shows a backward, but it does call modules.
+    const bool checkpoint = region.is_checkpoint() || block_of(step, region) != region.module;
+    return checkpoint && region.reentrant() && !region.bypassed && region.grad_enabled &&
+           !region.fed;
+  });
+  if (starved == step.regions.end()) return {};
+  const auto feeds = [&](const Crossing& one) { return one.inward && one.region == &*starved; };
+  if (std::ranges::any_of(hidden, feeds)) return {};
+
+  Diagnosis found{Cause::frozen_inputs, trace.path(starved->module), starved->site};
+  found.evidence = {
+      fmt::format("No input of {} requires a gradient.", region_words(trace, step, *starved))};
+  const auto input = std::ranges::find_if(starved->inputs, &Value::floating);
+  if (input == starved->inputs.end()) {
+    found.cure = inquiry.attempt_non_reentrant();
+    found.remedy = "Use non-reentrant checkpointing, since the region has no floating input.";
+  } else {
+    found.cure = inquiry.attempt(with(inquiry.trial, Intervention::inputs_require_grad),
+                                 "with inputs that require a gradient");
+    found.remedy = "Call requires_grad_() on the input of the first region.";
+    if (const Op* op = producer(step, input->id); op != nullptr && !op->site.file.empty()) {
+      found.module = trace.path(op->module);
+      found.site = op->site;
+      found.evidence.push_back(
+          fmt::format("Its input comes from `{}` in {}, with nothing trainable before it.",
+                      op->name, module_words(trace, op->module)));
+    }
+  }
+  return *found.cure ? Found{found} : Found{};
+}
+
+Found reentrant_grad(Inquiry& inquiry) {
+  const Observation& trace = inquiry.trace();
+  if (!trace.failure || trace.steps.empty() || !runs_reentrant(trace)) return {};
+  const Site& site = trace.failure->site;
+  if (std::ranges::count(trace.steps.back().partial_backwards, site) == 0) return {};
+  Attempt cure = inquiry.attempt_non_reentrant();
+  if (!cure) return {};
+  return Diagnosis{
+      Cause::reentrant_grad,
+      trace.path(trace.failure->module),
+      site,
+      {"This line asks for the gradients of chosen tensors, through a reentrant region."},
+      "Use non-reentrant checkpointing.",
+      std::move(cure)};
+}
+
+Found hidden_tensor(Inquiry& inquiry) {
+  if (!runs_reentrant(inquiry.run()) || inquiry.value_kinds().empty()) return {};
+  Attempt cure = inquiry.attempt_non_reentrant();
+  if (!cure) return {};
+  // Only where every region records a graph does it show which tensors should have one.
+  const Observation& trace = inquiry.trace(cure.trial);
+  for (const StepRecord& step : trace.steps) {
+    const std::vector<Crossing> all = crossings(step);
+    if (all.empty()) continue;
+    // One that comes in has its graph walked twice, and one that goes out loses its gradient.
+    const auto fits = std::ranges::find(all, inquiry.has(Kind::crash), &Crossing::inward);
+    const Crossing& one = fits == all.end() ? all.front() : *fits;
+    const std::string text =
+        fmt::format("The result of `{}` in {} {} {}{}, and `{}` in {} uses it.", one.made->name,
+                    module_words(trace, one.made->module), one.inward ? "enters" : "leaves",
+                    region_words(trace, step, *one.region), way(step, one), one.used->name,
+                    module_words(trace, one.used->module));
+    return Diagnosis{Cause::hidden_tensor,
+                     trace.path(one.inward ? one.region->module : one.made->module),
+                     one.inward || one.made->site.file.empty() ? one.region->site : one.made->site,
+                     {text},
+                     "Use non-reentrant checkpointing, which follows every tensor.",
+                     std::move(cure)};
+  }
+  return {};
+}
+
+Found unused_output(Inquiry& inquiry) {
+  if (!inquiry.has(Kind::wrong_grad) || !runs_reentrant(inquiry.run())) return {};
+  const auto from_zeros = [](const Delta& delta) {
+    return delta.relation == Relation::appeared || delta.relation == Relation::not_finite;
+  };
+  Lab& lab = inquiry.lab;
+  if (std::ranges::none_of(deltas(lab.run(control_of(inquiry.trial)), lab.run(inquiry.trial)),
+                           from_zeros)) {
+    return {};
+  }
+  Attempt cure = inquiry.attempt_non_reentrant();
+  if (!cure) return {};
+  const Observation& trace = inquiry.trace(cure.trial);
+  const StepRecord& step = trace.steps.at(0);
+  const std::set<uint64_t> live = behind_the_loss(step);
+  for (const Region& region : step.regions) {
+    for (const Value& output : region.outputs) {
+      const Op* made = producer(step, output.id);
+      if (!region.is_checkpoint() || !output.requires_grad || live.contains(output.id) ||
+          made == nullptr)
+        continue;
+      return Diagnosis{Cause::unused_output,
+                       trace.path(made->module),
+                       made->site,
+                       {fmt::format("The loss does not use the result of `{}`, which {} returns.",
+                                    made->name, region_words(trace, step, region))},
+                       "Use non-reentrant checkpointing, which skips unused results.",
+                       std::move(cure)};
+    }
+  }
+  return {};
+}
+
+}  // namespace gradparity::suspects

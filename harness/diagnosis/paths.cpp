@@ -1,0 +1,157 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnosis/clues.h"
+#include "diagnosis/suspects.h"
+#include "engine/verdict.h"
+
+namespace gradparity::suspects {
+namespace {
+
+bool requires_grad(const Op& op) { return std::ranges::any_of(op.outputs, &Value::requires_grad); }
+
+/// The first operator of `run` that drops a graph which the control keeps at that point.
+const Op* first_cut(const Observation& control, const Observation& run) {
+  if (control.steps.empty() || run.steps.empty()) return nullptr;
+  const Op* extra = nullptr;
+  for (const auto [ours, theirs] :
+       align(forward_ops(control.steps[0]), forward_ops(run.steps[0]))) {
+    if (theirs == nullptr) continue;
+    if (ours != nullptr) {
+      if (requires_grad(*ours) && !requires_grad(*theirs)) return extra != nullptr ? extra : theirs;
+    } else if (extra == nullptr && !requires_grad(*theirs) &&
+               std::ranges::any_of(theirs->inputs, &Value::requires_grad)) {
+      extra = theirs;
+    }
+  }
+  return extra;
+}
+
+void point_at(const Divergence& divergence, const Observation& run, Diagnosis& found) {
+  found.module = run.path(divergence.op().module);
+  found.site = divergence.op().site;
+  found.evidence.push_back(sentence(describe(divergence, run)));
+}
+
+/// Code under torch's checkpoints is the subject's usual code, so the call is what went wrong.
+void prefer_the_call(const Divergence& divergence, const Observation& run, Diagnosis& found) {
+  const StepRecord& step = run.steps.at(divergence.step);
+  const Op* op = divergence.ops.second;
+  if (op == nullptr) {
+    for (const Op& one : step.ops) {
+      if (op == nullptr && one.module == divergence.op().module) op = &one;
+    }
+  }
+  if (op == nullptr || op->span < 0) return;
+  const Region& region = step.regions[step.spans[op->span].region];
+  if (op->module == region.module || region.site.file.empty()) return;
+  found.evidence.push_back(fmt::format("That operator is at {}.", site_words(found.site)));
+  found.site = region.site;
+}
+
+void try_wrapping(Inquiry& inquiry, Diagnosis& found) {
+  const Trial wrapped = with(inquiry.trial, Intervention::wrap_blocks);
+  if (Attempt attempt = inquiry.attempt(wrapped, "with torch's checkpoint around each block")) {
+    found.cure = std::move(attempt);
+    found.remedy = "Give torch's checkpoint the very call that runs without checkpointing.";
+  }
+}
+
+}  // namespace
+
+Found different_path(Inquiry& inquiry) {
+  const Trial bypass = with(inquiry.trial, Intervention::bypass);
+  if (inquiry.value_kinds().empty()) return {};
+  const CaseResult plain = judge(inquiry.lab, bypass);
+  Diagnosis found{Cause::different_path};
+  for (const Kind kind : inquiry.value_kinds()) {
+    if (has_kind(plain, kind)) found.kinds.insert(kind);
+  }
+  if (found.kinds.empty()) return {};
+  const Observation& control = inquiry.trace(control_of(inquiry.trial));
+  const Observation& run = inquiry.trace(bypass);
+  const auto divergence = forward_divergence(control, run, Sought::values);
+  // A checkpoint of the subject's own cannot be bypassed, so there only the first forward tells.
+  const bool custom = own_function(run, control) != nullptr ||
+                      std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed);
+  if (custom && !(divergence && divergence->step == 0 && found.kinds.contains(Kind::wrong_loss))) {
+    return {};
+  }
+  found.evidence = {"It fails even when each region is a plain call."};
+  if (run.failure) {
+    found.module = run.path(run.failure->module);
+    found.site = run.failure->site;
+  } else if (divergence) {
+    point_at(*divergence, run, found);
+    prefer_the_call(*divergence, run, found);
+  } else if (const Op* cut = first_cut(control, run)) {
+    found.module = run.path(cut->module);
+    found.site = cut->site;
+    found.evidence.push_back(fmt::format("The values are the same, but `{}` in {} cuts the graph.",
+                                         cut->name, module_words(run, cut->module)));
+  }
+  const Trial uncached = with(inquiry.trial, Intervention::kv_cache_off);
+  if (inquiry.attempt(uncached, "with the key-value cache off").mended ==
+      kinds_of(inquiry.failed)) {
+    found.cause = Cause::cache_dropped;
+    found.evidence.emplace_back("With the key-value cache off in the control too, both agree.");
+  } else {
+    try_wrapping(inquiry, found);
+  }
+  return found;
+}
+
+Found custom_function(Inquiry& inquiry) {
+  const Observation& trace = inquiry.trace();
+  Diagnosis found{Cause::custom_function};
+  if (trace.failure && trace.failure->span >= 0) {
+    const StepRecord& step = trace.steps.back();
+    const Region& region = step.regions[step.spans[trace.failure->span].region];
+    if (region.kind == RegionKind::function && !region.recomputed) {
+      found.module = trace.path(region.module);
+      found.site = trace.failure->site;
+      found.kinds = {Kind::crash};
+      found.evidence = {fmt::format("It raises inside the custom Function {}.", region.function)};
+      return found;
+    }
+  }
+  const Region* own = own_function(trace, inquiry.lab.run(control_of(inquiry.trial)).main());
+  if (own == nullptr) return {};
+  try_wrapping(inquiry, found);
+  if (!found.cure) return {};
+  found.module = trace.path(own->module);
+  found.site = own->site;
+  // The last line of its backward is where the gradients are handed back.
+  const StepRecord& step = trace.steps.front();
+  for (const Op& op : step.ops) {
+    if (op.span < 0 || !step.spans[op.span].again) continue;
+    if (&step.regions[step.spans[op.span].region] == own && op.module == own->module) {
+      found.site = op.site;
+    }
+  }
+  found.evidence = {fmt::format("The custom Function {} runs only with checkpointing, from {}.",
+                                own->function, site_words(own->site))};
+  found.remedy = fmt::format("Use torch's checkpoint in place of {}.", own->function);
+  return found;
+}
+
+Found grad_mode(Inquiry& inquiry) {
+  const Observation& trace = inquiry.trace();
+  if (!runs_reentrant(trace)) return {};
+  const auto divergence = recomputation_divergence(trace, Sought::values);
+  if (!divergence) return {};
+  // Kernels may round otherwise with no graph, so it takes other code or another loss to show it.
+  const auto [first, second] = divergence->ops;
+  if (divergence->how == Divergence::How::value && first->arguments == second->arguments &&
+      !inquiry.has(Kind::wrong_loss)) {
+    return {};
+  }
+  Diagnosis found{.cause = Cause::grad_mode, .cure = inquiry.attempt_non_reentrant()};
+  if (!*found.cure) return {};
+  point_at(*divergence, trace, found);
+  found.remedy = "Use non-reentrant checkpointing, whose forward records a graph.";
+  return found;
+}
+
+}  // namespace gradparity::suspects

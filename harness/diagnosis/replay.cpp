@@ -1,0 +1,104 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnosis/clues.h"
+#include "diagnosis/suspects.h"
+#include "engine/structure.h"
+
+namespace gradparity::suspects {
+namespace {
+
+/// An edit that happens to leave the values as they were still counts for autograd.
+bool edits(const Op& op, uint64_t storage) {
+  for (int index = 0; index < std::ssize(op.inputs); ++index) {
+    const bool in_place = index == 0 && op.name.ends_with('_') && op.name != "detach_";
+    const bool changed = std::ranges::count(op.edited, index) > 0;
+    if (op.inputs[index].storage == storage && (in_place || changed)) return true;
+  }
+  return false;
+}
+
+/// The first forward operator that edits one of a region's inputs once the region has it.
+const Op* editor(const StepRecord& step, const Region& region) {
+  if (!region.is_checkpoint() || region.span < 0) return nullptr;
+  for (size_t i = step.spans[region.span].first_op; i < step.ops.size(); ++i) {
+    const Op& op = step.ops[i];
+    const auto edited = [&](const Value& one) {
+      return one.storage != 0 && edits(op, one.storage);
+    };
+    if (!op.backward && std::ranges::any_of(region.inputs, edited)) return &op;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Found autocast_cache(Inquiry& inquiry) {
+  const auto missing =
+      std::ranges::find(inquiry.failed.findings, Kind::missing_grad, &Finding::kind);
+  if (missing == inquiry.failed.findings.end() || inquiry.trial.mode.precision == Precision::fp32) {
+    return {};
+  }
+  Diagnosis found{Cause::autocast_cache, parent_of(missing->tensors.front())};
+  found.cure =
+      inquiry.attempt(with(inquiry.trial, Intervention::cast_cache_off), "with the cast cache off");
+  if (!found.cure->mended.contains(Kind::missing_grad)) return {};
+  const Observation& trace = inquiry.trace();
+  for (const Op& op : trace.steps.at(0).ops) {
+    if (found.site.file.empty() && trace.path(op.module) == found.module) found.site = op.site;
+  }
+  found.evidence = {"The gradients come back when autocast does not cache its casts."};
+  found.remedy = "Pass cache_enabled=False to torch.autocast.";
+  return found;
+}
+
+Found inplace_edit(Inquiry& inquiry) {
+  const Observation& trace = inquiry.trace();
+  for (const StepRecord& step : trace.steps) {
+    for (const Region& region : step.regions) {
+      const Op* op = editor(step, region);
+      if (op == nullptr) continue;
+      Attempt copied = inquiry.attempt(with(inquiry.trial, Intervention::copy_inputs),
+                                       "when each region gets copies of its inputs");
+      if (!copied) return {};
+      return Diagnosis{
+          Cause::inplace_edit,
+          trace.path(op->module),
+          op->site,
+          {fmt::format("`{}` in {} edits an input of {}.", op->name,
+                       module_words(trace, op->module), region_words(trace, step, region))},
+          "Let the edit work on a copy: clone the tensor first, or use the out-of-place operator.",
+          std::move(copied)};
+    }
+  }
+  return {};
+}
+
+Found early_stop(Inquiry& inquiry) {
+  const Observation& trace = inquiry.trace();
+  const auto stops = [](auto& step) {
+    return std::ranges::any_of(step.spans, &Span::stopped_early);
+  };
+  if (std::ranges::none_of(trace.steps, stops)) return {};
+  Diagnosis found{Cause::early_stop};
+  found.cure = inquiry.attempt(with(inquiry.trial, Intervention::no_early_stop),
+                               "when recomputation runs to its end");
+  if (!*found.cure) return {};
+  found.remedy = "Run the forward under torch.utils.checkpoint.set_checkpoint_early_stop(False).";
+  const int culprit = culprit_region(inquiry);
+  const StepRecord& step = trace.steps.front();
+  for (int span = 0; span < std::ssize(step.spans); ++span) {
+    const Ops ops = ops_of(step, span);
+    if (step.spans[span].region != culprit || !step.spans[span].stopped_early || ops.empty())
+      continue;
+    found.module = trace.path(ops.back()->module);
+    found.site = ops.back()->site;
+    found.evidence = {fmt::format("Recomputation of {} stops at `{}`.",
+                                  region_words(trace, step, step.regions[culprit]),
+                                  ops.back()->name)};
+  }
+  return found;
+}
+
+}  // namespace gradparity::suspects

@@ -1,0 +1,207 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "diagnosis/clues.h"
+#include "diagnosis/suspects.h"
+#include "engine/structure.h"
+
+namespace gradparity::suspects {
+namespace {
+
+constexpr size_t kMostNamesTried = 12;
+
+/// A slot that recomputation finds changed, or changes itself.
+struct Candidate {
+  Change change;
+  int step = 0;
+  Cause cause = Cause::context_lost;
+};
+using Candidates = std::vector<Candidate>;
+
+Cause cause_of(const Change& change, bool by_a_region) {
+  if (change.slot.holder == Holder::generator) return Cause::rng_not_replayed;
+  if (change.slot.holder == Holder::autocast) return Cause::autocast_not_restored;
+  if (by_a_region) return Cause::state_mutated;
+  const bool rebound = change.slot.holder == Holder::closure && !change.in_place;
+  return rebound ? Cause::late_binding : Cause::context_lost;
+}
+
+/// Each slot once, in the order of the forward.
+Candidates candidates(const Observation& trace) {
+  Candidates all;
+  std::set<std::string> seen;
+  for (int index = 0; index < std::ssize(trace.steps); ++index) {
+    std::vector<Change> changes = trace.steps[index].changes;
+    std::ranges::stable_sort(changes, {}, &Change::region);
+    std::set<std::string> written;
+    for (const Change& one : changes) {
+      if (one.moment != Moment::between) written.insert(one.slot.name);
+    }
+    for (const Change& one : changes) {
+      // A generator that was rewound advances again, and the checkpoint puts it back.
+      const bool redone =
+          one.moment == Moment::recomputation && one.slot.holder != Holder::generator;
+      if ((one.moment == Moment::between || redone) && seen.insert(one.slot.name).second) {
+        all.push_back({one, index, cause_of(one, written.contains(one.slot.name))});
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<std::string> names_of(const Candidates& some) {
+  std::vector<std::string> names;
+  for (const Candidate& one : some) names.push_back(one.change.slot.name);
+  return names;
+}
+
+Attempt restore(Inquiry& inquiry, const Candidates& some, const std::string& words = "") {
+  Trial trial = inquiry.trial;
+  for (std::string& name : names_of(some)) trial.restored.push_back(std::move(name));
+  return inquiry.attempt(trial, words);
+}
+
+/// Drops each group of candidates that the cure can do without.
+void narrow(Inquiry& inquiry, Candidates& kept, Attempt& cure, const auto& group_of) {
+  std::set<decltype(group_of(kept.front()))> groups;
+  for (const Candidate& one : kept) groups.insert(group_of(one));
+  if (groups.size() > kMostNamesTried) return;
+  for (const auto& group : groups) {
+    Candidates rest = kept;
+    std::erase_if(rest, [&](const Candidate& one) { return group_of(one) == group; });
+    if (rest.empty()) continue;
+    Attempt without = restore(inquiry, rest);
+    if (without.mended != cure.mended || !mended(without.result, cure.result).empty()) continue;
+    kept = std::move(rest);
+    cure = std::move(without);
+  }
+}
+
+/// The slot that drifts, or else the one nearest to where the recomputation parts.
+const Candidate& culprit(const Inquiry& inquiry, const Observation& trace, const Candidates& kept,
+                         const std::optional<Divergence>& divergence) {
+  return *std::ranges::max_element(kept, {}, [&](const Candidate& one) {
+    const Slot& slot = one.change.slot;
+    const bool drifts = std::ranges::any_of(inquiry.failed.findings, [&](const Finding& finding) {
+      return finding.kind == Kind::state_drift &&
+             std::ranges::count(finding.tensors, slot.name) > 0;
+    });
+    const std::string path = trace.path(slot.module);
+    const bool near = divergence && within(trace.path(divergence->op().module), path);
+    return std::pair{drifts, near ? path.size() : 0};
+  });
+}
+
+/// Where weights are swapped, the module that holds all the swapped ones of this region.
+std::string holder_of_all(const Observation& trace, const Candidates& kept, const Slot& slot) {
+  std::string common = trace.path(slot.module);
+  for (const Candidate& one : kept) {
+    while (!within(trace.path(one.change.slot.module), common)) common = parent_of(common);
+  }
+  const auto module = std::ranges::find(trace.modules, common, &ModuleInfo::path);
+  return common.empty() || module->kind == ModuleKind::list ? trace.path(slot.module) : common;
+}
+
+/// The forward's line that changed the slot: inside a region, or after it for a lost context.
+std::optional<Write> writer(Inquiry& inquiry, const Candidate& one) {
+  const Observation& run = inquiry.writes({one.change.slot.name});
+  if (one.step >= std::ssize(run.steps)) return {};
+  for (const Write& write : run.steps[one.step].writes) {
+    const bool fits =
+        one.cause == Cause::context_lost ? write.regions > one.change.region : write.span >= 0;
+    if (fits && !write.site.file.empty()) return write;
+  }
+  return {};
+}
+
+void locate(Inquiry& inquiry, const Candidates& kept, const Candidate& one,
+            const std::optional<Divergence>& divergence, Diagnosis& found) {
+  const Observation& trace = inquiry.trace();
+  const Slot& slot = one.change.slot;
+  const Region& region = trace.steps[one.step].regions.at(one.change.region);
+  found.module = trace.path(region.module);
+  found.site = region.site;
+  if (one.cause == Cause::late_binding) return;
+  if (one.cause == Cause::autocast_not_restored) {
+    if (region.kind != RegionKind::function) return;
+    if (trace.failure) found.site = trace.failure->site;
+    if (divergence && divergence->op().module == region.module) found.site = divergence->op().site;
+    return;
+  }
+  if (one.cause == Cause::rng_not_replayed && slot.name.starts_with("torch") && divergence) {
+    found.module = trace.path(divergence->op().module);
+    found.site = line_that_sets(inquiry, "preserve_rng_state", "False")
+                     .value_or(trace.steps[divergence->step].regions[divergence->region].site);
+    return;
+  }
+  const std::optional<Write> write = writer(inquiry, one);
+  if (write) found.site = write->site;
+  if (slot.module > 0) {
+    found.module = one.cause == Cause::context_lost ? holder_of_all(trace, kept, slot)
+                                                    : trace.path(slot.module);
+  } else if (one.cause == Cause::context_lost && divergence) {
+    found.module = trace.path(divergence->op().module);
+  } else if (write && write->span >= 0) {
+    found.module = trace.path(write->module);
+  }
+}
+
+std::string change_words(const Candidate& one) {
+  const Change& change = one.change;
+  const std::string& slot = change.slot.name;
+  if (one.cause == Cause::rng_not_replayed) {
+    return fmt::format("The generator `{}` has moved on by the time of the recomputation.", slot);
+  }
+  if (one.cause == Cause::state_mutated) {
+    return fmt::format("A region changes `{}`, and its recomputation starts from the result.",
+                       slot);
+  }
+  if (change.before == change.after) {
+    return fmt::format("`{}` has changed between the forward and the recomputation.", slot);
+  }
+  return fmt::format("`{}` is {} in the forward and {} in the recomputation.", slot, change.before,
+                     change.after);
+}
+
+}  // namespace
+
+Found changed_slot(Inquiry& inquiry) {
+  if (inquiry.value_kinds().empty()) return {};
+  const Observation& trace = inquiry.trace();
+  Candidates kept = candidates(trace);
+  std::erase_if(kept, [&](const Candidate& one) {
+    return std::ranges::count(inquiry.trial.restored, one.change.slot.name) > 0;
+  });
+  if (kept.empty()) return {};
+  Attempt cure = restore(inquiry, kept, "with all changed state restored for the recomputation");
+  if (!cure) return {};
+  narrow(inquiry, kept, cure, [](const Candidate& one) { return one.cause; });
+  // Layers of one kind name their state alike, so they are kept or dropped together.
+  narrow(inquiry, kept, cure, [](const Candidate& one) {
+    return one.change.slot.name.substr(one.change.slot.name.rfind('.') + 1);
+  });
+  // With two faults at once, this is the first and the next inquiry finds the other.
+  Candidates first = kept;
+  std::erase_if(first, [&](const Candidate& one) { return one.cause != kept.front().cause; });
+  if (first.size() < kept.size()) {
+    if (Attempt part = restore(inquiry, first)) {
+      kept = std::move(first);
+      cure = std::move(part);
+    }
+  }
+
+  const auto divergence = recomputation_divergence(trace, Sought::values);
+  const Candidate& one = culprit(inquiry, trace, kept, divergence);
+  Diagnosis found{.cause = one.cause, .evidence = {change_words(one)}, .cure = std::move(cure)};
+  if (divergence) found.evidence.push_back(sentence(describe(*divergence, trace)));
+  locate(inquiry, kept, one, divergence, found);
+  found.remedy = fmt::format(
+      "Have recomputation see `{}`{} as the forward did, and leave no trace. {}",
+      one.change.slot.name, kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "",
+      entry(one.cause).remedy);
+  return found;
+}
+
+}  // namespace gradparity::suspects

@@ -1,0 +1,118 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnosis/clues.h"
+#include "diagnosis/suspects.h"
+#include "engine/effect.h"
+#include "engine/structure.h"
+
+namespace gradparity::suspects {
+namespace {
+
+/// The module whose forward loops over `block`.
+std::string caller_of(const Observation& run, const std::string& block) {
+  std::string path = parent_of(block);
+  const auto is_list = [&](const ModuleInfo& one) {
+    return one.path == path && one.kind == ModuleKind::list;
+  };
+  while (!path.empty() && std::ranges::any_of(run.modules, is_list)) path = parent_of(path);
+  return path;
+}
+
+const Region* other_flavour(const Observation& run, const Observation& control, bool reentrant) {
+  for (const StepRecord& step : run.steps) {
+    for (const int index : switched_regions(step, control)) {
+      if (step.regions[index].reentrant() != reentrant) return &step.regions[index];
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Found switch_ignored(Inquiry& inquiry) {
+  if (!inquiry.has(Kind::ineffective)) return {};
+  const Observation& run = inquiry.run();
+  const Observation& control = inquiry.lab.run(control_of(inquiry.trial)).main();
+  const auto has_regions = [&](auto& step) { return !switched_regions(step, control).empty(); };
+  if (std::ranges::any_of(run.steps, has_regions) || own_function(run, control) != nullptr) {
+    return {};
+  }
+  Diagnosis found{.cause = Cause::switch_ignored, .kinds = {Kind::ineffective}};
+  const std::vector<std::string>& blocks = inquiry.trial.layout.blocks;
+  if (!blocks.empty()) found.module = caller_of(run, blocks.front());
+  if (const std::vector<Write> writes = switch_writes(inquiry); !writes.empty()) {
+    found.site = writes.back().site;
+    found.evidence.push_back(fmt::format("The switch sets {}, and the forward checkpoints nothing.",
+                                         writes.back().slot));
+  } else {
+    for (const Op& op : inquiry.trace().steps.at(0).ops) {
+      if (found.site.file.empty() && run.path(op.module) == found.module) found.site = op.site;
+    }
+    found.evidence.emplace_back("With the switch on, the forward never calls a checkpoint.");
+  }
+  if (Attempt wrapped = inquiry.attempt(with(inquiry.trial, Intervention::wrap_blocks), "")) {
+    found.cure = std::move(wrapped);
+    found.remedy = fmt::format("Checkpoint each block where {} calls it.",
+                               found.module.empty() ? "the root module" : found.module);
+  }
+  return found;
+}
+
+Found flavour_ignored(Inquiry& inquiry) {
+  if (!inquiry.has(Kind::mode_ignored)) return {};
+  const bool asked = is_reentrant(inquiry.trial.mode.checkpoint);
+  Diagnosis found{.cause = Cause::flavour_ignored, .kinds = {Kind::mode_ignored}};
+  const Observation& trace = inquiry.trace();
+  const Region* region =
+      other_flavour(trace, inquiry.lab.run(control_of(inquiry.trial)).main(), asked);
+  if (region != nullptr) {
+    found.module = trace.path(region->module);
+    found.site = region->site;
+    found.evidence.push_back(fmt::format("The checkpoint at {} is {}.", site_words(region->site),
+                                         asked ? "non-reentrant" : "reentrant"));
+  }
+  if (const auto line = line_that_sets(inquiry, "use_reentrant", asked ? "False" : "True")) {
+    found.site = *line;
+  }
+  const bool custom = region == nullptr || region->kind == RegionKind::function;
+  const auto change = custom ? Intervention::wrap_blocks : Intervention::force_flavour;
+  if (Attempt forced = inquiry.attempt(with(inquiry.trial, change), "")) {
+    found.cure = std::move(forced);
+    found.remedy =
+        fmt::format("Hand use_reentrant={} on to torch's checkpoint.", asked ? "True" : "False");
+  }
+  return found;
+}
+
+Found activations_retained(Inquiry& inquiry) {
+  if (!inquiry.has(Kind::ineffective) || inquiry.trace().steps.empty()) return {};
+  const Observation& trace = inquiry.trace();
+  const StepRecord& step = trace.steps.back();
+  const Holding* largest = nullptr;
+  const Op* made = nullptr;
+  for (const Holding& holding : step.holdings) {
+    const Op* op = producer(step, holding.tensor);
+    const int around = op == nullptr ? -1 : checkpoint_around(step, op->span);
+    if (around < 0 || holding.slot.name.starts_with("result[")) continue;
+    if (std::ranges::count(step.regions[around].outputs, holding.tensor, &Value::id) > 0) continue;
+    if (largest != nullptr && holding.bytes <= largest->bytes) continue;
+    largest = &holding;
+    made = op;
+  }
+  if (largest == nullptr) return {};
+  Diagnosis found{Cause::activations_retained, trace.path(made->module), largest->site};
+  found.kinds = {Kind::ineffective};
+  found.evidence = {fmt::format("{} keeps {} that `{}` made inside a region.", largest->slot.name,
+                                byte_words(largest->bytes), made->name)};
+  if (found.site.file.empty()) {
+    const std::vector<Write>& writes = inquiry.writes({largest->slot.name}).steps.at(0).writes;
+    const auto inner = std::ranges::find_if(writes, [](const Write& one) { return one.span >= 0; });
+    found.site = inner == writes.end() ? made->site : inner->site;
+    if (inner != writes.end()) found.module = trace.path(inner->module);
+  }
+  return found;
+}
+
+}  // namespace gradparity::suspects

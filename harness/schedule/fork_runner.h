@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "engine/lab.h"
+#include "schedule/group.h"
+
+namespace gradparity {
+
+/// Runs each trial in forks of this process, whose host has opened the subject.
+class ForkRunner : public Runner {
+ public:
+  /// `reusable` is what `Host::open` gave.
+  ForkRunner(Host& host, Options options, int threads, bool reusable)
+      : host_(host), options_(std::move(options)), threads_(threads), reusable_(reusable) {}
+
+  Run run(const Trial& trial) override;
+
+ private:
+  Host& host_;
+  Options options_;
+  int threads_;
+  bool reusable_;
+  Parallel parallel_ = Parallel::none;
+  /// Float64 trials have their own processes, since libraries cache tables in the current type.
+  std::map<bool, std::unique_ptr<Group>> groups_;
+};
+
+}  // namespace gradparity

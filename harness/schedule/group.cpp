@@ -1,0 +1,157 @@
+#include "schedule/group.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <system_error>
+
+#include "engine/observe.h"
+#include "schedule/messages.h"
+
+namespace gradparity {
+namespace {
+
+/// When ranks fail together, the lowest should be the one reported, whichever is heard first.
+constexpr double kGraceSeconds = 0.2;
+
+std::shared_ptr<Progress[]> shared_progress(int ranks) {
+  const size_t bytes = ranks * sizeof(Progress);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+  return {static_cast<Progress*>(memory), [bytes](Progress* start) { munmap(start, bytes); }};
+}
+
+[[noreturn]] void serve_trials(Host& host, Channel& channel, const Rank& rank, Progress& progress) {
+  try {
+    while (const auto message = channel.receive()) {
+      const Observation seen = observe(host, decode<Trial>(*message), rank, progress);
+      std::fflush(nullptr);
+      channel.send(encode(seen));
+    }
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    _exit(1);
+  }
+  _exit(0);
+}
+
+/// Ending a process takes as long as a step, so nobody waits for it. The next group collects it.
+void collect_later(pid_t pid) {
+  static std::vector<pid_t> ending;
+  std::erase_if(ending, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
+  ending.push_back(pid);
+}
+
+}  // namespace
+
+Group::Group(Host& host, int ranks, int threads)
+    // A file with no name leaves nothing behind, however the ranks end.
+    : store_(memfd_create("gradparity-store", MFD_CLOEXEC), "memfd_create"),
+      progress_(shared_progress(ranks)),
+      members_(ranks) {
+  const pid_t worker = getpid();
+  for (int index = 0; index < ranks; ++index) {
+    Member& member = members_[index];
+    auto [ours, theirs] = Channel::pair();
+    const Fd writer = member.output.take_writer();
+    progress_[index] = {};
+    std::fflush(nullptr);
+    member.pid = host.fork();
+    if (member.pid < 0) throw std::system_error(errno, std::generic_category(), "fork");
+    if (member.pid == 0) {
+      settle_child(writer.get(), worker, SIGKILL);
+      std::signal(SIGHUP, SIG_DFL);
+      const Rank rank{index, ranks, fmt::format("/proc/self/fd/{}", store_.get()),
+                      std::max(threads / ranks, 1)};
+      serve_trials(host, theirs, rank, progress_[index]);
+    }
+    member.channel = std::move(ours);
+  }
+}
+
+Group::~Group() {
+  for (const Member& member : members_) {
+    if (member.pid <= 0) continue;
+    kill(member.pid, SIGKILL);
+    collect_later(member.pid);
+  }
+}
+
+Failure Group::lost(int rank, Ending ending, std::string message) const {
+  const Progress& reached = progress_[rank];
+  return {ending, std::move(message), "", {}, rank, reached.step, reached.backward};
+}
+
+void Group::hear(int rank, Run& run) {
+  Member& member = members_[rank];
+  member.output.drain();
+  if (member.answered) return;
+  std::optional<Failure> failure;
+  int status = 0;
+  if (auto message = member.channel.poll()) {
+    run.ranks[rank] = decode<Observation>(std::move(*message));
+    failure = run.ranks[rank].failure;
+  } else if (waitpid(member.pid, &status, member.channel.closed() ? 0 : WNOHANG) != 0) {
+    member.pid = -1;
+    failure = lost(rank, Ending::died, "the process ended with " + exit_words(status));
+  } else {
+    return;
+  }
+  member.answered = true;
+  // A death comes first, since the other ranks raise when they lose it.
+  const auto order = [](const Failure& one) {
+    return std::pair{one.ending != Ending::died, one.rank};
+  };
+  if (failure && (!run.failure || order(*failure) < order(*run.failure))) run.failure = failure;
+}
+
+/// Every rank waits for the one that hangs, and that one has come least far.
+Failure Group::hang(double timeout) {
+  const auto reached = [&](int rank) {
+    const Progress& one = progress_[rank];
+    return std::tuple{members_[rank].answered, one.step, one.backward, one.events};
+  };
+  int last = 0;
+  for (int rank = 1; rank < std::ssize(members_); ++rank) {
+    if (reached(rank) < reached(last)) last = rank;
+  }
+  // A host may print its stack as it aborts.
+  kill(members_[last].pid, SIGABRT);
+  wait_readable({members_[last].channel.fd()}, after(1));
+  return lost(last, Ending::hung, fmt::format("no result after {} s", timeout));
+}
+
+Run Group::run(const Trial& trial, double timeout) {
+  Run run;
+  run.ranks.resize(members_.size());
+  for (Member& member : members_) {
+    member.answered = false;
+    member.channel.send(encode(trial));
+  }
+  Clock::time_point deadline = after(timeout);
+  while (!std::ranges::all_of(members_, &Member::answered) && Clock::now() < deadline) {
+    std::vector<int> fds;
+    for (const Member& member : members_) {
+      fds.push_back(member.output.fd());
+      if (!member.answered) fds.push_back(member.channel.fd());
+    }
+    // A child of the subject may hold the channel open after its rank has died.
+    wait_readable(fds, std::min(deadline, after(0.5)));
+    for (int rank = 0; rank < std::ssize(members_); ++rank) hear(rank, run);
+    if (run.failure) deadline = std::min(deadline, after(kGraceSeconds));
+  }
+  if (!run.failure && !std::ranges::all_of(members_, &Member::answered))
+    run.failure = hang(timeout);
+  for (size_t rank = 0; rank < members_.size(); ++rank) {
+    const std::string text = members_[rank].output.take();
+    if (members_.size() > 1 && !text.empty()) run.output += fmt::format("[rank {}]\n", rank);
+    run.output += text;
+  }
+  return run;
+}
+
+}  // namespace gradparity

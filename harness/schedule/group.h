@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/host.h"
+#include "schedule/process.h"
+
+namespace gradparity {
+
+/// The processes that run a trial, one for each rank, forked from this one.
+class Group {
+ public:
+  Group(Host& host, int ranks, int threads);
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  /// Returns as soon as one rank fails, since the others may then block or pair up wrongly. A
+  /// group that has failed must not run again.
+  Run run(const Trial& trial, double timeout);
+
+ private:
+  struct Member {
+    pid_t pid = -1;
+    Channel channel;
+    Capture output;
+    bool answered = false;
+  };
+
+  [[nodiscard]] Failure lost(int rank, Ending ending, std::string message) const;
+  void hear(int rank, Run& run);
+  Failure hang(double timeout);
+
+  Fd store_;
+  std::shared_ptr<Progress[]> progress_;
+  std::vector<Member> members_;
+};
+
+}  // namespace gradparity

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cases/request.h"
+#include "engine/observation.h"
+#include "engine/trial.h"
+#include "reports/result.h"
+
+// What the processes tell each other. Both ends are always the same build.
+
+namespace gradparity {
+
+/// From the scheduler to a warm parent. `fork` is followed by two descriptors: the worker's
+/// channel and its output.
+struct Command {
+  enum class Verb { expand, warm, fork, reap };
+  Verb verb = Verb::expand;
+  std::vector<Request> requests;
+  int pid = 0;
+};
+
+struct Reply {
+  std::string error;
+  std::vector<std::string> subjects;
+  std::map<std::string, std::string> environment;
+  int number = 0;  ///< The new worker's pid, or how the reaped one ended.
+};
+
+/// From the scheduler to a new worker, followed by lists of modes.
+struct Assignment {
+  std::string subject;
+  Options options;
+  int threads = 1;
+};
+
+/// A worker's first answer, followed by a CaseResult for each mode.
+struct Opened {
+  std::string bad_subject;  ///< Set if the subject is bad input.
+};
+
+/// Comes before the first CaseResult.
+struct Surveyed {
+  std::string model_class;
+  int64_t parameters = 0;
+  std::vector<std::string> notes;
+};
+
+/// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.
+template <class Message>
+std::string encode(const Message& message);
+template <class Message>
+Message decode(std::string bytes);
+
+}  // namespace gradparity

@@ -1,0 +1,184 @@
+#include "schedule/scheduler.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <list>
+
+namespace gradparity {
+namespace {
+
+/// Indices of modes that one worker should run together, because they share trials.
+using Unit = std::deque<size_t>;
+
+std::deque<Unit> units_of(const std::vector<Mode>& modes) {
+  const auto key = [](const Mode& m) {
+    return std::tuple{m.parallel, m.step, m.tuning, m.precision};
+  };
+  std::deque<Unit> units;
+  for (size_t i = 0; i < modes.size(); ++i) {
+    if (i == 0 || key(modes[i]) != key(modes[i - 1])) units.emplace_back();
+    units.back().push_back(i);
+  }
+  return units;
+}
+
+struct Worker {
+  enum class Stage { opening, surveying, checking };
+  size_t job = 0;
+  pid_t pid = -1;
+  Channel channel;
+  Capture output;
+  Stage stage = Stage::opening;
+  Clock::time_point deadline;  ///< For opening. After that the worker keeps its own time.
+  Unit unit;
+};
+
+class Scheduler {
+ public:
+  Scheduler(const std::vector<Job>& jobs, int workers, const OnCase& on_case)
+      : jobs_(jobs), capacity_(workers), on_case_(on_case) {
+    for (const Job& job : jobs) {
+      pending_.push_back(units_of(job.request.modes));
+      result_.models.push_back({job.request.subject});
+      result_.models.back().cases.resize(job.request.modes.size());
+    }
+  }
+
+  Schedule run() {
+    for (hire(); !workers_.empty(); hire()) {
+      std::vector<int> fds;
+      for (const Worker& worker : workers_) {
+        fds.push_back(worker.channel.fd());
+        fds.push_back(worker.output.fd());
+      }
+      wait_readable(fds, after(0.5));
+      workers_.remove_if([&](Worker& worker) { return !tend(worker); });
+    }
+    return std::move(result_);
+  }
+
+ private:
+  /// A subject that nobody has begun, or else the one with the most left to share.
+  std::optional<size_t> next_job() {
+    if (begun_ < jobs_.size()) return begun_++;
+    const auto most = std::ranges::max_element(pending_, {}, &std::deque<Unit>::size);
+    if (most == pending_.end() || most->empty()) return {};
+    return most - pending_.begin();
+  }
+
+  void hire() {
+    while (std::ssize(workers_) < capacity_) {
+      const auto job = next_job();
+      if (!job) return;
+      if (pending_[*job].empty()) continue;
+      const Request& request = jobs_[*job].request;
+      Worker& worker = workers_.emplace_back();
+      auto [ours, theirs] = Channel::pair();
+      worker.job = *job;
+      worker.pid = jobs_[*job].parent->fork_worker(theirs, worker.output.take_writer());
+      worker.channel = std::move(ours);
+      worker.deadline = after(request.options.timeout);
+      const int threads = std::max(usable_cores() / capacity_, 1);
+      worker.channel.send(encode(Assignment{request.subject, request.options, threads}));
+      assign(worker);
+    }
+  }
+
+  /// False if its subject has nothing left.
+  bool assign(Worker& worker) {
+    std::deque<Unit>& units = pending_[worker.job];
+    if (units.empty()) return false;
+    worker.unit = std::move(units.front());
+    units.pop_front();
+    std::vector<Mode> modes;
+    for (const size_t index : worker.unit) modes.push_back(jobs_[worker.job].request.modes[index]);
+    worker.channel.send(encode(modes));
+    return true;
+  }
+
+  void finish_case(Worker& worker, CaseResult result) {
+    const Request& request = jobs_[worker.job].request;
+    const size_t index = worker.unit.front();
+    worker.unit.pop_front();
+    result.mode = request.modes[index];
+    result.reproduce = reproduce(request.subject, result.mode, request.options);
+    on_case_(request.subject, result);
+    result_.models[worker.job].cases[index] = std::move(result);
+  }
+
+  void hear(Worker& worker, std::string message) {
+    ModelResult& model = result_.models[worker.job];
+    if (worker.stage == Worker::Stage::opening) {
+      const std::string bad = decode<Opened>(std::move(message)).bad_subject;
+      if (!bad.empty() && std::ranges::count(result_.bad_subjects, bad) == 0) {
+        result_.bad_subjects.push_back(bad);
+      }
+      model.output = worker.output.take();
+      worker.stage = Worker::Stage::surveying;
+    } else if (worker.stage == Worker::Stage::surveying) {
+      const auto found = decode<Surveyed>(std::move(message));
+      model.model_class = found.model_class;
+      model.parameters = found.parameters;
+      model.notes = found.notes;
+      worker.stage = Worker::Stage::checking;
+    } else {
+      finish_case(worker, decode<CaseResult>(std::move(message)));
+    }
+  }
+
+  /// A worker that is lost while it builds costs its subject; later, only the case in hand.
+  void lose(Worker& worker, const std::string& how) {
+    const std::string output = worker.output.take();
+    std::deque<Unit>& units = pending_[worker.job];
+    if (worker.stage == Worker::Stage::checking) {
+      finish_case(worker, {.reason = "its worker " + how, .output = output});
+      if (!worker.unit.empty()) units.push_front(worker.unit);
+      return;
+    }
+    result_.models[worker.job].output = output;
+    for (const Unit& unit : std::exchange(units, {})) {
+      worker.unit.insert(worker.unit.end(), unit.begin(), unit.end());
+    }
+    while (!worker.unit.empty()) {
+      finish_case(worker, {.reason = "it cannot be built: the process " + how});
+    }
+  }
+
+  /// False once the worker is gone.
+  bool tend(Worker& worker) {
+    WarmParent& parent = *jobs_[worker.job].parent;
+    worker.output.drain();
+    while (auto message = worker.channel.poll()) {
+      hear(worker, std::move(*message));
+      if (worker.unit.empty() && !assign(worker)) {
+        parent.reap(worker.pid);
+        return false;
+      }
+    }
+    const bool late = worker.stage == Worker::Stage::opening && Clock::now() > worker.deadline;
+    if (!late && !worker.channel.closed()) return true;
+    const std::string ending = parent.reap(worker.pid);
+    lose(worker,
+         late ? fmt::format("gave no result after {} s", jobs_[worker.job].request.options.timeout)
+              : "ended with " + ending);
+    return false;
+  }
+
+  const std::vector<Job>& jobs_;
+  int capacity_;
+  const OnCase& on_case_;
+  std::vector<std::deque<Unit>> pending_;
+  size_t begun_ = 0;
+  std::list<Worker> workers_;
+  Schedule result_;
+};
+
+}  // namespace
+
+Schedule run_jobs(const std::vector<Job>& jobs, int workers, const OnCase& on_case) {
+  return Scheduler(jobs, workers, on_case).run();
+}
+
+}  // namespace gradparity

@@ -1,0 +1,110 @@
+#include "schedule/serve.h"
+
+#include <fmt/core.h>
+#include <pthread.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdio>
+#include <system_error>
+
+#include "diagnosis/diagnose.h"
+#include "engine/checker.h"
+#include "schedule/fork_runner.h"
+#include "schedule/messages.h"
+
+namespace gradparity {
+namespace {
+
+void answer_cases(Channel& channel, const auto& check) {
+  while (const auto message = channel.receive()) {
+    for (const Mode& mode : decode<std::vector<Mode>>(*message)) channel.send(encode(check(mode)));
+  }
+}
+
+void work(Host& host, Channel& channel) {
+  const auto message = channel.receive();
+  if (!message) return;
+  const auto job = decode<Assignment>(*message);
+  bool reusable = false;
+  std::optional<Failure> failure;
+  try {
+    reusable = host.open(job.subject, job.options);
+  } catch (const HostError& error) {
+    failure = error.failure;
+  }
+  std::fflush(nullptr);
+  const bool bad = failure && failure->ending == Ending::bad_subject;
+  channel.send(encode(Opened{bad ? failure->message : ""}));
+  if (failure) {
+    channel.send(encode(Surveyed{}));
+    answer_cases(channel, [&](const Mode&) {
+      return refusal(*failure, "it cannot be built: " + failure->message);
+    });
+    return;
+  }
+  ForkRunner runner(host, job.options, job.threads, reusable);
+  Checker checker(runner, Diagnoser{});
+  const ModelResult& model = checker.model();
+  channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes}));
+  answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });
+}
+
+pid_t fork_worker(Host& host, Channel& scheduler) {
+  Channel channel(scheduler.receive_fd());
+  const Fd output = scheduler.receive_fd();
+  const pid_t parent = getpid();
+  const pid_t pid = host.fork();
+  if (pid < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  // A worker leads a process group, so that its ranks and the subject's own children end with it.
+  setpgid(pid, 0);
+  if (pid > 0) return pid;
+  scheduler = Channel();
+  std::signal(SIGHUP, [](int) { kill(0, SIGKILL); });
+  settle_child(output.get(), parent, SIGHUP);
+  // The scheduler sees the worker's death by this channel's end, so no fork may keep it open.
+  static Channel* own = &channel;
+  pthread_atfork(nullptr, nullptr, [] { *own = Channel(); });
+  try {
+    work(host, channel);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    _exit(1);
+  }
+  _exit(0);
+}
+
+Reply obey(Host& host, Channel& scheduler, const Command& command) {
+  Reply reply;
+  switch (command.verb) {
+    case Command::Verb::expand:
+      reply.subjects = host.expand(command.requests.at(0).subject);
+      break;
+    case Command::Verb::warm:
+      reply.environment = host.warm(command.requests);
+      break;
+    case Command::Verb::fork:
+      reply.number = fork_worker(host, scheduler);
+      break;
+    case Command::Verb::reap:
+      kill(-command.pid, SIGKILL);
+      waitpid(command.pid, &reply.number, 0);
+      break;
+  }
+  return reply;
+}
+
+}  // namespace
+
+void serve(Host& host, int fd) {
+  Channel scheduler(Fd(fd, "the scheduler's socket"));
+  while (const auto message = scheduler.receive()) {
+    try {
+      scheduler.send(encode(obey(host, scheduler, decode<Command>(*message))));
+    } catch (const std::exception& error) {
+      scheduler.send(encode(Reply{error.what()}));
+    }
+  }
+}
+
+}  // namespace gradparity

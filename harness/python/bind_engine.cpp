@@ -1,0 +1,143 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <set>
+
+#include "bind_recorder.h"
+#include "cases/subject.h"
+#include "schedule/serve.h"
+
+namespace nb = nanobind;
+
+namespace gradparity {
+namespace {
+
+nb::dict members(const Options& options) {
+  nb::dict all;
+  all["device"] = name(options.device);
+  all["full_size"] = options.size == Size::full;
+  all["pretrained"] = options.pretrained;
+  all["trust_remote_code"] = options.trust_remote_code;
+  all["seed"] = options.seed;
+  all["ranks"] = options.ranks;
+  all["deepspeed_config"] = options.deepspeed_config;
+  return all;
+}
+
+nb::dict members(const Rank& rank) {
+  nb::dict all;
+  all["index"] = rank.index;
+  all["count"] = rank.count;
+  all["store"] = rank.store;
+  all["threads"] = rank.threads;
+  return all;
+}
+
+nb::dict members(const Trial& trial) {
+  nb::dict all;
+  for (const AxisValue& one : axis_values(trial.mode)) all[nb::cast(one.axis)] = one.value;
+  all["reentrant"] = is_reentrant(trial.mode.checkpoint);
+  all["checkpointing"] = trial.checkpointing;
+  all["float64"] = trial.float64;
+  all["jitter"] = trial.jitter;
+  all["weight_jitter"] = trial.weight_jitter;
+  all["tracing"] = name(trial.tracing);
+  nb::list interventions;
+  for (const Intervention one : trial.interventions) interventions.append(name(one));
+  all["interventions"] = interventions;
+  all["only_region"] = trial.only_region;
+  all["restored"] = trial.restored;
+  all["watched"] = trial.watched;
+  all["blocks"] = trial.layout.blocks;
+  all["wrapped"] = trial.layout.wrapped;
+  all["adapted"] = trial.layout.adapted;
+  all["frozen"] = trial.layout.frozen;
+  return all;
+}
+
+/// The modules that a mode would otherwise import in every fork.
+void add_imports(const Mode& mode, std::set<std::string>& modules) {
+  if (mode.tuning == Tuning::lora) modules.insert("peft");
+  if (mode.tuning == Tuning::lora_opendelta) modules.insert("opendelta");
+  if (mode.parallel == Parallel::fsdp2) modules.insert("torch.distributed.fsdp");
+  if (mode.parallel >= Parallel::zero1 || mode.checkpoint == Checkpoint::deepspeed ||
+      mode.checkpoint == Checkpoint::deepspeed_offload) {
+    modules.insert("gradparity.deepspeed_adapter");
+  }
+}
+
+/// Forwards to gradparity.host.Host, and turns what that raises into HostError.
+class PythonHost : public Host {
+ public:
+  explicit PythonHost(nb::object host) : host_(std::move(host)) {}
+
+  std::vector<std::string> expand(const std::string& subject) override {
+    if (parse_subject(subject).source != Source::transformers) return {subject};
+    return nb::cast<std::vector<std::string>>(call("expand", subject));
+  }
+
+  std::map<std::string, std::string> warm(const std::vector<Request>& requests) override {
+    std::vector<std::string> architectures;
+    std::set<std::string> modules;
+    for (const Request& request : requests) {
+      if (parse_subject(request.subject).source == Source::transformers) {
+        architectures.push_back(request.subject);
+      }
+      for (const Mode& mode : request.modes) add_imports(mode, modules);
+    }
+    return nb::cast<std::map<std::string, std::string>>(
+        call("warm", architectures, std::vector(modules.begin(), modules.end()),
+             name(requests.at(0).options.device)));
+  }
+
+  pid_t fork() override {
+    PyOS_BeforeFork();
+    const pid_t pid = ::fork();
+    pid == 0 ? PyOS_AfterFork_Child() : PyOS_AfterFork_Parent();
+    return pid;
+  }
+
+  bool open(const std::string& subject, const Options& options) override {
+    const SubjectName parsed = parse_subject(subject);
+    return nb::cast<bool>(call("open", parsed.place, parsed.function, members(options)));
+  }
+
+  void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
+    call("begin", members(trial), members(rank), nb::cast(&recorder, nb::rv_policy::reference));
+  }
+  void train(const Pass& pass) override { call("train", pass.batches, pass.loss_scale, pass.last); }
+  void collect(double divisor) override { call("collect", divisor); }
+  void end() override { call("end"); }
+
+ private:
+  template <class... Arguments>
+  nb::object call(const char* method, const Arguments&... arguments) {
+    try {
+      return host_.attr(method)(arguments...);
+    } catch (const nb::python_error& error) {
+      using Words = std::tuple<std::string, std::string, std::string, std::string, int>;
+      const auto [ending, message, traceback, file, line] =
+          nb::cast<Words>(host_.attr("explain")(error.value()));
+      throw HostError({parse<Ending>(ending), message, traceback, {file, line}});
+    }
+  }
+
+  nb::object host_;
+};
+
+}  // namespace
+}  // namespace gradparity
+
+NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace gradparity;
+  bind_recorder(module);
+  module.def("nearest", nearest);
+  module.def("serve", [](nb::object host, int fd) {
+    PythonHost adapter(std::move(host));
+    serve(adapter, fd);
+  });
+}

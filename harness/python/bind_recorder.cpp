@@ -1,0 +1,129 @@
+#include "bind_recorder.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "engine/recorder.h"
+#include "kernels/compare.h"
+
+namespace nb = nanobind;
+
+namespace gradparity {
+namespace {
+
+using Text = const std::string&;
+using PySite = std::tuple<std::string, int>;
+using PySlot = std::tuple<std::string, std::string, int>;
+using PyValues = std::vector<std::tuple<uint64_t, uint64_t, uint64_t, std::string, bool, bool>>;
+
+Site site(const PySite& given) { return {std::get<0>(given), std::get<1>(given)}; }
+
+Slot slot(const PySlot& given) {
+  return {std::get<0>(given), parse<Holder>(std::get<1>(given)), std::get<2>(given)};
+}
+
+std::vector<Value> values(const PyValues& given) {
+  std::vector<Value> all;
+  all.reserve(given.size());
+  for (const auto& [id, storage, print, type, requires_grad, parameter] : given) {
+    all.push_back({id, storage, print, type, requires_grad, parameter});
+  }
+  return all;
+}
+
+/// The capsule stays unconsumed, so it frees the tensor when Python drops it.
+const DLTensor* tensor(nb::handle capsule) {
+  if (capsule.is_none()) return nullptr;
+  const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+  if (managed == nullptr) throw nb::python_error();
+  return &static_cast<const DLManagedTensor*>(managed)->dl_tensor;
+}
+
+void describe(Recorder& self,
+              const std::vector<std::tuple<std::string, std::string, std::string>>& modules,
+              const std::vector<std::tuple<std::string, int64_t, int>>& parameters) {
+  std::vector<ModuleInfo> infos;
+  infos.reserve(modules.size());
+  for (const auto& [path, type, kind] : modules)
+    infos.push_back({path, type, parse<ModuleKind>(kind)});
+  std::vector<ParameterInfo> weights;
+  weights.reserve(parameters.size());
+  for (const auto& [path, elements, bits] : parameters) weights.push_back({path, elements, bits});
+  self.describe(std::move(infos), std::move(weights));
+}
+
+}  // namespace
+
+void bind_recorder(nb::module_& module) {
+  module.def("fingerprint", [](nb::handle capsule) { return fingerprint(*tensor(capsule)); });
+  nb::class_<Recorder>(module, "Recorder")
+      .def("describe", describe)
+      .def("note", &Recorder::note)
+      .def("fix_flavour", &Recorder::fix_flavour)
+      .def("step_number", &Recorder::step_number)
+      .def("enter", &Recorder::enter)
+      .def("leave", &Recorder::leave)
+      .def("open_span", &Recorder::open_span)
+      .def("close_span", &Recorder::close_span)
+      .def("end_backward", &Recorder::end_backward)
+      .def("end_forward", &Recorder::end_forward, nb::arg("device_bytes").none())
+      .def("initial_weight",
+           [](Recorder& self, Text path, nb::handle capsule) {
+             self.initial_weight(path, *tensor(capsule));
+           })
+      .def(
+          "tensor",
+          [](Recorder& self, Text role, Text path, nb::handle capsule) {
+            self.tensor(parse<Role>(role), path, tensor(capsule));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "accumulated",
+          [](Recorder& self, Text path, nb::handle gradient) {
+            if (!gradient.is_none()) self.accumulated(path);
+          },
+          nb::arg(), nb::arg().none())
+      .def(
+          "begin_backward",
+          [](Recorder& self, const std::optional<PySite>& partial) {
+            self.begin_backward(partial ? std::optional(site(*partial)) : std::nullopt);
+          },
+          nb::arg().none())
+      .def("add_region",
+           [](Recorder& self, Text kind, Text function, const PySite& where, bool bypassed,
+              bool grad_enabled, bool fed, int64_t input_bytes) {
+             return self.add_region({parse<RegionKind>(kind), function, site(where), bypassed,
+                                     grad_enabled, fed, input_bytes});
+           })
+      .def("region_inputs",
+           [](Recorder& self, int region, const PyValues& given) {
+             self.region(region).inputs = values(given);
+           })
+      .def("region_outputs",
+           [](Recorder& self, int region, const PyValues& given) {
+             self.region(region).outputs = values(given);
+           })
+      .def("op",
+           [](Recorder& self, Text op, const PySite& where, Text arguments, const PyValues& inputs,
+              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled) {
+             self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
+                      grad_enabled});
+           })
+      .def("change",
+           [](Recorder& self, const PySlot& where, int region, Text moment, Text before, Text after,
+              bool in_place) {
+             self.change({slot(where), region, parse<Moment>(moment), before, after, in_place});
+           })
+      .def("holding",
+           [](Recorder& self, const PySlot& where, int region, uint64_t id, int64_t bytes,
+              const PySite& line) {
+             self.holding({slot(where), region, id, bytes, site(line)});
+           })
+      .def("write", [](Recorder& self, Text where, const PySite& line, Text value) {
+        self.write({where, site(line), value});
+      });
+}
+
+}  // namespace gradparity

@@ -1,0 +1,58 @@
+"""The flavours beyond torch's own two. Each takes the place of torch's function in the subject's regions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+
+from gradparity.libraries import need
+from gradparity.subject import Unsupported
+
+Checkpoint = Callable[..., Any]
+
+
+def _selective(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Keeps the results of matrix products and recomputes the rest, the usual policy."""
+    aten = torch.ops.aten
+    kept = [aten.mm.default, aten.addmm.default, aten.bmm.default]
+    contexts = functools.partial(torch.utils.checkpoint.create_selective_checkpoint_contexts, kept)
+    return plain(function, *args, **{**kwargs, "context_fn": contexts})
+
+
+def _offload(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch.autograd.graph.save_on_cpu(pin_memory=torch.cuda.is_initialized()):
+        return plain(function, *args, **kwargs)
+
+
+def _deepspeed(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
+    from gradparity import deepspeed_adapter
+
+    return deepspeed_adapter.checkpoint(function, *args)
+
+
+def _xla(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
+    preserve = kwargs.get("preserve_rng_state", True)
+    return need("torch_xla.utils.checkpoint").checkpoint(function, *args, preserve_rng_state=preserve)
+
+
+_FUNCTIONS: dict[str, Checkpoint] = {
+    "selective": _selective,
+    "offload": _offload,
+    "deepspeed": _deepspeed,
+    "deepspeed-offload": _deepspeed,
+    "xla": _xla,
+}
+
+
+def prepare(flavour: str, device: str) -> None:
+    """Raises Unsupported if the flavour cannot run here."""
+    if flavour == "selective" and not hasattr(torch.utils.checkpoint, "create_selective_checkpoint_contexts"):
+        raise Unsupported("selective checkpointing needs torch 2.4 or later")
+    if flavour in ("deepspeed", "deepspeed-offload", "xla", "bmtrain"):
+        raise Unsupported("not yet")
+
+
+def checkpoint_function(flavour: str, plain: Checkpoint) -> Checkpoint:
+    return functools.partial(_FUNCTIONS[flavour], plain) if flavour in _FUNCTIONS else plain

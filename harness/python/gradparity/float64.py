@@ -1,0 +1,47 @@
+"""Keeps a model in float64, whatever types its code names."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_WIDER = dict.fromkeys([torch.float32, torch.float16, torch.bfloat16], torch.float64)
+_WIDER[torch.complex64] = torch.complex128
+_CASTS = {Tensor.float: torch.float32, Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16}
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor.to(_WIDER.get(tensor.dtype, tensor.dtype))
+
+
+def _widen_argument(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        if value.dtype not in _WIDER:
+            return value
+        if value.requires_grad:
+            return widen(value)
+        # In place, since the operator may be about to write to it.
+        value.data = widen(value.data)
+    elif isinstance(value, torch.dtype):
+        return _WIDER.get(value, value)
+    elif type(value) in (list, tuple):
+        return type(value)(map(_widen_argument, value))
+    return value
+
+
+class Float64(TorchFunctionMode):
+    """A cast to a 16-bit type still rounds the values, since that loss may be the very fault."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _CASTS:
+            func, args, kwargs = Tensor.to, (args[0], _CASTS[func]), {}
+        result = func(*map(_widen_argument, args), **{key: _widen_argument(v) for key, v in kwargs.items()})
+        if func is Tensor.to or func is Tensor.type:
+            for target in (*args[1:], *kwargs.values()):
+                if target is torch.float16 or target is torch.bfloat16:
+                    exact = result.detach()
+                    # An infinite value stays as it is, and its error is no number.
+                    return result + (exact.to(target).double() - exact).nan_to_num(0, 0, 0)
+        return result

@@ -1,0 +1,65 @@
+"""Telling the subject's own code from that of the libraries around it."""
+
+import functools
+import os
+import re
+import sys
+import sysconfig
+from types import FrameType
+from typing import Any
+
+Site = tuple[str, int]
+
+_OURS = os.path.dirname(__file__) + os.sep
+_STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+_PLUMBING = re.compile(
+    r"(torch|torch_xla|peft|opendelta|deepspeed|bmtrain|accelerate|numpy|einops|_pytest|pluggy)/"
+    r"|transformers/(?!models/)|diffusers/utils/|timm/models/_"
+)
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
+@functools.cache
+def is_own(file: str) -> bool:
+    """Whether the user wrote it, rather than installed it."""
+    return not (file.startswith((_OURS, _STANDARD, "<")) or _INSTALLED.match(file))
+
+
+@functools.cache
+def is_subject(file: str) -> bool:
+    """Whether it is the user's own, or a library's model code."""
+    if is_ours(file):
+        return False
+    installed = _INSTALLED.match(file)
+    return not _PLUMBING.match(installed[1]) if installed else is_own(file)
+
+
+def subject_frame(frame: FrameType | None) -> FrameType | None:
+    while frame is not None and not is_subject(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def site_of(frame: FrameType | None) -> Site:
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+def here() -> Site:
+    """The innermost line of the subject that is running."""
+    return site_of(subject_frame(sys._getframe(1)))
+
+
+def chooser_of(function: Any) -> Site:
+    """The line that chose to checkpoint `function`, past helpers that were only handed it."""
+    frame = first = subject_frame(sys._getframe(1))
+    while frame is not None:
+        code = frame.f_code
+        parameters = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
+        if not any(frame.f_locals.get(name) is function for name in parameters):
+            break
+        frame = subject_frame(frame.f_back)
+    return site_of(frame or first)

@@ -1,0 +1,135 @@
+"""The Python host. The engine calls these methods; harness/engine/host.h gives their contract."""
+
+import contextlib
+import copy
+import faulthandler
+import gc
+import traceback
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradparity import frames, interpose, libraries, user_code
+from gradparity.session import Session, seed_all
+from gradparity.subject import BadSubject, Subject, Unsupported
+from gradparity.trial import Options, Rank, Trial
+from gradparity.tuning import tune
+
+# Below this many parameters, threads cost more than they give.
+_THREADED_FROM = 5_000_000
+
+
+def _transformers() -> Any:
+    libraries.need("transformers")
+    return libraries.need("gradparity.hf")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Host:
+    def __init__(self) -> None:
+        self.subject: Subject | None = None
+        self.tuned: dict[str, nn.Module] = {}
+        self.large = self.copies = False
+
+    def expand(self, name: str) -> list[str]:
+        return list(_transformers().expand(name))
+
+    def warm(self, names: list[str], modules: list[str], device: str) -> dict[str, str]:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise BadSubject(f"--device cuda: torch {torch.__version__} finds no GPU")
+        # Threads would not survive a fork.
+        torch.set_num_threads(1)
+        for module in ["torch._dynamo", *modules]:
+            with contextlib.suppress(Unsupported):
+                libraries.need(module)
+        if names:
+            _transformers().warm(names)
+        # A compiled graph would hide its regions, and each fork would compile it again.
+        torch._dynamo.config.disable = True
+        interpose.install()
+        faulthandler.enable()
+        # What exists now is never scanned again, so its pages stay shared with the forks.
+        gc.freeze()
+        return libraries.versions()
+
+    def _build(self) -> Subject:
+        if self.subject is None:
+            options = self.options
+            seed_all(options.seed)
+            if self.function:
+                self.subject = user_code.load(self.place, self.function, 4 * options.ranks)
+            else:
+                self.subject = _transformers().load(
+                    self.place,
+                    full_size=options.full_size,
+                    pretrained=options.pretrained,
+                    trust_remote_code=options.trust_remote_code,
+                )
+        return self.subject
+
+    def open(self, place: str, function: str, options: dict[str, Any]) -> bool:
+        """`function` is empty for a transformers subject."""
+        self.place, self.function, self.options = place, function, Options(**options)
+        # The user's code may start the device, and a fork of that would be useless.
+        if function and self.options.device != "cpu":
+            return False
+        subject = self._build()
+        self.large = (
+            sum(one.numel() for one in subject.model.parameters() if not nn.parameter.is_lazy(one))
+            > _THREADED_FROM
+        )
+        gc.freeze()
+        # A fork shares a large model's weights, where a copy would double them.
+        self.copies = subject.self_contained and not self.large
+        return self.copies
+
+    def _fresh_model(self, subject: Subject, trial: Trial) -> nn.Module:
+        if trial.tuning not in self.tuned:
+            model = copy.deepcopy(subject.model) if self.copies else subject.model
+            seed_all(self.options.seed)
+            tune(model, trial)
+            self.tuned[trial.tuning] = model
+        return copy.deepcopy(self.tuned[trial.tuning]) if self.copies else self.tuned[trial.tuning]
+
+    def begin(self, trial_members: dict[str, Any], rank_members: dict[str, Any], recorder: Any) -> None:
+        trial, rank = Trial(**trial_members), Rank(**rank_members)
+        # When garbage goes must not depend on chance, since memory is counted.
+        gc.disable()
+        gc.collect(1)
+        subject = self._build()
+        if self.large:
+            torch.set_num_threads(rank.threads)
+        for note in subject.notes:
+            recorder.note(note)
+        self.session = Session(
+            subject, self._fresh_model(subject, trial), trial, rank, self.options, recorder
+        )
+
+    def train(self, batches: list[int], scale: float, last: bool) -> None:
+        self.session.train(batches, scale, last)
+
+    def collect(self, divisor: float) -> None:
+        self.session.collect(divisor)
+
+    def end(self) -> None:
+        self.session.close()
+        del self.session
+
+    def explain(self, error: BaseException) -> tuple[str, str, str, str, int]:
+        """The ending, the message, the traceback and the subject's innermost line."""
+        interpose.active = None
+        if isinstance(error, BadSubject | Unsupported):
+            return "unsupported" if isinstance(error, Unsupported) else "bad-subject", str(error), "", "", 0
+        report = traceback.TracebackException.from_exception(error)
+        own = [frame for frame in report.stack if frames.is_subject(frame.filename)]
+        report.stack[:] = [frame for frame in report.stack if not frames.is_ours(frame.filename)]
+        site = (own[-1].filename, own[-1].lineno or 0) if own else ("", 0)
+        words = " ".join(str(error).split())
+        message = f"{type(error).__name__}: {words[:400]}{'...' if len(words) > 400 else ''}".removesuffix(
+            ": "
+        )
+        return "raised", _encodable(message), _encodable("".join(report.format())), *site

@@ -1,0 +1,43 @@
+"""Tells the engine a model's modules and parameters."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+_SIGNIFICANDS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.float64: 53}
+_SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
+
+
+def _kind(module: nn.Module, head: nn.Module | None) -> str:
+    # A subclass with a forward of its own is no longer the layer that an adapter stands in for.
+    forward = type(module).forward
+    if forward is nn.Linear.forward or type(module).__name__ == "Conv1D":
+        return "head" if module is head else "linear"
+    if forward in (nn.Conv1d.forward, nn.Conv2d.forward) and module.groups == 1:
+        return "convolution"
+    if isinstance(module, nn.ModuleList | nn.ModuleDict):
+        return "list"
+    return "sequence" if isinstance(module, nn.Sequential) else "other"
+
+
+def _head(model: nn.Module) -> nn.Module | None:
+    try:
+        return model.get_output_embeddings()
+    except (AttributeError, NotImplementedError):
+        return None
+
+
+def describe(model: nn.Module, recorder: Any) -> None:
+    head = _head(model)
+    modules = [(path, type(module).__name__, _kind(module, head)) for path, module in model.named_modules()]
+    parameters = [
+        (name, 0 if nn.parameter.is_lazy(one) else one.numel(), _SIGNIFICANDS.get(one.dtype, 0))
+        for name, one in model.named_parameters()
+    ]
+    recorder.describe(modules, parameters)
+    if any(
+        type(module).__name__ == "OptimizedModule" or getattr(module, "_compiled_call_impl", None)
+        for module in model.modules()
+    ):
+        recorder.note("torch.compile is turned off here, so the eager model was checked")

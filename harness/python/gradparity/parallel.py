@@ -1,0 +1,116 @@
+"""The distributed wrappers, behind the few calls that a step needs."""
+
+import contextlib
+import datetime
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from gradparity.libraries import need
+from gradparity.objective import Objective
+from gradparity.subject import Unsupported
+from gradparity.tensors import size_in_bytes
+from gradparity.trial import Rank, Trial
+
+# Real models span many buckets, and some faults are silent only when they do.
+BUCKETS = 8
+
+
+def join(rank: Rank, device: torch.device) -> None:
+    """Joins the group of this trial's ranks, unless this process already has."""
+    if dist.is_initialized():
+        return
+    if device.type == "xla":
+        raise Unsupported("ranks are not run on XLA devices")
+    if device.type == "cuda" and torch.cuda.device_count() < rank.count:
+        raise Unsupported(f"{rank.count} ranks need as many GPUs, and there are {torch.cuda.device_count()}")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    os.environ.update(RANK=str(rank.index), LOCAL_RANK=str(rank.index), WORLD_SIZE=str(rank.count))
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo",
+        store=dist.FileStore(rank.store, rank.count),
+        rank=rank.index,
+        world_size=rank.count,
+        # The engine keeps the time, and knows which rank the others are waiting for.
+        timeout=datetime.timedelta(days=1),
+    )
+
+
+class Wrapper:
+    """No wrapper at all, and the base of the others."""
+
+    # Whether each rank's parameters are the whole tensors.
+    whole = True
+
+    def __init__(self, objective: Objective, trial: Trial) -> None:
+        self.module: Any = objective
+
+    def syncing(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    def gradient(self, parameter: nn.Parameter) -> Tensor | None:
+        return parameter.grad
+
+    def clear(self) -> None:
+        self.module.zero_grad(set_to_none=True)
+
+    def close(self) -> None:
+        pass
+
+
+class Ddp(Wrapper):
+    def __init__(self, objective: Objective, trial: Trial) -> None:
+        size = sum(size_in_bytes(one) for one in objective.parameters() if one.requires_grad)
+        self.static = trial.parallel == "ddp-static"
+        self.module = nn.parallel.DistributedDataParallel(
+            objective,
+            bucket_cap_mb=min(size / BUCKETS / 2**20, 25),
+            find_unused_parameters=trial.parallel == "ddp-find-unused",
+            static_graph=self.static,
+        )
+
+    def syncing(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        # A static graph cannot start under no_sync, with or without checkpointing.
+        return contextlib.nullcontext() if last or self.static else self.module.no_sync()
+
+
+class Fsdp2(Wrapper):
+    whole = False
+
+    def __init__(self, objective: Objective, trial: Trial) -> None:
+        fully_shard = getattr(need("torch.distributed.fsdp"), "fully_shard", None)
+        if fully_shard is None:
+            raise Unsupported("FSDP2 needs torch 2.6 or later")
+        device = next(objective.parameters()).device.type
+        mesh = need("torch.distributed.device_mesh").init_device_mesh(device, (dist.get_world_size(),))
+        owners: dict[nn.Parameter, int] = {}
+        for _, parameter in objective.named_parameters(remove_duplicate=False):
+            owners[parameter] = owners.get(parameter, 0) + 1
+        for block in dict.fromkeys(objective.model.get_submodule(path) for path in trial.blocks):
+            # A parameter that blocks share must belong to a unit above them all.
+            if all(owners.get(parameter) == 1 for parameter in block.parameters()):
+                fully_shard(block, mesh=mesh)
+        self.module = fully_shard(objective, mesh=mesh)
+
+    @contextlib.contextmanager
+    def syncing(self, last: bool) -> Iterator[None]:
+        self.module.set_requires_gradient_sync(last)
+        yield
+
+    def gradient(self, parameter: nn.Parameter) -> Tensor | None:
+        whole = getattr(parameter.grad, "full_tensor", None)
+        return whole() if whole else parameter.grad
+
+
+def wrap(objective: Objective, trial: Trial) -> Wrapper:
+    if trial.parallel.startswith("zero"):
+        raise Unsupported("not yet")
+    kind = {"none": Wrapper, "fsdp2": Fsdp2}.get(trial.parallel, Ddp)
+    return kind(objective, trial)

@@ -1,0 +1,192 @@
+"""One trial on one rank: applies the mode to a model, runs its passes and hands over the results."""
+
+import contextlib
+import functools
+import gc
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gradparity import batches, flavours, interpose, parallel, switches
+from gradparity.float64 import widen
+from gradparity.objective import Objective
+from gradparity.outline import describe
+from gradparity.probe import Probe
+from gradparity.subject import Subject, Unsupported
+from gradparity.tensors import tensors_in, view
+from gradparity.trial import Options, Rank, Trial
+from gradparity.tuning import jitter_weights
+
+_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    # torch.manual_seed formats a stack trace for each device that has not started.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
+class Session:
+    def __init__(
+        self, subject: Subject, model: nn.Module, trial: Trial, rank: Rank, options: Options, recorder: Any
+    ) -> None:
+        self.subject, self.model, self.trial, self.recorder = subject, model, trial, recorder
+        self.device = (
+            torch.device(options.device, rank.index)
+            if options.device == "cuda"
+            else torch.device(options.device)
+        )
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        if trial.parallel != "none":
+            parallel.join(rank, self.device)
+        self._prepare_model()
+        self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
+        describe(model, recorder)
+        self.probe = Probe(trial, recorder, model)
+        if trial.checkpointing:
+            flavours.prepare(trial.checkpoint, options.device)
+            with self.probe.watcher.switching():
+                self._switch_on()
+        self.wrapper = parallel.wrap(Objective(model, subject.loss), trial)
+        self._watch_parameters()
+        self.inputs: list[tuple[str, Tensor]] = []
+        self.forwards = 0
+        seed_all(options.seed + 1 + rank.index)
+        interpose.active = self.probe
+
+    def _prepare_model(self) -> None:
+        model, trial = self.model, self.trial
+        if self.device.type != "cpu":
+            model.to(self.device)
+        if trial.float64:
+            model._apply(widen)
+            torch.set_default_dtype(torch.float64)
+        if trial.weight_jitter:
+            jitter_weights(model, trial.weight_jitter, trial.jitter)
+        model.train()
+        switches.switch_off(model)
+        torch.set_autocast_cache_enabled("cast-cache-off" not in trial.interventions)
+        if "kv-cache-off" in trial.interventions:
+            for module in model.modules():
+                if hasattr(getattr(module, "config", None), "use_cache"):
+                    module.config.use_cache = False
+
+    def _switch_on(self) -> None:
+        model, trial = self.model, self.trial
+        if "wrap-blocks" in trial.interventions:
+            switches.wrap(model, trial.blocks, trial.reentrant)
+        elif self.subject.enable:
+            self.subject.enable(model, trial.reentrant)
+        elif next(switches.owners(model), None) is not None:
+            if not switches.switch_on(model, trial.reentrant):
+                self.recorder.fix_flavour()
+        elif trial.wrapped:
+            switches.wrap(model, trial.wrapped, trial.reentrant)
+            shown = ", ".join(path or "the whole model" for path in trial.wrapped[:4])
+            more = f" and {len(trial.wrapped) - 4} more" if len(trial.wrapped) > 4 else ""
+            self.recorder.note(
+                f"the model has no switch for checkpointing, so these were wrapped: {shown}{more}"
+            )
+        else:
+            self.recorder.fix_flavour()
+            self.recorder.note(
+                "the model has no switch and always checkpoints, so its control bypasses the regions"
+            )
+
+    def _parameters(self) -> dict[nn.Parameter, str]:
+        """Read afresh each time, since a wrapper or a forward may replace them."""
+        names: dict[nn.Parameter, str] = {}
+        for prefix, module in self.modules:
+            for key, parameter in module._parameters.items():
+                if parameter is not None and not nn.parameter.is_lazy(parameter):
+                    names.setdefault(parameter, prefix + key)
+        return names
+
+    def _watch_parameters(self) -> None:
+        for parameter, name in self._parameters().items() if self.wrapper.whole else ():
+            self.recorder.initial_weight(name, view(parameter))
+            if parameter.requires_grad:
+                parameter.register_hook(functools.partial(self.recorder.accumulated, name))
+
+    def _batch(self, index: int) -> Any:
+        def place(tensor: Tensor) -> Tensor:
+            return (widen(tensor) if self.trial.float64 else tensor).to(self.device)
+
+        batch = batches.batch(self.subject, index, place)
+        if "kv-cache-off" in self.trial.interventions and isinstance(batch, dict) and "use_cache" in batch:
+            batch["use_cache"] = False
+        return batch
+
+    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
+        if self.trial.precision == "fp32":
+            return contextlib.nullcontext()
+        autocast = torch.autocast(self.device.type, _TYPES[self.trial.precision])
+        if not autocast._enabled:
+            raise Unsupported(f"this torch has no {self.trial.precision} autocast on {self.device.type}")
+        return autocast
+
+    def _forward(self, batch: Any) -> Tensor:
+        self.forwards += 1
+        suffix = f" of forward {self.forwards}" if self.forwards > 1 else ""
+        self.inputs += [
+            (f"input {path}{suffix}", one)
+            for path, one in tensors_in(batch)
+            if one.requires_grad and not isinstance(one, nn.Parameter)
+        ]
+        loss = self.wrapper.module(lambda: batch)
+        with torch._C.DisableTorchFunction():
+            self.recorder.tensor("loss", f"loss{suffix}", view(loss))
+        return loss
+
+    def train(self, indices: list[int], scale: float, last: bool) -> None:
+        given = [self._batch(index) for index in indices]
+        cuda = self.device.type == "cuda"
+        before = torch.cuda.memory_allocated() if cuda else 0
+        self.probe.regions = 0
+        with contextlib.ExitStack() as whole, contextlib.ExitStack() as forward:
+            whole.enter_context(self.wrapper.syncing(last))
+            whole.enter_context(self.probe.watcher.lines.watching())
+            whole.enter_context(self.probe.mode or contextlib.nullcontext())
+            forward.enter_context(self._autocast())
+            loss = functools.reduce(Tensor.add, map(self._forward, given))
+            if self.trial.backward == "outside":
+                forward.close()
+            gc.collect(0)
+            self.recorder.end_forward(torch.cuda.memory_allocated() - before if cuda else None)
+            with torch._C.DisableTorchFunction():
+                loss = loss * scale
+            if loss.requires_grad or self.inputs or any(one.requires_grad for one in self.model.parameters()):
+                self.wrapper.backward(loss)
+
+    def collect(self, divisor: float) -> None:
+        def hand_over(name: str, gradient: Tensor | None) -> None:
+            if gradient is not None and divisor != 1:
+                gradient = gradient / divisor
+            self.recorder.tensor("gradient", name, None if gradient is None else view(gradient))
+
+        for parameter, name in self._parameters().items():
+            if parameter.requires_grad:
+                hand_over(name, self.wrapper.gradient(parameter))
+            if self.wrapper.whole:
+                self.recorder.tensor("weight", name, view(parameter))
+        for name, tensor in self.inputs:
+            hand_over(name, tensor.grad)
+        for prefix, module in self.modules:
+            for key, buffer in module._buffers.items():
+                if buffer is not None and not buffer.is_meta and not nn.parameter.is_lazy(buffer):
+                    self.recorder.tensor("buffer", prefix + key, view(buffer))
+        self.wrapper.clear()
+        self.inputs, self.forwards = [], 0
+
+    def close(self) -> None:
+        interpose.active = None
+        self.wrapper.close()
+        if self.trial.float64:
+            torch.set_default_dtype(torch.float32)

@@ -1,0 +1,120 @@
+"""Turns checkpointing on with the model's own switch, or wraps its blocks if it has none."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils.checkpoint import checkpoint
+
+from gradparity.subject import Unsupported
+
+_SWITCHES = [
+    "gradient_checkpointing_enable",
+    "activation_checkpointing_enable",
+    "enable_gradient_checkpointing",
+    "set_grad_checkpointing",
+]
+
+
+def _switch(module: nn.Module) -> Callable[..., Any] | None:
+    return next((getattr(module, name) for name in _SWITCHES if callable(getattr(module, name, None))), None)
+
+
+def _declines(module: nn.Module) -> bool:
+    flags = ("supports_gradient_checkpointing", "_supports_gradient_checkpointing")
+    return any(not getattr(module, flag, True) for flag in flags)
+
+
+def owners(module: nn.Module) -> Iterator[nn.Module]:
+    """The outermost modules with a switch: the model itself, or the library models inside it."""
+    if _switch(module):
+        yield module
+    else:
+        for child in module.children():
+            yield from owners(child)
+
+
+def switch_off(model: nn.Module) -> None:
+    """For a subject that comes with its switch already on."""
+    for owner in owners(model):
+        if getattr(owner, "is_gradient_checkpointing", False):
+            for name in ("gradient_checkpointing_disable", "disable_gradient_checkpointing"):
+                getattr(owner, name, lambda: None)()
+
+
+def _throw(switch: Callable[..., Any], reentrant: bool) -> bool:
+    """Whether the switch could be told the flavour."""
+    parameters = inspect.signature(switch).parameters
+    options = next((name for name in parameters if name.endswith("checkpointing_kwargs")), None)
+    if "use_reentrant" in parameters:
+        switch(use_reentrant=reentrant)
+    elif "gradient_checkpointing_func" in parameters:
+        switch(
+            gradient_checkpointing_func=lambda m, *args: checkpoint(
+                m.__call__, *args, use_reentrant=reentrant
+            )
+        )
+    elif switch.__name__ == "set_grad_checkpointing":
+        choose = getattr(sys.modules.get("timm.layers"), "set_reentrant_ckpt", None)
+        if choose:
+            choose(reentrant)
+        try:
+            switch(True)
+        except AssertionError as refusal:
+            raise NotImplementedError(str(refusal)) from None
+        return choose is not None
+    elif options or any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+        switch(**{options or "gradient_checkpointing_kwargs": {"use_reentrant": reentrant}})
+    elif parameters and next(iter(parameters.values())).default is None:
+        switch({"use_reentrant": reentrant})
+    else:
+        switch()
+        return False
+    return True
+
+
+def switch_on(model: nn.Module, reentrant: bool) -> bool:
+    """Throws each switch in the model. Whether they could be told the flavour."""
+    willing = [owner for owner in owners(model) if not _declines(owner)]
+    if not willing:
+        raise Unsupported(f"{type(next(owners(model))).__name__} declares no support for checkpointing")
+    try:
+        return all([_throw(switch, reentrant) for switch in map(_switch, willing) if switch])
+    except NotImplementedError as refusal:
+        raise Unsupported(f"the model declares no support for checkpointing: {refusal}") from None
+
+
+def _checkpointed(forward: Callable[..., Any], reentrant: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """Every tensor goes in and out by position, so that the wrapping itself hides none."""
+    leaves, shape = tree_flatten((args, kwargs))
+    places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+    tensors = [leaves[index] for index in places]
+    others = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    # Containers with no tensor, such as a list to be filled, must reach the block as they are.
+    plain = {key: value for key, value in (*enumerate(args), *kwargs.items()) if not _holds_tensor(value)}
+    result_shapes = []
+
+    def run(*given: Tensor) -> tuple[Any, ...]:
+        filled = dict(enumerate(others)) | dict(zip(places, given))
+        by_place, by_name = tree_unflatten(list(filled.values()), shape)
+        by_place = [plain.get(key, value) for key, value in enumerate(by_place)]
+        results, result_shape = tree_flatten(
+            forward(*by_place, **{k: plain.get(k, v) for k, v in by_name.items()})
+        )
+        result_shapes.append(result_shape)
+        return tuple(results)
+
+    return tree_unflatten(list(checkpoint(run, *tensors, use_reentrant=reentrant)), result_shapes[0])
+
+
+def _holds_tensor(value: Any) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in tree_flatten(value)[0])
+
+
+def wrap(model: nn.Module, paths: list[str], reentrant: bool) -> None:
+    for block in {model.get_submodule(path) for path in paths}:
+        block.forward = functools.partial(_checkpointed, block.forward, reentrant)

@@ -1,0 +1,46 @@
+"""What the engine asks for. The members are those of its own structs, with enums as their names."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str
+    full_size: bool
+    pretrained: bool
+    trust_remote_code: bool
+    seed: int
+    ranks: int
+    deepspeed_config: str
+
+
+@dataclass(frozen=True)
+class Rank:
+    index: int
+    count: int
+    store: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    checkpoint: str
+    precision: str
+    backward: str
+    tuning: str
+    parallel: str
+    step: str
+    reentrant: bool
+    checkpointing: bool
+    float64: bool
+    jitter: int
+    weight_jitter: float
+    tracing: str
+    interventions: list[str]
+    only_region: int
+    restored: list[str]
+    watched: list[str]
+    blocks: list[str]
+    wrapped: list[str]
+    adapted: list[str]
+    frozen: list[str]

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "reports/result.h"
+
+namespace gradparity::cli {
+
+/// One line on standard error.
+void complain(const std::string& message) noexcept;
+
+/// Whether standard output is a terminal that wants colour.
+bool wants_colour();
+
+/// Tells of cases as they end, on standard error: a bar on a terminal, and else a line for each.
+class ProgressDisplay {
+ public:
+  explicit ProgressDisplay(size_t total);
+  ProgressDisplay(const ProgressDisplay&) = delete;
+  ProgressDisplay& operator=(const ProgressDisplay&) = delete;
+  ~ProgressDisplay();
+
+  void add(const std::string& subject, const CaseResult& one);
+
+ private:
+  void draw(const std::string& subject) const;
+
+  size_t total_;
+  size_t done_ = 0;
+  size_t failed_ = 0;
+  bool bar_;
+};
+
+}  // namespace gradparity::cli

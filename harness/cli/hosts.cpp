@@ -1,0 +1,99 @@
+#include "hosts.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <sstream>
+
+#include "cases/subject.h"
+
+namespace gradparity::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Loads the package from beside this executable and nothing else from there, so that the
+/// interpreter may belong to another environment.
+constexpr const char* kBootstrap = R"(
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib.util as util
+spec = util.spec_from_file_location("gradparity", sys.argv[1] + "/__init__.py")
+sys.modules["gradparity"] = util.module_from_spec(spec)
+from gradparity.launch import main
+main()
+)";
+
+fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
+
+/// The interpreter of the environment whose bin/ folder has this program.
+std::string default_python(const std::string& program) {
+  std::vector<fs::path> folders{fs::path(program).parent_path()};
+  if (folders.front().empty()) {
+    folders.clear();
+    const char* variable = std::getenv("PATH");
+    std::istringstream path(variable == nullptr ? "" : variable);
+    for (std::string folder; std::getline(path, folder, ':');) folders.emplace_back(folder);
+  }
+  std::error_code ignored;
+  for (const fs::path& folder : folders) {
+    if (!fs::exists(folder / fs::path(program).filename(), ignored)) continue;
+    return fs::exists(folder / "python", ignored) ? fs::absolute(folder / "python").string()
+                                                  : "python3";
+  }
+  return "python3";
+}
+
+}  // namespace
+
+Launch Hosts::launch(const Request& request) const {
+  const Options& options = request.options;
+  // A fork keeps no threads, so no library may start a pool before it.
+  Launch launch{.environment = {{"OMP_NUM_THREADS", "1"}, {"OPENBLAS_NUM_THREADS", "1"}}};
+  if (options.device == Device::cuda) {
+    launch.environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8";
+    launch.environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1";
+  } else {
+    launch.environment["CUDA_VISIBLE_DEVICES"] = "";
+    launch.environment["DS_ACCELERATOR"] = "cpu";
+  }
+  const Source source = parse_subject(request.subject).source;
+  if (source == Source::native || source == Source::plugin) {
+    const fs::path native = package_folder() / "bin/gradparity-native";
+    if (!fs::exists(native)) {
+      throw UsageError{fmt::format("{} needs the LibTorch host, which this build does not have",
+                                   request.subject)};
+    }
+    launch.arguments = {native};
+    return launch;
+  }
+  const std::string python = options.python.empty() ? default_python(program_) : options.python;
+  launch.arguments = {python, "-u", "-c", kBootstrap, package_folder()};
+  // The order of a set of strings must be the same in every run.
+  launch.environment["PYTHONHASHSEED"] = "0";
+  launch.environment["TOKENIZERS_PARALLELISM"] = "false";
+  launch.environment["HF_HUB_DISABLE_TELEMETRY"] = "1";
+  return launch;
+}
+
+WarmParent& Hosts::parent(const Request& request) {
+  const Launch how = launch(request);
+  std::unique_ptr<WarmParent>& parent = parents_[how];
+  if (!parent) parent = std::make_unique<WarmParent>(how);
+  return *parent;
+}
+
+void Hosts::warm(const std::vector<Request>& requests,
+                 std::map<std::string, std::string>& environment) {
+  std::map<Launch, std::vector<Request>> by_host;
+  for (const Request& request : requests) by_host[launch(request)].push_back(request);
+  for (const auto& [how, own] : by_host) {
+    for (const auto& [library, version] : parent(own.front()).warm(own)) {
+      std::string& known = environment[library];
+      if (known.find(version) == std::string::npos) known += (known.empty() ? "" : ", ") + version;
+    }
+  }
+}
+
+}  // namespace gradparity::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cases/request.h"
+#include "schedule/scheduler.h"
+
+namespace gradparity::cli {
+
+/// Starts a warm parent for each kind of host that a run needs, when it is first needed.
+class Hosts {
+ public:
+  /// `program` is argv[0], beside which the default interpreter is sought.
+  explicit Hosts(std::string program) : program_(std::move(program)) {}
+
+  WarmParent& parent(const Request& request);
+
+  /// Has each parent load what its requests need. Adds the libraries' versions to `environment`.
+  void warm(const std::vector<Request>& requests, std::map<std::string, std::string>& environment);
+
+ private:
+  [[nodiscard]] Launch launch(const Request& request) const;
+
+  std::string program_;
+  std::map<Launch, std::unique_ptr<WarmParent>> parents_;
+};
+
+}  // namespace gradparity::cli

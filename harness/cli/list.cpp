@@ -1,0 +1,47 @@
+#include <fmt/format.h>
+
+#include "commands.h"
+#include "plan.h"
+#include "reports/text.h"
+
+namespace gradparity::cli {
+namespace {
+
+constexpr const char* kSubjects = R"(Subjects:
+  hf:TYPE, hf:Class, hf:all        a transformers architecture, shrunk, with random weights
+  hf:OWNER/NAME, DIR, config.json  that config; with --pretrained, its weights too
+  model.py[:function]              your own model; the function defaults to build
+  package.module:function          the same, from an importable module
+  native:TYPE, libmine.so          a LibTorch model, from the zoo or from your plug-in
+  case:NAME, case:all              a known failure, with its remedy
+  suite.json                       a list of subjects, each with its own axes and options
+)";
+
+int list(const Arguments& arguments) {
+  if (arguments.operands.empty()) {
+    const size_t cases = expand(axes_of(arguments)).size();
+    fmt::print("{}\nAxes:\n", kSubjects);
+    for (const AxisHelp& axis : axis_help()) {
+      fmt::print("  --{:<12}{} (default: {})\n", axis.axis, fmt::join(axis.values, ", "),
+                 axis.defaults);
+    }
+    fmt::print("\n{} cases for each subject. `gradparity list SUBJECT` shows them.\n", cases);
+    return 0;
+  }
+  Hosts hosts(arguments.program);
+  for (const Request& request : plan(arguments.operands, arguments, hosts)) {
+    for (const Mode& mode : request.modes)
+      fmt::print("{} {}\n", one_line(request.subject), label(mode));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command list_command() {
+  return {"list", "[SUBJECT...]", "Show subjects, axes and cases without running them",
+          0,      kAnyNumber,     plan_flags(),
+          list};
+}
+
+}  // namespace gradparity::cli

@@ -1,0 +1,104 @@
+#include "plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cases/subject.h"
+#include "cases/suite.h"
+
+namespace gradparity::cli {
+namespace {
+
+template <Named Enum>
+std::vector<std::string> choices() {
+  return {Names<Enum>::values.begin(), Names<Enum>::values.end()};
+}
+
+void add(std::vector<Request>& requests, Request request) {
+  const auto same = std::ranges::find_if(requests, [&](const Request& one) {
+    return one.subject == request.subject && one.options == request.options;
+  });
+  if (same == requests.end()) {
+    requests.push_back(std::move(request));
+    return;
+  }
+  for (const Mode& mode : request.modes) {
+    if (std::ranges::count(same->modes, mode) == 0) same->modes.push_back(mode);
+  }
+}
+
+}  // namespace
+
+std::vector<Flag> plan_flags() {
+  std::vector<Flag> flags;
+  for (const AxisHelp& axis : axis_help()) {
+    flags.push_back(
+        {axis.axis, "LIST",
+         fmt::format("{}, or all (default: {})", fmt::join(axis.values, ", "), axis.defaults),
+         axis.values});
+  }
+  const Options usual;
+  flags.insert(
+      flags.end(),
+      {{"ranks", "N", fmt::format("processes in a distributed mode (default: {})", usual.ranks)},
+       {"deepspeed-config", "FILE", "the config for the zero and deepspeed modes"},
+       {"device", "NAME", "cpu, cuda or xla (default: cpu)", choices<Device>()},
+       {"size", "NAME", "shrunk or full, for transformers subjects (default: shrunk)",
+        choices<Size>()},
+       {"pretrained", "", "load the real weights of a folder or a hub id"},
+       {"trust-remote-code", "", "run model code that comes with a config"},
+       {"python", "EXE", "check the libraries of this interpreter"},
+       {"seed", "N", "for weights, batches and dropout (default: 0)"},
+       {"timeout", "SECONDS",
+        fmt::format("for a build, and for each side of a case (default: {})", usual.timeout)}});
+  return flags;
+}
+
+Axes axes_of(const Arguments& arguments) {
+  Axes axes;
+  for (const AxisHelp& help : axis_help()) {
+    if (arguments.has(help.axis)) {
+      axes[help.axis] = fmt::to_string(fmt::join(arguments.flags.at(help.axis), ","));
+    }
+  }
+  return axes;
+}
+
+Options options_of(const Arguments& arguments) {
+  Options options;
+  options.device = parse<Device>(arguments.text("device", "cpu"));
+  options.size = parse<Size>(arguments.text("size", "shrunk"));
+  options.pretrained = arguments.has("pretrained");
+  options.trust_remote_code = arguments.has("trust-remote-code");
+  options.seed = arguments.integer("seed", options.seed, 0, UINT32_MAX);
+  options.ranks = static_cast<int>(arguments.integer("ranks", options.ranks, 1, 64));
+  options.timeout = arguments.seconds("timeout", options.timeout);
+  options.python = arguments.text("python");
+  options.deepspeed_config = arguments.text("deepspeed-config");
+  return options;
+}
+
+std::vector<Request> plan(const std::vector<std::string>& subjects, const Arguments& arguments,
+                          Hosts& hosts) {
+  const Axes axes = axes_of(arguments);
+  const Options options = options_of(arguments);
+  // Everything that can be refused without a host is refused first, since a host takes seconds.
+  std::vector<Request> given;
+  for (const std::string& subject : subjects) {
+    if (parse_subject(subject).source == Source::suite) {
+      for (Request& one : read_suite(subject, axes, options)) given.push_back(std::move(one));
+    } else {
+      given.push_back({subject, expand(axes), options});
+    }
+  }
+  std::vector<Request> requests;
+  for (const Request& request : given) {
+    for (const std::string& subject : hosts.parent(request).expand(request)) {
+      add(requests, {subject, request.modes, request.options});
+    }
+  }
+  return requests;
+}
+
+}  // namespace gradparity::cli

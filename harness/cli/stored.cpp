@@ -1,0 +1,70 @@
+// The commands that work on stored runs.
+
+#include <fmt/core.h>
+
+#include "commands.h"
+#include "conclude.h"
+#include "console.h"
+#include "reports/diff.h"
+#include "reports/folder.h"
+#include "reports/merge.h"
+#include "reports/text.h"
+
+namespace gradparity::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+int render_again(const Arguments& arguments) {
+  const auto format = parse<Format>(arguments.text("format", "markdown"));
+  const fs::path source = arguments.operands.front();
+  const Report report = read_folder(source);
+  if (format != Format::html && !arguments.has("out")) {
+    fmt::print("{}", render(report, format));
+    return 0;
+  }
+  const fs::path beside = fs::is_directory(source) ? source : fs::absolute(source).parent_path();
+  fmt::print("{}\n",
+             one_line(write_format(report, format, arguments.text("out", beside)).string()));
+  return 0;
+}
+
+int merge_runs(const Arguments& arguments) {
+  const Conclusion conclusion(arguments);
+  Report report = merge_folders({arguments.operands.begin(), arguments.operands.end()});
+  return conclusion.publish(report);
+}
+
+int compare_runs(const Arguments& arguments) {
+  const Diff changes = diff(read_folder(arguments.operands[0]), read_folder(arguments.operands[1]));
+  fmt::print("{}", diff_text(changes, wants_colour()));
+  return exit_status(changes);
+}
+
+}  // namespace
+
+Command report_command() {
+  return {"report",
+          "DIR",
+          "Render a stored run again",
+          1,
+          1,
+          {{"format",
+            "NAME",
+            "html, markdown, junit, json or compatibility (default: markdown)",
+            {Names<Format>::values.begin(), Names<Format>::values.end()}},
+           {"out", "DIR", "write there (default: standard output, and for html the run's folder)"}},
+          render_again};
+}
+
+Command merge_command() {
+  return {"merge",   "DIR...", "Join the shards of a run", 1, kAnyNumber, Conclusion::flags(),
+          merge_runs};
+}
+
+Command diff_command() {
+  return {"diff", "OLD_DIR NEW_DIR", "Show what broke and what was mended between two runs", 2, 2,
+          {},     compare_runs};
+}
+
+}  // namespace gradparity::cli

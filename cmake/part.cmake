@@ -15,3 +15,11 @@ function(gradparity_part name)
   target_compile_options(gp_${name} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>)
 endfunction()
+
+# gradparity_compile_together(TARGET) makes one unit of the target's sources. LibTorch's headers
+# take far longer to compile than the code that uses them.
+function(gradparity_compile_together target)
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 VISIBILITY_INLINES_HIDDEN ON
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()

@@ -27,3 +27,7 @@ find_package(pugixml REQUIRED)
 gradparity_unit_tests(reports gp_reports pugixml::pugixml)
 
 gradparity_unit_tests(models gp_models)
+
+if(GRADPARITY_LIBTORCH)
+  gradparity_unit_tests(checkpoint gradparity::checkpoint)
+endif()

@@ -30,4 +30,5 @@ gradparity_unit_tests(models gp_models)
 
 if(GRADPARITY_LIBTORCH)
   gradparity_unit_tests(checkpoint gradparity::checkpoint)
+  gradparity_unit_tests(zoo gp_zoo)
 endif()

@@ -1,0 +1,179 @@
+#include "zoo/safetensors.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "cases/error.h"
+
+namespace gradparity::zoo {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors are little-endian");
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using Listing = std::map<std::string, StoredTensor>;
+
+struct TypeInfo {
+  std::string_view name;
+  std::uint64_t width;
+};
+// In the order of StoredType.
+constexpr std::array<TypeInfo, 10> types{{{"F64", 8},
+                                          {"F32", 4},
+                                          {"F16", 2},
+                                          {"BF16", 2},
+                                          {"I64", 8},
+                                          {"I32", 4},
+                                          {"I16", 2},
+                                          {"I8", 1},
+                                          {"U8", 1},
+                                          {"BOOL", 1}}};
+
+// The format's own limit.
+constexpr std::uint64_t largest_header = 100'000'000;
+
+const TypeInfo& info(StoredType type) { return types.at(static_cast<std::size_t>(type)); }
+
+[[noreturn]] void refuse(const fs::path& file, const std::string& problem) {
+  throw UsageError(fmt::format("{}: {}", file.string(), problem));
+}
+
+std::optional<std::uint64_t> byte_count(StoredType type, const std::vector<std::int64_t>& shape) {
+  std::uint64_t bytes = info(type).width;
+  for (const std::int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+std::ifstream open(const fs::path& file) {
+  std::ifstream stream;
+  if (is_regular_file(file)) stream.open(file, std::ios::binary);
+  if (!stream.is_open()) throw UsageError("cannot read " + file.string());
+  return stream;
+}
+
+StoredTensor locate(const fs::path& file, const std::string& name, const Json& entry,
+                    std::uint64_t data_start, std::uint64_t data_size) {
+  const auto dtype = entry.at("dtype").get<std::string>();
+  const auto* type = std::ranges::find(types, dtype, &TypeInfo::name);
+  if (type == types.end()) refuse(file, fmt::format("{} has the unsupported type {}", name, dtype));
+  const auto offsets = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
+  if (offsets[0] < 0 || offsets[0] > offsets[1] || std::cmp_greater(offsets[1], data_size)) {
+    refuse(file, fmt::format("{} lies outside the file, which may be cut short", name));
+  }
+  StoredTensor tensor{static_cast<StoredType>(type - types.begin()),
+                      entry.at("shape").get<std::vector<std::int64_t>>(), file,
+                      data_start + offsets[0], static_cast<std::uint64_t>(offsets[1] - offsets[0])};
+  if (byte_count(tensor.type, tensor.shape) != tensor.bytes) {
+    refuse(file, fmt::format("{} has {} bytes, which is not {} {}", name, tensor.bytes, dtype,
+                             entry.at("shape").dump()));
+  }
+  return tensor;
+}
+
+Listing list_file(const fs::path& file) {
+  std::ifstream stream = open(file);
+  const std::uint64_t size = file_size(file);
+  std::uint64_t length = 0;
+  stream.read(reinterpret_cast<char*>(&length), sizeof length);
+  if (!stream || length > std::min(largest_header, size - sizeof length)) {
+    refuse(file, "not a safetensors file, or one that is cut short");
+  }
+  std::string text(length, '\0');
+  stream.read(text.data(), static_cast<std::streamsize>(length));
+  const std::uint64_t start = sizeof length + length;
+  Listing listing;
+  try {
+    for (const auto& [name, entry] : Json::parse(text).get<Json::object_t>()) {
+      if (name != "__metadata__") listing[name] = locate(file, name, entry, start, size - start);
+    }
+  } catch (const Json::exception& error) {
+    refuse(file, fmt::format("bad safetensors header: {}", error.what()));
+  }
+  return listing;
+}
+
+Listing list_shards(const fs::path& index) {
+  std::map<std::string, std::string> shard_of;
+  try {
+    Json::parse(open(index)).at("weight_map").get_to(shard_of);
+  } catch (const Json::exception& error) {
+    refuse(index, fmt::format("bad safetensors index: {}", error.what()));
+  }
+  std::map<std::string, Listing> shards;
+  Listing listing;
+  for (const auto& [name, shard] : shard_of) {
+    if (fs::path(shard).has_parent_path()) {
+      refuse(index, fmt::format("the shard {} is not a file beside the index", shard));
+    }
+    if (!shards.contains(shard)) shards[shard] = list_file(index.parent_path() / shard);
+    if (!shards[shard].contains(name)) refuse(index, fmt::format("{} is not in {}", name, shard));
+    listing[name] = shards[shard][name];
+  }
+  return listing;
+}
+
+}  // namespace
+
+void StoredTensor::read(std::span<std::byte> into) const {
+  if (into.size() != bytes) throw std::invalid_argument("the buffer is not the tensor's size");
+  std::ifstream stream = open(file);
+  stream.seekg(static_cast<std::streamoff>(offset));
+  stream.read(reinterpret_cast<char*>(into.data()), static_cast<std::streamsize>(bytes));
+  if (!stream) refuse(file, "cut short while it was being read");
+}
+
+Listing list_safetensors(const fs::path& path) {
+  if (!is_directory(path)) return path.extension() == ".json" ? list_shards(path) : list_file(path);
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (exists(path / name)) return list_safetensors(path / name);
+  }
+  refuse(path, "has neither model.safetensors nor model.safetensors.index.json");
+}
+
+void write_safetensors(const fs::path& file, const std::map<std::string, TensorBytes>& tensors) {
+  // Widest elements first, so that every tensor is aligned for readers that map the file.
+  std::multimap<std::uint64_t, std::string, std::greater<>> order;
+  for (const auto& [name, tensor] : tensors) order.emplace(info(tensor.type).width, name);
+
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  std::uint64_t end = 0;
+  for (const auto& [width, name] : order) {
+    const TensorBytes& tensor = tensors.at(name);
+    if (byte_count(tensor.type, tensor.shape) != tensor.data.size()) {
+      throw std::invalid_argument(name + ": the data does not fit the shape");
+    }
+    header[name] = {{"dtype", info(tensor.type).name},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {end, end + tensor.data.size()}}};
+    end += tensor.data.size();
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+
+  const fs::path partial = fs::path(file) += ".partial";
+  std::ofstream stream(partial, std::ios::binary);
+  stream.write(reinterpret_cast<const char*>(&length), sizeof length) << text;
+  for (const auto& [width, name] : order) {
+    const auto data = tensors.at(name).data;
+    stream.write(reinterpret_cast<const char*>(data.data()), std::ssize(data));
+  }
+  stream.close();
+  std::error_code error;
+  if (stream) fs::rename(partial, file, error);
+  if (!stream || error) {
+    fs::remove(partial, error);
+    throw UsageError("cannot write " + file.string());
+  }
+}
+
+}  // namespace gradparity::zoo

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstring>
 #include <fstream>
-#include <set>
 
 namespace gradparity {
 
@@ -39,6 +38,7 @@ size_t token_size(std::string_view rest) {
 
 /// The parser has no NaN or Infinity, so they pass through it as strings that start with a NUL.
 std::string quote_non_finite(std::string_view text) {
+  if (text.find("NaN") == npos && text.find("Infinity") == npos) return std::string(text);
   std::string out;
   while (!text.empty()) {
     const auto* word =
@@ -53,17 +53,10 @@ std::string quote_non_finite(std::string_view text) {
   return out;
 }
 
-void unquote_non_finite(Value& value) {
-  const auto* text = value.get_ptr<const std::string*>();
-  if (text == nullptr || !text->starts_with('\0')) return;
-  if (std::ranges::count(kNonFinite, text->substr(1)) > 0) value = std::stod(text->substr(1));
-}
-
-std::string syntax_error(std::string_view text, const Value::parse_error& error) {
-  const size_t at = std::min(text.size(), std::max<size_t>(error.byte, 1) - 1);
+std::string syntax_error(std::string_view text, size_t byte, std::string_view cause) {
+  const size_t at = std::min(text.size(), std::max<size_t>(byte, 1) - 1);
   const std::string_view before = text.substr(0, at);
   const size_t previous = before.find_last_not_of(" \t\r\n");
-  std::string_view cause = error.what();
   if (const size_t dash = cause.find(" - "); dash != npos) cause.remove_prefix(dash + 3);
   cause = cause.substr(0, cause.find("; last read"));
   if (previous != npos && text[previous] == ',' && text.find_first_of("]}", at) == at) {
@@ -71,6 +64,66 @@ std::string syntax_error(std::string_view text, const Value::parse_error& error)
   }
   return fmt::format("line {}: not valid JSON: {}", std::ranges::count(before, '\n') + 1, cause);
 }
+
+/// Builds a document from the parser's events, and throws UsageError at the first fault. The
+/// parser's own callbacks could check as much, but take twice as long on a large report.
+class Builder {
+ public:
+  Builder(std::string_view text, Value& root) : text_(text), next_(&root) {}
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*as_written*/) { return add(value); }
+  bool binary(const Value::binary_t& value) { return add(value); }
+  bool string(const std::string& text) {
+    const bool quoted =
+        text.starts_with('\0') && std::ranges::count(kNonFinite, text.substr(1)) > 0;
+    return quoted ? add(std::stod(text.substr(1))) : add(text);
+  }
+  bool start_object(size_t /*size*/) { return open(Value::value_t::object); }
+  bool start_array(size_t /*size*/) { return open(Value::value_t::array); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+  bool key(const std::string& key) {
+    const auto [member, fresh] = open_.back()->get_ref<Value::object_t&>().try_emplace(key);
+    if (!fresh) {
+      throw UsageError{fmt::format("the key {} is given twice in one object", json_string(key))};
+    }
+    next_ = &member->second;
+    return true;
+  }
+  bool parse_error(size_t byte, const std::string& /*token*/, const Value::exception& error) {
+    if (dynamic_cast<const Value::out_of_range*>(&error) != nullptr) {
+      throw UsageError{syntax_error(text_, byte, "a number is too large")};
+    }
+    throw UsageError{syntax_error(text_, byte, error.what())};
+  }
+
+ private:
+  bool add(Value value) {
+    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    next_->swap(value);
+    return true;
+  }
+  bool open(Value::value_t type) {
+    if (std::ssize(open_) == kJsonDepthLimit) {
+      throw UsageError{fmt::format("nested more than {} levels deep", kJsonDepthLimit)};
+    }
+    add(type);
+    open_.push_back(next_);
+    return true;
+  }
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  std::string_view text_;
+  Value* next_;
+  std::vector<Value*> open_;
+};
 
 /// The path from `from` down to `target`. It is searched for only when there is an error to tell.
 std::optional<std::string> place(const Value& from, const Value* target) {
@@ -93,30 +146,16 @@ Json Json::parse(std::string_view text, const std::string& file) {
   if (text.find_first_not_of(" \t\r\n") == npos) throw refusal("the file is empty");
   if (text.find('\0') != npos) throw refusal("not UTF-8 text (UTF-16?): save it as UTF-8");
 
-  std::vector<std::set<std::string>> keys;
-  const auto check = [&](int depth, Value::parse_event_t event, Value& value) {
-    using Event = Value::parse_event_t;
-    if (depth > kJsonDepthLimit) {
-      throw refusal(fmt::format("nested more than {} levels deep", kJsonDepthLimit));
-    }
-    if (event == Event::object_start) keys.emplace_back();
-    if (event == Event::object_end) keys.pop_back();
-    if (event == Event::value) unquote_non_finite(value);
-    if (event == Event::key && !keys.back().insert(value.get<std::string>()).second) {
-      throw refusal(fmt::format("the key {} is given twice in one object", value.dump()));
-    }
-    return true;
-  };
   const std::string strict = quote_non_finite(text);
+  const auto document = std::make_shared<Document>(Document{file, {}});
+  Builder builder(strict, document->root);
   try {
-    const auto document = std::make_shared<const Document>(
-        Document{file, Value::parse(strict, check, true, /*ignore_comments=*/true)});
-    return {document, document->root};
-  } catch (const Value::parse_error& error) {
-    throw refusal(syntax_error(strict, error));
-  } catch (const Value::out_of_range&) {
-    throw refusal("a number is too large");
+    Value::sax_parse(strict, &builder, Value::input_format_t::json, /*strict=*/true,
+                     /*ignore_comments=*/true);
+  } catch (const UsageError& error) {
+    throw refusal(error.what());
   }
+  return {document, document->root};
 }
 
 Json Json::read(const std::filesystem::path& path, size_t size_limit) {

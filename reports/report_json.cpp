@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "cases/json_file.h"
 #include "reports/text.h"
@@ -185,6 +186,22 @@ void load(const Json& json, T& value) {
   }
 }
 
+/// Indents down to the cases, and gives each of them one line: a third smaller, and fit for grep.
+void print(const Stored& value, size_t depth, std::string& out) {
+  constexpr size_t kDepthOfCases = 4;
+  if (depth == kDepthOfCases || value.is_primitive() || value.empty()) {
+    out += value.dump(-1, ' ', false, Stored::error_handler_t::replace);
+    return;
+  }
+  char before = value.is_object() ? '{' : '[';
+  for (const auto& member : value.items()) {
+    out.append({std::exchange(before, ','), '\n'}).append(depth + 1, ' ');
+    if (value.is_object()) out += json_string(member.key()) + ": ";
+    print(member.value(), depth + 1, out);
+  }
+  out.append("\n").append(depth, ' ') += value.is_object() ? '}' : ']';
+}
+
 std::string document(const Report& report, std::span<const ModelResult> models,
                      const std::optional<Share>& share) {
   Stored root{{"schema", kReportSchema},
@@ -192,7 +209,9 @@ std::string document(const Report& report, std::span<const ModelResult> models,
               {"environment", report.environment},
               {"shard", store(share)}};
   root["models"] = store(models);
-  return root.dump(1, ' ', false, Stored::error_handler_t::replace) + '\n';
+  std::string out;
+  print(root, 0, out);
+  return out + '\n';
 }
 
 }  // namespace

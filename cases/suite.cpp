@@ -33,8 +33,9 @@ std::string from_folder(const fs::path& folder, const std::string& path) {
   const fs::path joined = folder / path;
   // Through a link, "link/.." is not the folder that the link lies in.
   std::error_code absent;
-  const bool same = fs::weakly_canonical(joined, absent) ==
-                    fs::weakly_canonical(joined.lexically_normal(), absent);
+  const fs::path whole = fs::absolute(joined, absent);
+  const bool same =
+      fs::weakly_canonical(whole, absent) == fs::weakly_canonical(whole.lexically_normal(), absent);
   return same ? joined.lexically_normal() : joined;
 }
 

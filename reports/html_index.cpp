@@ -144,11 +144,14 @@ std::string html_index(const Report& report) {
   const std::vector<std::string> stems = model_stems(report);
   const std::vector<CauseGroup> groups = by_cause(report, stems);
 
-  std::vector<std::pair<Status, size_t>> order;
-  for (size_t i = 0; i < stems.size(); ++i) order.emplace_back(status(report.models[i]), i);
+  std::vector<std::tuple<Status, Status, size_t>> order;  // Surprises come before known failures.
+  for (size_t i = 0; i < stems.size(); ++i) {
+    order.emplace_back(counts_as(report.models[i]), status(report.models[i]), i);
+  }
   std::ranges::sort(order);
   std::string rows;
-  for (const auto& [status, i] : order) rows += grid_row(report.models[i], stems[i], modes);
+  for (const auto& [standing, status, i] : order)
+    rows += grid_row(report.models[i], stems[i], modes);
 
   std::string cols;
   for (const Mode& mode : modes) cols += fmt::format(R"(<col data-mode="{}">)", html::anchor(mode));

@@ -85,7 +85,10 @@ std::string failure_card(const ToldFailure& failure) {
       fmt::arg("expectation", element(R"(p class="expectation")", failure.expectation)),
       fmt::arg("mechanism", escape(cause.mechanism)), fmt::arg("findings", findings),
       fmt::arg("proof", html::badge(failure.verified ? "pass" : "inconclusive", failure.proof)),
-      fmt::arg("remedy", escape(failure.remedy)), fmt::arg("code", element("pre", cause.code)),
+      fmt::arg("remedy", escape(failure.remedy)),
+      fmt::arg("code", cause.code.empty()
+                           ? ""
+                           : element(R"(p class="soft")", "Such as:") + element("pre", cause.code)),
       fmt::arg("command", command(*failure.example)));
 }
 
@@ -147,7 +150,7 @@ std::string html_model(const Report& report, const ModelResult& model) {
   std::string cases;
   for (const CaseResult& one : model.cases) cases += case_details(one);
   body +=
-      section("Failures", failed) + section("Cases that need a word", other) +
+      section("Failures", failed) + section("Other results", other) +
       section("Gradient error by layer", card(html::error_plot(model))) +
       section("Memory held between forward and backward", card(html::memory_plot(model))) +
       section("Every case", cases.empty() ? "" : R"(<div class="card cases">)" + cases + "</div>") +

@@ -96,7 +96,10 @@ std::string memory_plot(const ModelResult& model) {
       const int64_t held = one->memory->checkpointed;
       std::string value = byte_size(held);
       if (control > 0) value += fmt::format(" ({:.0f}%)", percent(held, control));
-      out += bar(name(one->mode.checkpoint), "", percent(held, most), value);
+      // A failing case may save memory by losing gradients.
+      const bool fails = one->status == Status::fail;
+      out += bar(name(one->mode.checkpoint), fails ? "wrong" : "", percent(held, most),
+                 value + (fails ? ", fails" : ""));
     }
   }
   return out.empty() ? "" : R"(<table class="plot">)" + out + "</table>";

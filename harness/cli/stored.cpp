@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <future>
+
 #include "commands.h"
 #include "conclude.h"
 #include "console.h"
@@ -36,7 +38,9 @@ int merge_runs(const Arguments& arguments) {
 }
 
 int compare_runs(const Arguments& arguments) {
-  const Diff changes = diff(read_folder(arguments.operands[0]), read_folder(arguments.operands[1]));
+  auto after = std::async(std::launch::async, read_folder, arguments.operands[1]);
+  const Report before = read_folder(arguments.operands[0]);
+  const Diff changes = diff(before, after.get());
   fmt::print("{}", diff_text(changes, wants_colour()));
   return exit_status(changes);
 }

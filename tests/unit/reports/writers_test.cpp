@@ -147,6 +147,17 @@ TEST(ReportJson, ReadsBackWhatItWrote) {
   EXPECT_EQ(report_from_json(to_json(report)), report);
 }
 
+TEST(ReportJson, TheStoredSampleOfSchemaOneStillOpens) {
+  const Report report = read_folder(kSamples / "report-1.json");
+  ASSERT_EQ(report.models.size(), 3);
+  const CaseResult& first = report.models[0].cases.at(0);
+  EXPECT_EQ(first.grads, (GradCounts{.compared = 2, .missing = 6}));
+  EXPECT_EQ(first.findings.at(0).cause, Cause::frozen_inputs);
+  EXPECT_EQ(location(first.findings.at(0)), "tests/subjects/frozen_inputs.py:41");
+  EXPECT_EQ(failures(report.models[0]).at(0).proof, "verified");
+  EXPECT_EQ(status(report.models[2]), Status::pass);
+}
+
 TEST(ReportJson, OtherFilesAndNewerSchemasAreRefused) {
   EXPECT_REFUSED(report_from_json(R"({"schema": 2, "models": 1})"), "upgrade gradparity");
   EXPECT_REFUSED(report_from_json(R"({"subjects": []})"), "not a gradparity report");

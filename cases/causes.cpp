@@ -149,6 +149,11 @@ constexpr std::array<CauseEntry, Names<Cause>::values.size()> kCatalogue{{
      "stay alive. Only an optimisation barrier keeps them apart.",
      "Use torch_xla's checkpoint, which places the barrier.",
      "from torch_xla.utils.checkpoint import checkpoint"},
+    {Cause::port_differs, "A port computes something other than its reference",
+     "With the same weights and the same batch, and with checkpointing off, the two sides differ "
+     "by more than rounding. `gradparity port` names the module whose code ran just before they "
+     "first part.",
+     "Compare the code of that module, and the options that it reads, with the reference's.", ""},
     {Cause::unknown, "The evidence fits no known cause",
      "The failure is real, but neither the trace nor an intervention singled out a mechanism. "
      "The finding lists what was seen and what was tried.",

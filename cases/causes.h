@@ -32,6 +32,7 @@ enum class Cause {
   unused_search,
   device_unknown,
   recomputation_removed,
+  port_differs,
   unknown
 };
 
@@ -62,6 +63,7 @@ struct Names<Cause> {
                                      "unused-search",
                                      "device-unknown",
                                      "recomputation-removed",
+                                     "port-differs",
                                      "unknown"};
 };
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 namespace gradparity {
-namespace {
 
 std::string shell_word(const std::string& word) {
   const auto plain = [](unsigned char c) {
@@ -16,8 +15,6 @@ std::string shell_word(const std::string& word) {
   for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
   return quoted + "'";
 }
-
-}  // namespace
 
 std::string reproduce(const std::string& subject, const Mode& mode, const Options& options) {
   std::string command = "gradparity run " + shell_word(subject);

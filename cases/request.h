@@ -44,6 +44,9 @@ struct Request {
   Options options;
 };
 
+/// Quoted, if a shell needs that to read it as one word.
+std::string shell_word(const std::string& word);
+
 /// The shell command that runs this one case again.
 std::string reproduce(const std::string& subject, const Mode& mode, const Options& options);
 

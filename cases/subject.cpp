@@ -68,9 +68,12 @@ SubjectName parse_subject(const std::string& subject) {
     if (is_file(fs::path(subject) / "config.json")) return {Source::transformers, subject};
     throw UsageError{fmt::format("the folder {} has no config.json", subject)};
   }
-  if (subject.ends_with(".json") || subject.ends_with(".so")) {
+  if (place.ends_with(".so")) {
+    if (!is_file(place)) refuse_missing(place);
+    return {Source::plugin, place, colon == std::string::npos ? "" : function};
+  }
+  if (subject.ends_with(".json")) {
     if (!is_file(subject)) refuse_missing(subject);
-    if (subject.ends_with(".so")) return {Source::plugin, subject};
     return {is_config(subject) ? Source::transformers : Source::suite, subject};
   }
   if (colon != std::string::npos && is_dotted_name(place) && is_dotted_name(function)) {

@@ -9,10 +9,10 @@ enum class Source { transformers, python, native, plugin, known, suite };
 
 struct SubjectName {
   Source source = Source::transformers;
-  /// The file or module for `python`, the text after the prefix for `native` and `known`, and
-  /// otherwise the subject as it was written.
+  /// The file or module for `python` and `plugin`, the text after the prefix for `native` and
+  /// `known`, and otherwise the subject as it was written.
   std::string place;
-  std::string function;  ///< For `python` alone.
+  std::string function;  ///< For `python`, and for a `plugin` that names one of its subjects.
 };
 
 /// Throws UsageError, with the nearest valid spelling, if it names no file and has no known form.

@@ -1,5 +1,6 @@
 add_subdirectory(engine)
 add_subdirectory(diagnosis)
+add_subdirectory(port)
 add_subdirectory(schedule)
 add_subdirectory(python)
 add_subdirectory(cli)

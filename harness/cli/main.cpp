@@ -10,7 +10,7 @@
 namespace gradparity::cli {
 
 std::vector<Command> commands() {
-  return {run_command(),    list_command(),  explain_command(),
+  return {run_command(),    port_command(),  list_command(), explain_command(),
           report_command(), merge_command(), diff_command()};
 }
 

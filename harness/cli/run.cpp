@@ -1,3 +1,5 @@
+#include "run.h"
+
 #include "cases/shard.h"
 #include "commands.h"
 #include "conclude.h"
@@ -12,15 +14,6 @@ std::optional<Shard> shard_of(const Arguments& arguments) {
   return arguments.has("shard") ? parse_shard(arguments.text("shard")) : slurm_shard();
 }
 
-Schedule run_with_progress(const std::vector<Job>& jobs, int workers) {
-  size_t total = 0;
-  for (const Job& job : jobs) total += job.request.modes.size();
-  ProgressDisplay progress(total);
-  return run_jobs(jobs, workers, [&](const std::string& subject, const CaseResult& one) {
-    progress.add(subject, one);
-  });
-}
-
 int run(const Arguments& arguments) {
   const Conclusion conclusion(arguments);
   const std::optional<Shard> shard = shard_of(arguments);
@@ -29,9 +22,7 @@ int run(const Arguments& arguments) {
   Hosts hosts(arguments.program);
   std::vector<Request> requests = plan(arguments.operands, arguments, hosts);
 
-  Report report{{{"gradparity", GRADPARITY_VERSION},
-                 {"device", std::string(name(options.device))},
-                 {"seed", std::to_string(options.seed)}}};
+  Report report = new_report(options);
   // Before the split, so that every shard records the same environment.
   hosts.warm(requests, report.environment);
   if (shard) report.share = take_shard(requests, *shard);
@@ -49,6 +40,21 @@ int run(const Arguments& arguments) {
 }
 
 }  // namespace
+
+Report new_report(const Options& options) {
+  return {{{"gradparity", GRADPARITY_VERSION},
+           {"device", std::string(name(options.device))},
+           {"seed", std::to_string(options.seed)}}};
+}
+
+Schedule run_with_progress(const std::vector<Job>& jobs, int workers) {
+  size_t total = 0;
+  for (const Job& job : jobs) total += job.request.modes.size();
+  ProgressDisplay progress(total);
+  return run_jobs(jobs, workers, [&](const std::string& subject, const CaseResult& one) {
+    progress.add(subject, one);
+  });
+}
 
 Command run_command() {
   std::vector<Flag> flags = plan_flags();

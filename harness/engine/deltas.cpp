@@ -15,6 +15,8 @@ Difference measure(const Snapshot& reference, const Snapshot& other) {
   return compare({&pair, 1}).front();
 }
 
+}  // namespace
+
 Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
   const bool expected = control != nullptr && control->present;
   const bool found = other != nullptr && other->present;
@@ -36,8 +38,6 @@ Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
   }
   return {std::move(key), relation, difference};
 }
-
-}  // namespace
 
 double Delta::relative() const {
   if (difference.reference_norm > 0) {

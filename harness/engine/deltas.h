@@ -39,6 +39,9 @@ struct Delta {
   [[nodiscard]] double relative() const;
 };
 
+/// Compares one tensor. Null is the same as not present.
+Delta relate(Key key, const Snapshot* control, const Snapshot* other);
+
 /// Compares every tensor of the steps that both runs completed, in the control's order.
 std::vector<Delta> deltas(const Run& control, const Run& other);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cases/request.h"
+#include "engine/evaluation.h"
 #include "engine/recorder.h"
 #include "engine/trial.h"
 
@@ -54,6 +55,9 @@ class Host {
   /// Builds the subject. True if `begin` gives a wholly fresh start, so that one process may run
   /// many trials. Otherwise each trial gets a fork of its own.
   virtual bool open(const std::string& subject, const Options& options) = 0;
+
+  /// For `gradparity port`. It is the last thing that its worker does, so nothing is put back.
+  virtual void evaluate(const port::Given& given, port::Evaluation& seen) = 0;
 
   // In the process of a trial.
 

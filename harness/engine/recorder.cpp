@@ -183,20 +183,21 @@ void Recorder::write(Write write) {
   step().writes.push_back(std::move(write));
 }
 
+Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values) {
+  if (values == nullptr) return {role, name};
+  Snapshot snapshot{role, name, true, values->dtype, {values->shape, values->shape + values->ndim}};
+  snapshot.bytes.resize(packed_size(*values));
+  pack(*values, snapshot.bytes.data());
+  snapshot.fingerprint = fingerprint(*values);
+  return snapshot;
+}
+
 void Recorder::tensor(Role role, const std::string& name, const DLTensor* values) {
-  Snapshot snapshot{role, name, values != nullptr};
-  if (values != nullptr) {
-    snapshot.fingerprint = fingerprint(*values);
-    if (role == Role::weight) {
-      const auto initial = weights_.find(name);
-      if (initial != weights_.end() && initial->second == snapshot.fingerprint) return;
-    }
-    snapshot.type = values->dtype;
-    snapshot.shape.assign(values->shape, values->shape + values->ndim);
-    snapshot.bytes.resize(packed_size(*values));
-    pack(*values, snapshot.bytes.data());
+  if (role == Role::weight && values != nullptr) {
+    const auto initial = weights_.find(name);
+    if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
   }
-  step().tensors.push_back(std::move(snapshot));
+  step().tensors.push_back(snapshot_of(role, name, values));
 }
 
 }  // namespace gradparity

@@ -16,6 +16,9 @@ struct Progress {
   int64_t events = 0;  ///< Since the step, or its backward, began.
 };
 
+/// Null for a tensor that is not present. Only tensors on the CPU.
+Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values);
+
 /// Builds an Observation from a host's events, giving each its module, span and phase.
 class Recorder {
  public:

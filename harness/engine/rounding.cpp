@@ -10,15 +10,6 @@
 namespace gradparity {
 namespace {
 
-/// Rounding in float64 is 2^-53 of the terms that are summed, and in float32 2^-24. A difference
-/// has vanished when it is nearer the first than the second.
-constexpr double kVanished = 0x1p-38;
-
-/// Two samples of the same noise can differ by chance, most of all in a tensor of one element.
-/// With this margin over the largest of this many trials, such a chance is below one in a million.
-constexpr double kMargin = 6;
-constexpr int kNoiseTrials = 6;
-
 using Deltas = std::vector<Delta>;
 
 /// The largest error that each tensor has shown between controls, in any step or rank.

@@ -9,6 +9,15 @@
 
 namespace gradparity {
 
+/// Rounding in float64 is 2^-53 of the terms that are summed, and in float32 2^-24. A difference
+/// has vanished when it is nearer the first than the second.
+inline constexpr double kVanished = 0x1p-38;
+
+/// Two samples of the same noise can differ by chance, most of all in a tensor of one element.
+/// With this margin over the largest of this many trials, such a chance is below one in a million.
+inline constexpr double kMargin = 6;
+inline constexpr int kNoiseTrials = 6;
+
 /// What the experiments made of a case's differing tensors.
 struct Explanation {
   std::set<Key> faults;

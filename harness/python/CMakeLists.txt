@@ -10,7 +10,7 @@ function(gradparity_python_module name)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${GRADPARITY_PACKAGE})
 endfunction()
 
-gradparity_python_module(_engine SOURCES bind_engine.cpp bind_recorder.cpp USES gp_schedule)
+gradparity_python_module(_engine SOURCES bind_engine.cpp bind_evaluation.cpp bind_recorder.cpp USES gp_schedule)
 gradparity_python_module(_models SOURCES bind_models.cpp USES gp_models)
 
 # Links, so that an edit to a Python file needs no build.

@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "bind_evaluation.h"
 #include "bind_recorder.h"
 #include "cases/subject.h"
 #include "schedule/serve.h"
@@ -106,6 +107,10 @@ class PythonHost : public Host {
     return nb::cast<bool>(call("open", parsed.place, parsed.function, members(options)));
   }
 
+  void evaluate(const port::Given& given, port::Evaluation& seen) override {
+    call("evaluate", gradparity::members(given), nb::cast(&seen, nb::rv_policy::reference));
+  }
+
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
     call("begin", members(trial), members(rank), nb::cast(&recorder, nb::rv_policy::reference));
   }
@@ -135,6 +140,7 @@ class PythonHost : public Host {
 NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gradparity;
   bind_recorder(module);
+  bind_evaluation(module);
   module.def("nearest", nearest);
   module.def("serve", [](nb::object host, int fd) {
     PythonHost adapter(std::move(host));

@@ -33,7 +33,12 @@ std::vector<Value> values(const PyValues& given) {
   return all;
 }
 
-/// The capsule stays unconsumed, so it frees the tensor when Python drops it.
+void describe(Recorder& self, const PyModules& modules, const PyParameters& parameters) {
+  self.describe(infos(modules), infos(parameters));
+}
+
+}  // namespace
+
 const DLTensor* tensor(nb::handle capsule) {
   if (capsule.is_none()) return nullptr;
   const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
@@ -41,20 +46,20 @@ const DLTensor* tensor(nb::handle capsule) {
   return &static_cast<const DLManagedTensor*>(managed)->dl_tensor;
 }
 
-void describe(Recorder& self,
-              const std::vector<std::tuple<std::string, std::string, std::string>>& modules,
-              const std::vector<std::tuple<std::string, int64_t, int>>& parameters) {
-  std::vector<ModuleInfo> infos;
-  infos.reserve(modules.size());
+std::vector<ModuleInfo> infos(const PyModules& modules) {
+  std::vector<ModuleInfo> all;
+  all.reserve(modules.size());
   for (const auto& [path, type, kind] : modules)
-    infos.push_back({path, type, parse<ModuleKind>(kind)});
-  std::vector<ParameterInfo> weights;
-  weights.reserve(parameters.size());
-  for (const auto& [path, elements, bits] : parameters) weights.push_back({path, elements, bits});
-  self.describe(std::move(infos), std::move(weights));
+    all.push_back({path, type, parse<ModuleKind>(kind)});
+  return all;
 }
 
-}  // namespace
+std::vector<ParameterInfo> infos(const PyParameters& parameters) {
+  std::vector<ParameterInfo> all;
+  all.reserve(parameters.size());
+  for (const auto& [path, elements, bits] : parameters) all.push_back({path, elements, bits});
+  return all;
+}
 
 void bind_recorder(nb::module_& module) {
   module.def("fingerprint", [](nb::handle capsule) { return fingerprint(*tensor(capsule)); });

@@ -2,7 +2,19 @@
 
 #include <nanobind/nanobind.h>
 
+#include <tuple>
+
+#include "engine/observation.h"
+
 namespace gradparity {
+
+/// Null for None. The capsule stays unconsumed, so it frees the tensor when Python drops it.
+const DLTensor* tensor(nanobind::handle capsule);
+
+using PyModules = std::vector<std::tuple<std::string, std::string, std::string>>;
+using PyParameters = std::vector<std::tuple<std::string, int64_t, int>>;
+std::vector<ModuleInfo> infos(const PyModules& modules);
+std::vector<ParameterInfo> infos(const PyParameters& parameters);
 
 /// Adds the class Recorder, and the function `fingerprint`.
 void bind_recorder(nanobind::module_& module);

@@ -7,6 +7,8 @@
 #include <cereal/types/vector.hpp>
 #include <sstream>
 
+#include "engine/evaluation.h"
+
 namespace gradparity {
 
 void serialize(auto& archive, Mode& mode) {
@@ -21,7 +23,9 @@ void serialize(auto& archive, Command& one) { archive(one.verb, one.requests, on
 void serialize(auto& archive, Reply& one) {
   archive(one.error, one.subjects, one.environment, one.number);
 }
-void serialize(auto& archive, Assignment& one) { archive(one.subject, one.options, one.threads); }
+void serialize(auto& archive, Assignment& one) {
+  archive(one.subject, one.options, one.threads, one.evaluate);
+}
 void serialize(auto& archive, Opened& one) { archive(one.bad_subject); }
 void serialize(auto& archive, Surveyed& one) {
   archive(one.model_class, one.parameters, one.notes);
@@ -57,5 +61,7 @@ GRADPARITY_MESSAGE(std::vector<Mode>);
 GRADPARITY_MESSAGE(CaseResult);
 GRADPARITY_MESSAGE(Trial);
 GRADPARITY_MESSAGE(Observation);
+GRADPARITY_MESSAGE(port::Given);
+GRADPARITY_MESSAGE(port::Evaluation);
 
 }  // namespace gradparity

@@ -34,6 +34,7 @@ struct Assignment {
   std::string subject;
   Options options;
   int threads = 1;
+  bool evaluate = false;  ///< One port::Given follows instead, and the answer is its Evaluation.
 };
 
 /// A worker's first answer, followed by a CaseResult for each mode.

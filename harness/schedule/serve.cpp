@@ -10,6 +10,7 @@
 
 #include "diagnosis/diagnose.h"
 #include "engine/checker.h"
+#include "schedule/evaluate.h"
 #include "schedule/fork_runner.h"
 #include "schedule/messages.h"
 
@@ -26,6 +27,7 @@ void work(Host& host, Channel& channel) {
   const auto message = channel.receive();
   if (!message) return;
   const auto job = decode<Assignment>(*message);
+  if (job.evaluate) return answer_evaluation(host, job, channel);
   bool reusable = false;
   std::optional<Failure> failure;
   try {

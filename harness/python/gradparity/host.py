@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradparity import frames, interpose, libraries, user_code
+from gradparity import evaluation, frames, interpose, libraries, user_code
 from gradparity.session import Session, seed_all
 from gradparity.subject import BadSubject, Subject, Unsupported
 from gradparity.trial import Options, Rank, Trial
@@ -86,6 +86,12 @@ class Host:
         # A fork shares a large model's weights, where a copy would double them.
         self.copies = subject.self_contained and not self.large
         return self.copies
+
+    def evaluate(self, given: dict[str, Any], seen: Any) -> None:
+        if self.large:
+            torch.set_num_threads(given["threads"])
+        seed_all(self.options.seed + 1)
+        evaluation.evaluate(self._build(), given, seen)
 
     def _fresh_model(self, subject: Subject, trial: Trial) -> nn.Module:
         if trial.tuning not in self.tuned:

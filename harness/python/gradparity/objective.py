@@ -29,19 +29,24 @@ def _weighted_sum(path: str, tensor: Tensor) -> Tensor:
     return (tensor.masked_fill(tensor.isinf(), 0) * weights).sum() / max(tensor.numel(), 1) ** 0.5
 
 
+def outputs(output: Any) -> dict[str, Tensor]:
+    """By their paths, the tensors that a gradient can be taken of."""
+    found = {
+        path: tensor
+        for path, tensor in tensors_in(output)
+        if (tensor.is_floating_point() or tensor.is_complex()) and not _CACHES.search(path)
+    }
+    if not found:
+        raise TypeError(f"the model's output, a {type(output).__name__}, holds no floating tensor")
+    return found
+
+
 def reduce(output: Any) -> Tensor:
     loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
     output = output if loss is None else loss
     if isinstance(output, Tensor) and output.numel() == 1 and output.is_floating_point():
         return widened(output).reshape(())
-    terms = [
-        _weighted_sum(path, tensor)
-        for path, tensor in tensors_in(output)
-        if (tensor.is_floating_point() or tensor.is_complex()) and not _CACHES.search(path)
-    ]
-    if not terms:
-        raise TypeError(f"the model's output, a {type(output).__name__}, holds no floating tensor")
-    return torch.stack(terms).sum()
+    return torch.stack([_weighted_sum(path, tensor) for path, tensor in outputs(output).items()]).sum()
 
 
 def call(model: nn.Module, batch: Any) -> Any:

@@ -1,0 +1,1 @@
+gradparity_part(port USES gp_engine)

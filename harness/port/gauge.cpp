@@ -1,0 +1,95 @@
+#include "port/gauge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "engine/rounding.h"
+#include "port/pairing.h"
+
+namespace gradparity::port {
+namespace {
+
+constexpr double kRoundoff = 0x1p-24;
+
+/// A tensor with fewer elements is too small a sample of its own rounding.
+constexpr int64_t kFewElements = 64;
+
+bool present(const Snapshot* one) { return one != nullptr && one->present; }
+
+Snapshot widened(const Snapshot& one) {
+  Snapshot wide{one.role, one.name, true, {kDLFloat, 64, 1}, one.shape};
+  wide.bytes.resize(2 * one.bytes.size());
+  for (size_t at = 0; at < one.bytes.size(); at += sizeof(float)) {
+    float narrow = 0;
+    std::memcpy(&narrow, &one.bytes[at], sizeof narrow);
+    const double value = narrow;
+    std::memcpy(&wide.bytes[2 * at], &value, sizeof value);
+  }
+  return wide;
+}
+
+/// A gradient of zeros and no gradient at all leave a parameter where it is.
+bool zero_or_absent(const Key& key, const Snapshot* one) {
+  if (!present(one)) return true;
+  const Difference own = difference(key, one, one).difference;
+  return own.reference_norm == 0 && own.non_finite_reference == 0;
+}
+
+}  // namespace
+
+Delta difference(const Key& key, const Snapshot* reference, const Snapshot* other) {
+  if (!present(reference) || !present(other) || elements(*reference) != elements(*other)) {
+    return relate(key, reference, other);
+  }
+  if (reference->type.bits < other->type.bits) {
+    const Snapshot wide = widened(*reference);
+    return difference(key, &wide, other);
+  }
+  if (reference->type.bits == other->type.bits && reference->shape == other->shape) {
+    return relate(key, reference, other);
+  }
+  Snapshot alike = reference->type.bits > other->type.bits ? widened(*other) : *other;
+  alike.shape = reference->shape;
+  return relate(key, reference, &alike);
+}
+
+Reading gauge(const Key& key, const Samples& samples, double scale) {
+  const Delta plain = difference(key, samples.reference, samples.port);
+  if (plain.relation == Relation::equal || plain.relation == Relation::unused)
+    return {Standing::equal, plain};
+  if (plain.relation == Relation::missing || plain.relation == Relation::appeared) {
+    if (zero_or_absent(key, samples.reference) && zero_or_absent(key, samples.port)) {
+      return {Standing::equal, {key, Relation::unused}};
+    }
+  }
+  if (plain.relation != Relation::differs) return {Standing::fault, plain};
+
+  const bool exact = present(samples.wide_reference);
+  const Snapshot* truth = exact ? samples.wide_reference : samples.reference;
+  double own = exact ? difference(key, truth, samples.reference).difference.error_norm : 0;
+  if (!exact || elements(*truth) < kFewElements) own = std::max(own, samples.jitter);
+  const Delta narrow = exact ? difference(key, truth, samples.port) : plain;
+  const double size = narrow.difference.reference_norm;
+  // Where terms cancel, as in a key bias, only the rounding itself shows how large they were.
+  const double noise = std::max(own, kRoundoff * size);
+
+  const bool both_wide = exact && present(samples.wide_port);
+  const Delta finest = both_wide ? difference(key, truth, samples.wide_port) : narrow;
+  const double error =
+      finest.relation == Relation::not_finite ? HUGE_VAL : finest.difference.error_norm;
+  if (both_wide && error > kMargin * noise) {
+    return {Standing::fault, finest, "the difference remains in float64"};
+  }
+  // Another algorithm may well round worse than the reference's, but not by this much.
+  if (narrow.difference.error_norm > kMargin * kMargin * noise) {
+    return {Standing::fault, narrow,
+            "the difference is far larger than the reference's own rounding"};
+  }
+  if (both_wide && error <= kVanished * noise / kRoundoff) return {Standing::vanishes, plain};
+  const bool small =
+      error <= kMargin * noise && error <= std::sqrt(kRoundoff) * std::max(scale, size);
+  return {small ? Standing::rounding : Standing::doubtful, finest};
+}
+
+}  // namespace gradparity::port

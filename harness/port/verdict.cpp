@@ -1,0 +1,192 @@
+#include "port/verdict.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "engine/structure.h"
+#include "engine/tally.h"
+#include "reports/text.h"
+
+namespace gradparity::port {
+namespace {
+
+using Readings = std::vector<Reading>;
+
+Readings those(Readings readings, const auto& wanted) {
+  std::erase_if(readings, [&](const Reading& one) { return !wanted(one); });
+  return readings;
+}
+
+std::vector<Delta> deltas_of(const Readings& readings) {
+  std::vector<Delta> all;
+  all.reserve(readings.size());
+  for (const Reading& one : readings) all.push_back(one.delta);
+  return all;
+}
+
+std::string how(const Delta& delta) {
+  switch (delta.relation) {
+    case Relation::missing:
+      return "is missing in the port";
+    case Relation::appeared:
+      return "exists only in the port";
+    case Relation::not_finite:
+      return "is not finite in the port";
+    default:
+      return fmt::format("is off by {:.2g} of its size", delta.relative());
+  }
+}
+
+const Reading& largest(const Readings& readings) {
+  return *std::ranges::max_element(readings, {}, [](const Reading& one) {
+    return std::pair{one.delta.relation != Relation::differs, one.delta.difference.error_norm};
+  });
+}
+
+Finding finding_of(Kind kind, const Readings& faults, std::string message) {
+  Finding finding{.kind = kind, .message = std::move(message)};
+  for (const Reading& one : faults) finding.tensors.push_back(one.delta.key.name);
+  if (const std::string proof = largest(faults).proof; !proof.empty()) {
+    finding.evidence.push_back("It is not rounding: " + proof + ".");
+  }
+  return finding;
+}
+
+void place(const Parting& parting, bool backward, Finding& finding) {
+  finding.module = parting.module;
+  if (!parting.edge.reading) return;
+  finding.evidence.insert(finding.evidence.begin(),
+                          fmt::format("The sides first part at the {}{} of {}, which {}.",
+                                      backward ? "gradient of the " : "",
+                                      parting.edge.opens != backward ? "input" : "output",
+                                      parting.edge.module, how(parting.edge.reading->delta)));
+}
+
+/// Every gradient follows from the forward, so a forward that differs is the one finding.
+Finding forward_finding(const Readings& outputs, const std::optional<Parting>& parting,
+                        const GradCounts& counts) {
+  const Delta& example = largest(outputs).delta;
+  Finding finding =
+      finding_of(Kind::wrong_loss, outputs,
+                 fmt::format("the forward differs: `{}` {}", example.key.name, how(example)));
+  if (counts.wrong + counts.missing > 0) {
+    finding.message += fmt::format(", and {} of {} gradients differ", counts.wrong + counts.missing,
+                                   counts.compared + counts.missing);
+  }
+  if (parting) {
+    place(*parting, /*backward=*/false, finding);
+  } else {
+    finding.evidence.emplace_back(
+        "No module that both sides call shows it, so it is in the code around them.");
+  }
+  return finding;
+}
+
+void add_backward_findings(const Readings& faults, const std::optional<Parting>& parting,
+                           CaseResult& result) {
+  for (const bool missing : {true, false}) {
+    const Readings some = those(faults, [&](const Reading& one) {
+      return (one.delta.relation == Relation::missing) == missing;
+    });
+    if (some.empty()) continue;
+    const Delta& example = largest(some).delta;
+    Finding finding = finding_of(
+        missing ? Kind::missing_grad : Kind::wrong_grad, some,
+        fmt::format("the forward agrees, but {} of {} gradients {} {}; that of {} {}", some.size(),
+                    result.grads.compared + result.grads.missing, some.size() == 1 ? "is" : "are",
+                    missing ? "missing" : "wrong", example.key.name, how(example)));
+    // With no edge to show it, it concerns a parameter alone. The backward meets the last first.
+    finding.module = parent_of(some.back().delta.key.name);
+    if (parting) place(*parting, /*backward=*/true, finding);
+    result.findings.push_back(std::move(finding));
+  }
+}
+
+std::string doubt_of(const Readings& readings) {
+  const auto any = [&](const auto& holds) { return std::ranges::any_of(readings, holds); };
+  if (any([](const Reading& one) {
+        return one.delta.key.role == Role::gradient &&
+               one.delta.difference.non_finite_reference > 0;
+      })) {
+    return "the reference's gradients are not finite";
+  }
+  if (!any([](const Reading& one) {
+        return one.delta.key.role == Role::gradient && one.delta.difference.reference_norm > 0;
+      })) {
+    return "no gradient carries a signal: each is zero or absent";
+  }
+  const Readings doubtful =
+      those(readings, [](const Reading& one) { return one.standing == Standing::doubtful; });
+  if (doubtful.empty()) return "";
+  const Delta& example = largest(doubtful).delta;
+  return fmt::format(
+      "{} {}, and the reference's own rounding or randomness is too near that to tell",
+      example.key.name, how(example));
+}
+
+}  // namespace
+
+void judge(const Evidence& evidence, const Renames& rename, const std::vector<std::string>& blocks,
+           CaseResult& result) {
+  const Readings& all = evidence.readings;
+  const Readings faults =
+      those(all, [](const Reading& one) { return one.standing == Standing::fault; });
+  result.grads = count_gradients(deltas_of(all), deltas_of(faults));
+  result.layers = layer_errors(deltas_of(all), blocks);
+  const Standing worst = std::ranges::max(all, {}, &Reading::standing).standing;
+
+  if (worst >= Standing::rounding) {
+    const std::optional<Parting> parting =
+        first_parting(evidence.edges(/*backward=*/false, rename, blocks));
+    Readings outputs =
+        those(faults, [](const Reading& one) { return one.delta.key.role == Role::loss; });
+    // A slight fault is plain in its own module, and may be as small as rounding by the end.
+    if (outputs.empty() && parting && parting->subtle()) {
+      outputs = those(all, [](const Reading& one) {
+        return one.delta.key.role == Role::loss && one.standing >= Standing::rounding;
+      });
+    }
+    if (!outputs.empty()) {
+      result.findings.push_back(forward_finding(outputs, parting, result.grads));
+    } else if (!faults.empty()) {
+      add_backward_findings(
+          faults, first_parting(evidence.edges(/*backward=*/true, rename, blocks)), result);
+    }
+  }
+  if (!result.findings.empty()) return;
+  result.reason = doubt_of(all);
+  result.status = result.reason.empty() ? Status::pass : Status::inconclusive;
+  if (result.status != Status::pass) return;
+  result.cleared = worst == Standing::equal      ? "equal bits"
+                   : worst == Standing::vanishes ? "vanishes in float64"
+                                                 : "within the reference's own rounding";
+}
+
+void list_one_sided(const std::vector<std::string>& names, bool in_port, const Evaluation* run,
+                    const std::vector<std::string>& others, CaseResult& result) {
+  std::vector<std::string> training;
+  std::vector<std::string> idle;
+  for (const std::string& name : names) {
+    const Snapshot* gradient = run == nullptr ? nullptr : named(run->gradients, name);
+    (gradient == nullptr || gradient->present ? training : idle).push_back(name);
+  }
+  const char* side = in_port ? "port" : "reference";
+  if (!idle.empty()) {
+    result.notes.push_back(fmt::format(
+        "only the {} has these parameters, which get no gradient: {}", side, join(idle, ", ")));
+  }
+  if (training.empty()) return;
+  Finding finding{.kind = in_port ? Kind::wrong_grad : Kind::missing_grad,
+                  .message = fmt::format("only the {} has {}: {}", side,
+                                         counted(training.size(), "parameter"), some_of(training)),
+                  .module = parent_of(training.front()),
+                  .tensors = training};
+  if (in_port && !others.empty()) {
+    finding.evidence.push_back(fmt::format("If {} is the reference's {}, say so with --rename.",
+                                           training.front(), nearest(training.front(), others)));
+  }
+  result.findings.push_back(std::move(finding));
+}
+
+}  // namespace gradparity::port

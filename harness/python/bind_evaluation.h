@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "engine/evaluation.h"
+
+namespace gradparity {
+
+/// Adds the class Evaluation.
+void bind_evaluation(nanobind::module_& module);
+
+/// Each tensor is (bytes, type, shape), and valid while `given` lives.
+nanobind::dict members(const port::Given& given);
+
+}  // namespace gradparity

@@ -8,6 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "models/pattern.h"
+
 namespace gradparity::models {
 namespace {
 
@@ -101,10 +103,23 @@ Size size_at(const Json& config, std::string_view path) {
   const std::string step(path.substr(0, path.find('.')));
   path.remove_prefix(std::min(path.size(), step.size() + 1));
   if (step == "#") return config.is_structured() ? static_cast<int64_t>(config.size()) : Size{};
+  if (step == "last" && config.is_array() && !config.empty()) return size_at(config.back(), path);
   if (!is_digit(step[0])) return config.contains(step) ? size_at(config[step], path) : Size{};
   if (!config.is_array()) return size_at(config, path);
   const size_t index = std::stoul(step);
   return index < config.size() ? size_at(config[index], path) : Size{};
+}
+
+Size evaluate_in(const Json& config, const std::string& formula) {
+  return evaluate(formula, [&](const std::string& name) { return size_at(config, name); });
+}
+
+const Json* rule_for(const char* table, const std::string& key, const Json& config) {
+  for (const Json& rule : shrinking().at(table)) {
+    if (!matches(rule.at("keys"), key)) continue;
+    if (!rule.contains("if") || evaluate_in(config, rule["if"])) return &rule;
+  }
+  return nullptr;
 }
 
 }  // namespace gradparity::models

@@ -21,7 +21,15 @@ using Lookup = std::function<Size(const std::string& name)>;
 Size evaluate(std::string_view formula, const Lookup& lookup);
 
 /// The integer at a path such as "vision_config.image_size.1". An index into a lone integer gives
-/// that integer, since configs write a square size either way. "#" counts the items.
+/// that integer, since configs write a square size either way. "#" counts the items of a list,
+/// and "last" picks its last.
 Size size_at(const Json& config, std::string_view path);
+
+/// The value of a formula whose names are paths into `config`.
+Size evaluate_in(const Json& config, const std::string& formula);
+
+/// The first rule of a table of shrinking.json whose "keys" match `key`, and whose "if", where it
+/// has one, has a value in `config`. Null if there is none.
+const Json* rule_for(const char* table, const std::string& key, const Json& config);
 
 }  // namespace gradparity::models

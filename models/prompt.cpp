@@ -3,20 +3,10 @@
 #include <set>
 #include <stdexcept>
 
-#include "models/pattern.h"
+#include "models/numbers.h"
 
 namespace gradparity::models {
 namespace {
-
-void collect_special(const Json& value, const std::string& key, std::set<int64_t>& ids) {
-  if (value.is_number_integer() && matches(shrinking().at("tokens"), key)) {
-    ids.insert(value.get<int64_t>());
-  }
-  if (!value.is_structured()) return;
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    collect_special(*item, value.is_object() ? item.key() : key, ids);
-  }
-}
 
 void append(Prompt& prompt, Size id, Slot slot, int64_t count = 1) {
   if (!id) return;
@@ -36,8 +26,7 @@ void append_medium(Prompt& prompt, const Sizes& sizes, const std::string& medium
 
 std::vector<int64_t> plain_tokens(const Json& config, const Sizes& sizes, int64_t count,
                                   std::mt19937_64& random) {
-  std::set<int64_t> special;
-  collect_special(config, "", special);
+  const std::set<int64_t> special = special_tokens(config);
   std::vector<int64_t> plain;
   // Models hard-code the first few ids, and real vocabularies end in reserved ones.
   for (int64_t id = sizes("4 < vocabulary / 2"), end = sizes("vocabulary < 1000"); id < end; ++id) {

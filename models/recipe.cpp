@@ -1,5 +1,7 @@
 #include "models/recipe.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -92,8 +94,11 @@ class Maker {
     } else if (kind == "repeat") {
       const Integers cycle = numbers(operand, 0);
       for (size_t i = 0; i < values.size(); ++i) values[i] = cycle[i % cycle.size()];
-    } else if (kind == "count") {
-      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = i % shape.back();
+    } else if (kind == "grid") {
+      const int64_t side = sizes_("side");
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        values[i] = (i % 2 == 0 ? i / 2 : i / 2 / side) % side;
+      }
     } else if (kind == "padded") {
       std::fill(values.end() - shape.back() / 4, values.end(), 0);
     } else if (kind != "ones") {
@@ -120,7 +125,26 @@ bool applies(const Json& rule, const Forward& forward, const Maker& maker) {
          (!rule.contains("if") || maker.knows(rule["if"]));
 }
 
+/// Whether an argument feeds a tower that this config leaves out.
+bool feeds_nothing(const Json& config, const std::string& argument) {
+  return std::ranges::any_of(recipes().at("optional_towers"), [&](const Json& tower) {
+    const auto found = config.find(tower.at("config").get<std::string>());
+    return found != config.end() && found->is_null() && matches(tower.at("inputs"), argument);
+  });
+}
+
 }  // namespace
+
+std::vector<std::string> media_to_measure(const Json& config) {
+  const Sizes sizes(config);
+  std::vector<std::string> media;
+  for (const std::string medium : {"image", "video", "audio"}) {
+    if (sizes.find(medium + "_placeholder") && !sizes.find(medium + "_tokens")) {
+      media.push_back(medium);
+    }
+  }
+  return media;
+}
 
 Json make_batch(const Json& config, const Forward& forward, uint64_t seed) {
   Maker maker(config, forward, seed);
@@ -133,10 +157,14 @@ Json make_batch(const Json& config, const Forward& forward, uint64_t seed) {
   for (const auto& [name, recipe] : chosen.items()) {
     // "**name" reaches the model through its **kwargs.
     const bool extra = name.starts_with("**");
-    if (recipe.is_null() || (!extra && std::ranges::count(forward.arguments, name) == 0)) continue;
-    batch[name.substr(extra ? 2 : 0)] = maker.make(recipe);
+    const std::string argument = name.substr(extra ? 2 : 0);
+    if (recipe.is_null() || feeds_nothing(config, argument)) continue;
+    if (extra || takes(forward, argument)) batch[argument] = maker.make(recipe);
   }
-  if (batch.empty()) throw std::runtime_error("no recipe fits any argument of the forward");
+  if (batch.empty()) {
+    throw std::runtime_error(fmt::format("no recipe makes any of the forward's arguments: {}",
+                                         fmt::join(forward.arguments, ", ")));
+  }
   return batch;
 }
 

@@ -17,6 +17,10 @@ struct Forward {
   std::map<std::string, int64_t> measured;
 };
 
+/// Which of "image", "video" and "audio" have a placeholder token in this config, and no rule for
+/// how many stand for one item. The host measures those on the model.
+std::vector<std::string> media_to_measure(const Json& config);
+
 /// One batch: the arguments to pass, by name. Its shapes do not depend on the seed.
 ///
 /// A tensor is an object with a "dtype", a "shape", and either its flat "values" or the name of the

@@ -7,11 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from transformers.utils import ModelOutput
 
 from gradparity import _models
 from gradparity.hf_config import heads, to_json
 
-MEDIA = {"image": "pixel_values", "video": "pixel_values_videos", "audio": "input_features"}
+MEDIA = {
+    "image": {"pixel_values"},
+    "video": {"pixel_values_videos"},
+    "audio": {"input_features", "input_values"},
+}
 
 
 class Batches(Sequence[dict[str, Any]]):
@@ -23,7 +28,7 @@ class Batches(Sequence[dict[str, Any]]):
         self.arguments = list(inspect.signature(model.forward).parameters)
         self.seed = torch.initial_seed() % 2**24 * len(self)
         self.measured: dict[str, int] = {}
-        self.measured = count_placeholders(model, self[0])
+        self.measured = count_placeholders(model, self[0], _models.media_to_measure(self.config))
 
     def __len__(self) -> int:
         return 64
@@ -45,25 +50,22 @@ class Batches(Sequence[dict[str, Any]]):
         return json.loads(text, object_hook=tensor)
 
 
-def count_placeholders(model: Any, batch: dict[str, Any]) -> dict[str, int]:
+def count_placeholders(model: Any, batch: dict[str, Any], media: list[str]) -> dict[str, int]:
     """Asks each tower how many tokens of a prompt its features take the place of."""
     counts: dict[str, int] = {}
-    for medium, argument in MEDIA.items():
+    for medium in media:
         method = f"get_{medium}_features"
         owner = next((each for each in (model.base_model, model) if hasattr(each, method)), None)
-        given = argument in batch or (medium == "audio" and "input_values" in batch)
-        if not (owner and given and "input_ids" in batch and has_placeholder(model.config, medium)):
+        if not (owner and MEDIA[medium] & batch.keys() and "input_ids" in batch):
             continue
         # A copy, since a forward may fill caches and update statistics.
         tower = getattr(copy.deepcopy(owner).eval(), method)
         taken = inspect.signature(tower).parameters
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             features = tower(**{key: value for key, value in batch.items() if key in taken})
-        features = getattr(features, "pooler_output", features)
+        if isinstance(features, ModelOutput):
+            pooled = getattr(features, "pooler_output", None)
+            features = features.last_hidden_state if pooled is None else pooled
         parts = [features] if isinstance(features, torch.Tensor) else features
         counts[f"{medium}_tokens"] = sum(part[..., 0].numel() for part in parts) // len(batch["input_ids"])
     return counts
-
-
-def has_placeholder(config: Any, medium: str) -> bool:
-    return any(getattr(config, f"{medium}_token_{key}", None) is not None for key in ("id", "index"))

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <cstdlib>
 
 #include "cases/json_file.h"
@@ -61,7 +62,9 @@ Options read_options(const Json& entry, const fs::path& folder, Options options)
   if (const auto given = entry.find("ranks")) options.ranks = given->integer(1, 64);
   if (const auto given = entry.find("timeout")) {
     options.timeout = given->number();
-    if (!(options.timeout > 0)) given->refuse("expected a number of seconds above 0");
+    if (!std::isfinite(options.timeout) || options.timeout <= 0) {
+      given->refuse("expected a finite number of seconds above 0");
+    }
   }
   if (const auto given = entry.find("python")) {
     // A bare name is looked for on the PATH, as a shell does.

@@ -1,7 +1,4 @@
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include "cases/json_file.h"
 #include "cases/suite.h"
@@ -80,21 +77,6 @@ std::string file_text(const Expectations& expectations) {
                      kExpectationsSchema, join(lines, ","));
 }
 
-/// Makes shards that update one file take turns. The file itself is replaced, so the lock is on its
-/// folder.
-class FolderLock {
- public:
-  explicit FolderLock(const fs::path& folder) : file_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
-    flock(file_, LOCK_EX);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { close(file_); }
-
- private:
-  int file_;
-};
-
 }  // namespace
 
 Expectations read_expectations(const fs::path& path) {
@@ -125,7 +107,8 @@ bool update_expectations(const fs::path& path, const Report& report) {
   std::error_code unwritable;  // replace_file tells the reason.
   const fs::path file = fs::weakly_canonical(fs::absolute(path), unwritable);
   fs::create_directories(file.parent_path(), unwritable);
-  const FolderLock lock(file.parent_path());
+  const FolderLock lock(file.parent_path());  // Shards that update one file take turns.
+  lock.wait();
   const Expectations before = read_expectations_if_any(path);
   const Expectations after = updated(before, report);
   if (after == before && fs::exists(file, unwritable) && !fs::is_empty(file, unwritable)) {

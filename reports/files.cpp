@@ -1,6 +1,8 @@
 #include "reports/files.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -46,6 +48,17 @@ void replace_file(const std::filesystem::path& path, std::string_view content) {
   std::error_code ignored;
   std::filesystem::remove(partial, ignored);
   throw UsageError{fmt::format("cannot write {}: {}", path.string(), error.message())};
+}
+
+FolderLock::FolderLock(const std::filesystem::path& folder)
+    : file_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {}
+
+FolderLock::~FolderLock() { close(file_); }
+
+void FolderLock::wait() const { flock(file_, LOCK_EX); }
+
+bool FolderLock::take() const {
+  return flock(file_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 std::vector<std::string> model_stems(const Report& report) {

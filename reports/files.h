@@ -13,6 +13,23 @@ namespace gradparity {
 /// the new one, whole. Throws UsageError with the system's reason.
 void replace_file(const std::filesystem::path& path, std::string_view content);
 
+/// A lock between processes, which ends with this object or with the process. Where the file system
+/// has no locks, it is always granted.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& folder);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  void wait() const;
+  /// False if another holds it.
+  bool take() const;
+
+ private:
+  int file_;
+};
+
 /// For each model, the name of its files without their extension, such as "hf-llama-0a1b2c3d". They
 /// hold only a-z, 0-9, _ and -, and no two are the same.
 std::vector<std::string> model_stems(const Report& report);

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <set>
 
 #include "cases/json_file.h"
@@ -56,12 +58,26 @@ void claim(const fs::path& file) {
       file.string())};
 }
 
+/// From the first claim to the end of the process. The lock is on models/, since an update of
+/// expectations waits for the folder that holds them, which may be this one.
+void hold(const fs::path& folder) {
+  static std::mutex mutex;
+  static std::map<fs::path, FolderLock> held;
+  const std::scoped_lock guard(mutex);
+  const fs::path models = fs::canonical(folder / "models");
+  if (held.try_emplace(models, models).first->second.take()) return;
+  throw UsageError{
+      fmt::format("another gradparity is writing in {}: wait for it, or choose another --out",
+                  folder.string())};
+}
+
 void claim_folder(const fs::path& folder) {
   if (folder.empty()) throw UsageError{"the folder for the report has an empty name"};
   for (const Writer& one : kWriters) {
     if (one.in_every_run) claim(folder / one.file);
   }
   fs::create_directories(folder / "models");
+  hold(folder);
 }
 
 void remove_model_files(const Writer& format, const fs::path& folder,

@@ -23,7 +23,9 @@ std::string render(const Report& report, Format format);
 std::string_view file_name(Format format);
 
 // The three that write never replace or remove a file that gradparity did not write. All throw
-// UsageError, and nothing else, for a fault of the files or the disk.
+// UsageError, and nothing else, for a fault of the files or the disk. After prepare_folder or
+// write_folder, other processes are refused both for that folder until this one ends, so two runs
+// cannot mix.
 
 /// For the start of a run: makes the folder, proves that it can be written, and removes the report
 /// of an earlier run, so that an interrupted run never reads as a pass.

@@ -71,7 +71,7 @@ TEST_F(Suite, AMistakeIsRefusedWithItsPlace) {
                  "suite.json: subjects[1]: unknown key 'precison': did you mean 'precision'?");
   EXPECT_REFUSED(entry(R"("tuning": ["full", "lor"])"), "subjects[1].tuning: unknown tuning 'lor'");
   EXPECT_REFUSED(entry(R"("tuning": [])"), "subjects[1].tuning: expected a value");
-  EXPECT_REFUSED(entry(R"("timeout": NaN)"), "subjects[1].timeout: expected a number of seconds");
+  EXPECT_REFUSED(entry(R"("timeout": Infinity)"), "subjects[1].timeout: expected a finite number");
   EXPECT_REFUSED(entry(R"("ranks": 0)"), "from 1 to 64");
   EXPECT_REFUSED(entry(R"("trust-remote-code": true)"), "give --trust-remote-code");
   EXPECT_REFUSED(entry(R"("deepspeed-config": "absent.json")"), "No such file");

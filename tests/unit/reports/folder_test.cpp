@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cases/json_file.h"
+#include "reports/files.h"
 #include "samples.h"
 
 namespace gradparity {
@@ -77,6 +78,18 @@ TEST_F(Folder, AUsersFileInTheWayIsLeftAlone) {
   EXPECT_REFUSED(prepare_folder(page), "cannot write in");
   EXPECT_EQ(read_text(page), "my page");
   EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(Folder, TwoRunsCannotMix) {
+  fs::create_directories(out / "models");
+  {
+    const FolderLock other_run(out / "models");
+    other_run.wait();
+    EXPECT_REFUSED(prepare_folder(out), "another gradparity is writing in");
+    EXPECT_REFUSED(write_folder(report, out), "another gradparity is writing in");
+  }
+  prepare_folder(out);
+  EXPECT_FALSE(FolderLock(out / "models").take());
 }
 
 TEST_F(Folder, AWriteThatFailsLeavesTheOldFileWhole) {

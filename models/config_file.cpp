@@ -79,6 +79,18 @@ Json read_config(const std::filesystem::path& file) {
 
 void restore_integers(Json& settings, const Json& defaults) { restore(settings, defaults, ""); }
 
+void check_weights(const std::filesystem::path& folder) {
+  const char* why = "pickled weights can run code, so they are not read";
+  if (std::filesystem::exists(folder / "model.safetensors")) return;
+  const std::filesystem::path index = folder / "model.safetensors.index.json";
+  if (!std::filesystem::exists(index)) {
+    throw UsageError{fmt::format("it has no model.safetensors; {}", why)};
+  }
+  for (const auto& [name, shard] : gradparity::Json::read(index).at("weight_map").members()) {
+    if (!shard.text().ends_with(".safetensors")) shard.refuse(why);
+  }
+}
+
 void check_size(int64_t elements, const std::string& largest, bool shrunk) {
   if (shrunk && elements > kMostWhenShrunk) {
     throw UsageError{fmt::format(

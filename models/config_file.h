@@ -17,6 +17,9 @@ Json read_config(const std::filesystem::path& file);
 /// has an integer by default or, if it has no number there, where the key names a size or a token.
 void restore_integers(Json& settings, const Json& defaults);
 
+/// Throws UsageError unless the weights in `folder` are all safetensors files.
+void check_weights(const std::filesystem::path& folder);
+
 /// Throws UsageError if a model is too large to check: a shrunk one by a fixed limit, any other by
 /// this machine's memory. `largest` names its largest tensor.
 void check_size(int64_t elements, const std::string& largest, bool shrunk);

@@ -23,6 +23,7 @@ NB_MODULE(_models, module) {
   module.def("nearest", &gradparity::nearest);
   module.def("natural_class", &natural_class);
   module.def("task_of", &task_of);
+  module.def("check_weights", &check_weights);
   module.def("check_size", &check_size);
   module.def("default_settings",
              [](const std::string& type) { return particular(type, "default").dump(); });

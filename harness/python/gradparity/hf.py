@@ -68,16 +68,14 @@ def build(name: str, cls: Any, stored: Any, full_size: bool, weights: Path | Non
 
 
 def with_weights(name: str, cls: Any, config: Any, folder: Path) -> tuple[Any, str]:
-    if not any(folder.glob("*.safetensors")):
-        raise BadSubject(f"{name}: no .safetensors weights; pickled ones can run code, so they are not read")
+    with hf_files.refusing(f"{name}: ", RuntimeError):
+        _models.check_weights(folder)
     with hf_files.refusing(f"{name}: cannot read the weights: ", Exception):
         model, info = cls.from_pretrained(
             str(folder), config=config, use_safetensors=True, output_loading_info=True
         )
-    missing = len(info["missing_keys"])
-    return model.float(), "pretrained weights" + (
-        f"; {missing} not in the files are random" if missing else ""
-    )
+    missing = f"; {len(info['missing_keys'])} not in the files are random" if info["missing_keys"] else ""
+    return model.float(), f"pretrained weights{missing}"
 
 
 def with_random_weights(cls: Any, config: Any) -> Any:

@@ -84,8 +84,11 @@ def classes_in(name: str, settings: dict[str, Any], folder: str, trust_remote_co
     if model_type not in known:
         nearest = _models.nearest(model_type, list(known))
         raise BadSubject(f"{name}: unknown model type '{model_type}': did you mean '{nearest}'?")
+    listed = [head for _, head in known[model_type]]
     cls = getattr(transformers, names[0], None) if names else hf_config.natural_class(model_type)
     if not hasattr(cls, "config_class"):
-        nearest = _models.nearest(names[0], [head for _, head in known[model_type]])
+        nearest = _models.nearest(names[0], listed)
         raise BadSubject(f"{name}: unknown class '{names[0]}': did you mean '{nearest}'?")
+    if cls.__name__ not in listed and cls.config_class.model_type != model_type:
+        raise BadSubject(f"{name}: {cls.__name__} is no class of the model type '{model_type}'")
     return transformers.CONFIG_MAPPING[model_type], cls

@@ -1,0 +1,43 @@
+#include "models/formula.h"
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+namespace gradparity::models {
+namespace {
+
+Size value_of(const std::string& formula) {
+  return evaluate_in(R"({"a": 12, "zero": 0, "rate": 0.5, "none": null,
+                         "tower": {"size": [3, 4, 5], "patch": 7}})"_json,
+                     formula);
+}
+
+TEST(Formula, OperatorsBindFromProductsToAlternatives) {
+  EXPECT_EQ(value_of("2 + a / 4 * 2 - 1"), 7);
+  EXPECT_EQ(value_of("(2 + a) / 4"), 3);
+  EXPECT_EQ(value_of("absent * 2 | 20 < a + 1"), 13);
+}
+
+TEST(Formula, WhatIsNoIntegerHasNoValue) {
+  for (const char* formula : {"absent", "rate", "none", "tower", "a / zero", "a + absent"}) {
+    EXPECT_EQ(value_of(formula), std::nullopt) << formula;
+  }
+}
+
+TEST(Formula, PathsIndexAndCountListsAndTakeALoneIntegerAsSquare) {
+  EXPECT_EQ(value_of("tower.size.1"), 4);
+  EXPECT_EQ(value_of("tower.size.last"), 5);
+  EXPECT_EQ(value_of("tower.size.#"), 3);
+  EXPECT_EQ(value_of("tower.size.3"), std::nullopt);
+  EXPECT_EQ(value_of("tower.patch.1"), 7);
+}
+
+TEST(Formula, AMalformedOneIsRefused) {
+  for (const char* formula : {"", "a +", "(a", "a a", "a % 2"}) {
+    EXPECT_THROW(value_of(formula), std::invalid_argument) << formula;
+  }
+}
+
+}  // namespace
+}  // namespace gradparity::models

@@ -28,6 +28,11 @@ class Maker {
       : config_(config), sizes_(config), random_(seed) {
     for (const auto& [name, size] : forward.measured) sizes_.define(name, size);
     if (!sizes_.find("vocabulary")) return;
+    // A classifier finds the end of each row by the padding token.
+    if (forward.task == "SEQUENCE_CLASSIFICATION" && !sizes_.find("pad")) {
+      sizes_.define("batch", 1);
+      sizes_.define("padding", 0);
+    }
     prompt_ = make_prompt(config, sizes_, random_);
     sizes_.define("length", prompt_.length);
   }

@@ -74,6 +74,8 @@ def no_network(monkeypatch):
         ("bert", ["layer.1.attention", "cls.predictions"]),
         ("ViTForImageClassification", ["patch_embeddings", "classifier"]),
         ("BertForQuestionAnswering", ["qa_outputs"]),
+        ("LlamaForSequenceClassification", ["score"]),
+        ("T5ForSequenceClassification", ["classification_head"]),
         ("pvt_v2", ["layers.3.blocks.1"]),
         ("mobilevit", ["layer.4.transformer.layer.0.attention.attention.query"]),
         ("swin", ["layers.3.blocks.1"]),

@@ -55,6 +55,8 @@ def load(name: str, *, full_size: bool, pretrained: bool, trust_remote_code: boo
 
 
 def build(name: str, cls: Any, stored: Any, full_size: bool, weights: Path | None) -> tuple[Any, str]:
+    if cls.forward is torch.nn.Module.forward:
+        raise TypeError(f"{cls.__name__} has no forward method, so it cannot be trained")
     config, note = stored or hf_config.default_config(cls.config_class), "full size, random weights"
     if shrunk := not (full_size or weights):
         text, note = _models.shrink(hf_config.to_json(config), stored is not None)

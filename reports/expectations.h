@@ -16,7 +16,7 @@ struct Outcome {
   Status status = Status::fail;
   Cause cause = Cause::unknown;  ///< For `fail` alone.
 
-  auto operator<=>(const Outcome&) const = default;
+  auto operator<=>(const Outcome&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// One entry of an expectations file.

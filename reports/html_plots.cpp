@@ -31,10 +31,10 @@ std::string bar(std::string_view label, std::string_view look, double percent,
 std::string layer_bars(const CaseResult& one) {
   std::string out = R"(<table class="plot log">)";
   for (const LayerError& layer : one.layers) {
-    std::string value = layer.error == 0 ? "0" : fmt::format("{:.1e}", layer.error);
-    if (layer.missing > 0) {
-      value = fmt::format("{} missing{}", layer.missing, layer.error == 0 ? "" : ", " + value);
-    }
+    std::vector<std::string> parts;
+    if (layer.missing > 0) parts.push_back(fmt::format("{} missing", layer.missing));
+    if (layer.error != 0) parts.push_back(fmt::format("{:.1e}", layer.error));
+    const std::string value = parts.empty() ? "0" : join(parts, ", ");
     const std::string_view look = one.status == Status::fail ? "wrong" : "";
     out += layer.missing > 0 ? bar(escape(layer.layer), "missing", 100, value)
                              : bar(escape(layer.layer), look, error_percent(layer.error), value);

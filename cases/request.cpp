@@ -17,6 +17,7 @@ std::string shell_word(const std::string& word) {
 }
 
 std::string reproduce(const std::string& subject, const Mode& mode, const Options& options) {
+  if (subject.starts_with("live:")) return "";
   std::string command = "gradparity run " + shell_word(subject);
   const auto add = [&](std::string_view flag, const auto& value) {
     command += fmt::format(" --{} {}", flag, value);

@@ -52,6 +52,7 @@ bool is_config(const fs::path& path) {
 SubjectName parse_subject(const std::string& subject) {
   if (subject.starts_with("hf:")) return {Source::transformers, subject};
   if (subject.starts_with("native:")) return {Source::native, subject.substr(7)};
+  if (subject.starts_with("live:")) return {Source::live, subject};
   if (subject.starts_with("case:")) return {Source::known, subject.substr(5)};
 
   const size_t colon = is_file(subject) ? std::string::npos : subject.rfind(':');

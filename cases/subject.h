@@ -4,8 +4,9 @@
 
 namespace gradparity {
 
-/// Where a subject comes from, which decides the host that runs it.
-enum class Source { transformers, python, native, plugin, known, suite };
+/// Where a subject comes from, which decides the host that runs it. A `live` one is an object in
+/// a process that has called the Python API.
+enum class Source { transformers, python, native, plugin, known, suite, live };
 
 struct SubjectName {
   Source source = Source::transformers;

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <fstream>
 #include <set>
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
@@ -31,6 +32,22 @@ std::string slug(std::string_view subject) {
 }
 
 }  // namespace
+
+bool generated(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file))) return false;
+  std::string head(200, '\0');
+  std::ifstream(file, std::ios::binary).read(head.data(), std::ssize(head));
+  return head.find(kGeneratedMark) != std::string::npos;
+}
+
+// An empty file holds nothing to lose; a shell leaves one when it redirects output.
+void claim_file(const std::filesystem::path& file) {
+  if (!std::filesystem::exists(std::filesystem::symlink_status(file)) || generated(file)) return;
+  if (std::filesystem::is_regular_file(file) && std::filesystem::is_empty(file)) return;
+  throw UsageError{fmt::format(
+      "{} is in the way, and gradparity did not write it: move it, or choose another folder",
+      file.string())};
+}
 
 void replace_file(const std::filesystem::path& path, std::string_view content) {
   const std::filesystem::path partial =

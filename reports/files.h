@@ -9,6 +9,12 @@
 
 namespace gradparity {
 
+/// Whether gradparity wrote it.
+bool generated(const std::filesystem::path& file);
+
+/// Throws UsageError if something that gradparity did not write is there.
+void claim_file(const std::filesystem::path& file);
+
 /// Writes beside `path` and renames, so that a reader, a kill or a full disk meets the old file or
 /// the new one, whole. Throws UsageError with the system's reason.
 void replace_file(const std::filesystem::path& path, std::string_view content);

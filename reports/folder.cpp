@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <fstream>
 #include <map>
 #include <mutex>
 #include <set>
@@ -42,22 +41,6 @@ constexpr std::array<Writer, Names<Format>::values.size()> kWriters{{
 
 const Writer& writer(Format format) { return kWriters.at(static_cast<size_t>(format)); }
 
-bool generated(const fs::path& file) {
-  if (!fs::is_regular_file(fs::symlink_status(file))) return false;
-  std::string head(200, '\0');
-  std::ifstream(file, std::ios::binary).read(head.data(), std::ssize(head));
-  return head.find(kGeneratedMark) != std::string::npos;
-}
-
-/// An empty file holds nothing to lose; a shell leaves one when it redirects output.
-void claim(const fs::path& file) {
-  if (!fs::exists(fs::symlink_status(file)) || generated(file)) return;
-  if (fs::is_regular_file(file) && fs::is_empty(file)) return;
-  throw UsageError{fmt::format(
-      "{} is in the way, and gradparity did not write it: move it, or choose another folder",
-      file.string())};
-}
-
 /// From the first claim to the end of the process. The lock is on models/, since an update of
 /// expectations waits for the folder that holds them, which may be this one.
 void hold(const fs::path& folder) {
@@ -74,7 +57,7 @@ void hold(const fs::path& folder) {
 void claim_folder(const fs::path& folder) {
   if (folder.empty()) throw UsageError{"the folder for the report has an empty name"};
   for (const Writer& one : kWriters) {
-    if (one.in_every_run) claim(folder / one.file);
+    if (one.in_every_run) claim_file(folder / one.file);
   }
   fs::create_directories(folder / "models");
   hold(folder);
@@ -97,14 +80,14 @@ void remove_format(const Writer& format, const fs::path& folder) {
 }
 
 void write(const Writer& format, const Report& report, const fs::path& folder) {
-  claim(folder / format.file);
+  claim_file(folder / format.file);
   fs::create_directories(format.one_model != nullptr ? folder / "models" : folder);
   replace_file(folder / format.file, format.whole(report));
   if (format.one_model == nullptr) return;
   const std::vector<std::string> stems = model_stems(report);
   for (size_t i = 0; i < stems.size(); ++i) {
     const fs::path file = (folder / "models" / stems[i]) += fs::path(format.file).extension();
-    claim(file);
+    claim_file(file);
     replace_file(file, format.one_model(report, report.models[i]));
   }
   remove_model_files(format, folder, {stems.begin(), stems.end()});

@@ -16,5 +16,7 @@ Command explain_command();
 Command report_command();
 Command merge_command();
 Command diff_command();
+Command doctor_command();
+Command completion_command();
 
 }  // namespace gradparity::cli

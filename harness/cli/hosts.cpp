@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
@@ -27,6 +28,8 @@ main()
 
 fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
 
+fs::path native_host() { return package_folder() / "bin/gradparity-native"; }
+
 /// The interpreter of the environment whose bin/ folder has this program.
 std::string default_python(const std::string& program) {
   std::vector<fs::path> folders{fs::path(program).parent_path()};
@@ -47,6 +50,18 @@ std::string default_python(const std::string& program) {
 
 }  // namespace
 
+bool Hosts::has_native() { return fs::exists(native_host()); }
+
+std::string Hosts::interpreter(const Options& options) const {
+  return options.python.empty() ? default_python(program_) : options.python;
+}
+
+void Hosts::restart_if_loaded(const std::vector<std::string>& files) {
+  std::erase_if(parents_, [&](const auto& entry) {
+    return std::ranges::find_first_of(files, entry.second->sources()) != files.end();
+  });
+}
+
 Launch Hosts::launch(const Request& request) const {
   const Options& options = request.options;
   // A fork keeps no threads, so no library may start a pool before it.
@@ -60,16 +75,14 @@ Launch Hosts::launch(const Request& request) const {
   }
   const Source source = parse_subject(request.subject).source;
   if (source == Source::native || source == Source::plugin) {
-    const fs::path native = package_folder() / "bin/gradparity-native";
-    if (!fs::exists(native)) {
+    if (!has_native()) {
       throw UsageError{fmt::format("{} needs the LibTorch host, which this build does not have",
                                    request.subject)};
     }
-    launch.arguments = {native};
+    launch.arguments = {native_host()};
     return launch;
   }
-  const std::string python = options.python.empty() ? default_python(program_) : options.python;
-  launch.arguments = {python, "-u", "-c", kBootstrap, package_folder()};
+  launch.arguments = {interpreter(options), "-u", "-c", kBootstrap, package_folder()};
   // The order of a set of strings must be the same in every run.
   launch.environment["PYTHONHASHSEED"] = "0";
   launch.environment["TOKENIZERS_PARALLELISM"] = "false";
@@ -78,6 +91,11 @@ Launch Hosts::launch(const Request& request) const {
 }
 
 WarmParent& Hosts::parent(const Request& request) {
+  if (parse_subject(request.subject).source == Source::live) {
+    if (!live_)
+      throw UsageError{request.subject + " exists only in the Python process that checked it"};
+    return *live_;
+  }
   const Launch how = launch(request);
   std::unique_ptr<WarmParent>& parent = parents_[how];
   if (!parent) parent = std::make_unique<WarmParent>(how);

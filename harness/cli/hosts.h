@@ -18,6 +18,15 @@ class Hosts {
 
   WarmParent& parent(const Request& request);
 
+  /// Takes the running host at the other end of `socket` as the parent of live subjects.
+  void adopt(int socket) { live_ = std::make_unique<WarmParent>(Fd(socket, "--host")); }
+
+  /// Ends each parent that has itself loaded one of these files, since its forks would be stale.
+  void restart_if_loaded(const std::vector<std::string>& files);
+
+  [[nodiscard]] std::string interpreter(const Options& options) const;
+  static bool has_native();
+
   /// Has each parent load what its requests need. Adds the libraries' versions to `environment`.
   void warm(const std::vector<Request>& requests, std::map<std::string, std::string>& environment);
 
@@ -26,6 +35,7 @@ class Hosts {
 
   std::string program_;
   std::map<Launch, std::unique_ptr<WarmParent>> parents_;
+  std::unique_ptr<WarmParent> live_;
 };
 
 }  // namespace gradparity::cli

@@ -10,8 +10,8 @@
 namespace gradparity::cli {
 
 std::vector<Command> commands() {
-  return {run_command(),    port_command(),  list_command(), explain_command(),
-          report_command(), merge_command(), diff_command()};
+  return {run_command(),   port_command(), list_command(),   explain_command(),   report_command(),
+          merge_command(), diff_command(), doctor_command(), completion_command()};
 }
 
 namespace {

@@ -1,11 +1,19 @@
 #include "run.h"
 
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
 #include "cases/shard.h"
 #include "commands.h"
 #include "conclude.h"
 #include "console.h"
+#include "journal.h"
 #include "plan.h"
 #include "reports/folder.h"
+#include "watch.h"
 
 namespace gradparity::cli {
 namespace {
@@ -14,29 +22,90 @@ std::optional<Shard> shard_of(const Arguments& arguments) {
   return arguments.has("shard") ? parse_shard(arguments.text("shard")) : slurm_shard();
 }
 
-int run(const Arguments& arguments) {
-  const Conclusion conclusion(arguments);
-  const std::optional<Shard> shard = shard_of(arguments);
-  const auto workers = static_cast<int>(arguments.integer("jobs", usable_cores(), 1, 4096));
-  const Options options = options_of(arguments);
-  Hosts hosts(arguments.program);
-  std::vector<Request> requests = plan(arguments.operands, arguments, hosts);
+/// Workers and ranks end by themselves when this process is gone.
+void say_how_to_resume(int signal) {
+  constexpr std::string_view kText =
+      "\ngradparity: stopped; the same command with --resume finishes the run\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, kText.data(), kText.size());
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
 
-  Report report = new_report(options);
+/// Runs the cases that the journal does not have yet. Gives the lines about bad subjects.
+std::vector<std::string> run_the_rest(const std::vector<Request>& requests, int workers,
+                                      Hosts& hosts, Journal& journal, Watch& watch) {
+  std::vector<Job> jobs;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    jobs.push_back({requests[i], &hosts.parent(requests[i])});
+    for (const CaseResult& one : journal.saved()[i].cases)
+      std::erase(jobs[i].request.modes, one.mode);
+  }
+  const Listener listener{[&](const std::vector<std::string>& files) {
+                            journal.add_sources(files);
+                            watch.add(files);
+                          },
+                          std::bind_front(&Journal::add_result, &journal)};
+  return run_with_progress(jobs, workers > 0 ? workers : affordable_workers(jobs), listener)
+      .bad_subjects;
+}
+
+std::vector<ModelResult> in_order(std::vector<ModelResult> models,
+                                  const std::vector<Request>& requests) {
+  for (size_t i = 0; i < models.size(); ++i) {
+    std::ranges::sort(models[i].cases, {}, [&](const CaseResult& one) {
+      return std::ranges::find(requests[i].modes, one.mode);
+    });
+  }
+  return models;
+}
+
+int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& hosts, Watch& watch) {
+  const std::optional<Shard> shard = shard_of(arguments);
+  const auto workers = static_cast<int>(arguments.integer("jobs", 0, 1, 4096));
+  watch.begin_run();
+  std::vector<Request> requests = plan(arguments.operands, arguments, hosts);
+  watch.add(arguments.operands);
+  watch.add(named_files(requests));
+  Report report = new_report(options_of(arguments));
   // Before the split, so that every shard records the same environment.
   hosts.warm(requests, report.environment);
   if (shard) report.share = take_shard(requests, *shard);
-  std::vector<Job> jobs;
-  jobs.reserve(requests.size());
-  for (const Request& request : requests) jobs.push_back({request, &hosts.parent(request)});
 
   prepare_folder(conclusion.folder());
-  Schedule done = run_with_progress(jobs, workers);
-  report.models = std::move(done.models);
-  if (done.bad_subjects.empty()) return conclusion.publish(report);
-  if (done.bad_subjects.size() < requests.size()) conclusion.publish(report);
-  for (const std::string& line : done.bad_subjects) complain(line);
-  return 2;
+  Journal journal(conclusion.folder(), requests, report.environment, arguments.has("resume"));
+  if (!arguments.has("watch")) {
+    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, say_how_to_resume);
+  }
+  const std::vector<std::string> bad = run_the_rest(requests, workers, hosts, journal, watch);
+  if (arguments.has("watch") && !watch.changed().empty()) return 3;
+  report.models = in_order(journal.saved(), requests);
+  const int status = bad.empty() || bad.size() < requests.size() ? conclusion.publish(report) : 2;
+  journal.remove();
+  for (const std::string& line : bad) complain(line);
+  return bad.empty() ? status : 2;
+}
+
+int run(const Arguments& arguments) {
+  if (arguments.has("watch") && arguments.has("resume")) {
+    throw UsageError{"--watch runs everything again on each save, so it takes no --resume"};
+  }
+  const Conclusion conclusion(arguments);
+  Hosts hosts(arguments.program);
+  if (arguments.has("host"))
+    hosts.adopt(static_cast<int>(arguments.integer("host", 0, 3, INT32_MAX)));
+  Watch watch;
+  const int status = run_once(arguments, conclusion, hosts, watch);
+  while (arguments.has("watch")) {
+    if (watch.changed().empty()) fmt::print("Watching for saves. Ctrl-C ends it.\n");
+    std::fflush(stdout);
+    hosts.restart_if_loaded(watch.wait());
+    try {
+      run_once(arguments, conclusion, hosts, watch);
+    } catch (const UsageError& error) {
+      complain(error.what());
+    }
+  }
+  return status;
 }
 
 }  // namespace
@@ -47,21 +116,27 @@ Report new_report(const Options& options) {
            {"seed", std::to_string(options.seed)}}};
 }
 
-Schedule run_with_progress(const std::vector<Job>& jobs, int workers) {
+Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const Listener& listener) {
   size_t total = 0;
   for (const Job& job : jobs) total += job.request.modes.size();
   ProgressDisplay progress(total);
-  return run_jobs(jobs, workers, [&](const std::string& subject, const CaseResult& one) {
-    progress.add(subject, one);
-  });
+  const auto show = [&](size_t job, const ModelResult& model, const CaseResult& one) {
+    listener.result(job, model, one);
+    progress.add(model.subject, one);
+  };
+  return run_jobs(jobs, workers, {listener.sources, show});
 }
 
 Command run_command() {
   std::vector<Flag> flags = plan_flags();
   for (Flag& flag : Conclusion::flags()) flags.push_back(std::move(flag));
-  flags.insert(flags.end(),
-               {{"jobs", "N", "subjects checked at a time (default: as cores and memory allow)"},
-                {"shard", "I/N", "run part I of N, from 1 (default: the task of a Slurm array)"}});
+  flags.insert(
+      flags.end(),
+      {{"jobs", "N", "subjects checked at a time (default: as cores and memory allow)"},
+       {"shard", "I/N", "run part I of N, from 1 (default: the task of a Slurm array)"},
+       {"resume", "", "finish the run that was cut short in that folder"},
+       {"watch", "", "run again whenever a subject's code is saved"},
+       {"host", "FD", "for the Python API: the socket of a host that holds a live model"}});
   return {"run", "SUBJECT...", "Check subjects with and without checkpointing", 1, kAnyNumber,
           flags, run};
 }

@@ -44,19 +44,6 @@ bool runs_reentrant(const Observation& run) {
   });
 }
 
-const Region* own_function(const Observation& run, const Observation& control) {
-  std::set<std::string> anyway;
-  for (const StepRecord& step : control.steps) {
-    for (const Region& region : step.regions) anyway.insert(region.function);
-  }
-  for (const StepRecord& step : run.steps) {
-    for (const Region& region : step.regions) {
-      if (region.kind == RegionKind::function && !anyway.contains(region.function)) return &region;
-    }
-  }
-  return nullptr;
-}
-
 std::vector<Write> switch_writes(Inquiry& inquiry) {
   std::vector<std::string> slots;
   for (const Change& change : inquiry.trace().setup.changes) slots.push_back(change.slot.name);

@@ -26,9 +26,6 @@ std::string site_words(const Site& site);
 /// Whether any region of the run has a backward pass of its own.
 bool runs_reentrant(const Observation& run);
 
-/// The first custom Function that the checkpointed run calls and its control does not, or null.
-const Region* own_function(const Observation& run, const Observation& control);
-
 /// The writes that the switch made, in order.
 std::vector<Write> switch_writes(Inquiry& inquiry);
 

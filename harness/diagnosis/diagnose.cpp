@@ -52,10 +52,8 @@ std::vector<Trial> simplifications(const Trial& trial) {
   alone.mode.parallel = Parallel::none;
   Trial outside = alone;
   outside.mode.backward = Backward::outside;
-  Trial plain = outside;
-  plain.mode.precision = Precision::fp32;
+  Trial plain = in_fp32(alone);
   plain.mode.step = Step::single;
-  plain.loss_scale = 1;
   std::vector<Trial> all{plain, outside, alone, trial};
   all.erase(std::unique(all.begin(), all.end()), all.end());
   return all;

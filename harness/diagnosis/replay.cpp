@@ -93,7 +93,7 @@ Found early_stop(Inquiry& inquiry) {
     if (step.spans[span].region != culprit || !step.spans[span].stopped_early || ops.empty())
       continue;
     found.module = trace.path(ops.back()->module);
-    found.site = ops.back()->site;
+    found.site = ops.back()->site.file.empty() ? step.regions[culprit].site : ops.back()->site;
     found.evidence = {fmt::format("Recomputation of {} stops at `{}`.",
                                   region_words(trace, step, step.regions[culprit]),
                                   ops.back()->name)};

@@ -95,7 +95,9 @@ CaseResult Checker::decide(const Mode& mode) {
     CaseResult result =
         refusal(*control.failure, "even without checkpointing it " + failure_words(control));
     // The subject ran in the plain mode, so what fails now is this mode.
-    if (!share_control(mode, Mode{})) result.status = Status::unsupported;
+    if (!share_control(mode, Mode{}) && control.failure->ending != Ending::no_room) {
+      result.status = Status::unsupported;
+    }
     result.output = output_of(control);
     return result;
   }
@@ -134,10 +136,16 @@ CaseResult Checker::decide(const Mode& mode) {
 
 CaseResult Checker::check(const Mode& mode) {
   const auto start = std::chrono::steady_clock::now();
-  if (last_ && !share_control(*last_, mode)) lab_.forget();
-  last_ = mode;
+  // A control serves each flavour, and a plain float64 trial each precision.
+  const auto still_needed = [&](const Trial& one) {
+    const Mode& m = one.mode;
+    if (one.float64 && m.precision == Precision::fp32) {
+      return m.tuning == mode.tuning && m.parallel == mode.parallel && m.step == mode.step;
+    }
+    return !one.checkpointing && share_control(m, mode);
+  };
+  lab_.keep_only(still_needed);
   CaseResult result = decide(mode);
-  lab_.forget_checkpointed();
   result.mode = mode;
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;

@@ -38,7 +38,6 @@ class Checker {
   std::vector<std::string> repeated_;
   bool finite_ = true;
   double largest_gradient_ = 0;
-  std::optional<Mode> last_;
 };
 
 /// The result of a case that a failure keeps from being judged.

@@ -3,16 +3,28 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/vault.h"
+
 namespace gradparity {
 namespace {
 
 using Name = std::pair<Role, std::string_view>;
 
 Difference measure(const Snapshot& reference, const Snapshot& other) {
+  // The vault gives equal tensors one place.
+  if (reference.offset == other.offset && reference.bytes == other.bytes) {
+    return {.fingerprint = other.fingerprint,
+            .reference_norm = other.norm,
+            .non_finite_reference = other.non_finite,
+            .non_finite_other = other.non_finite};
+  }
   const DLTensor a = reference.view();
   const DLTensor b = other.view();
   const TensorPair pair{&a, &b};
-  return compare({&pair, 1}).front();
+  const Difference difference = compare({&pair, 1}).front();
+  for (const Snapshot* one : {&reference, &other})
+    vault::release(one->stored.get(), packed_size(a));
+  return difference;
 }
 
 }  // namespace
@@ -89,13 +101,16 @@ uint64_t digest(const Run& run, uint64_t seed) {
 Signal signal(const Run& run) {
   Signal result;
   std::map<std::string, bool> carries;
-  for (const Delta& own : deltas(run, run)) {
-    const Role role = own.key.role;
-    if (own.relation == Relation::unused || role == Role::buffer || role == Role::weight) continue;
-    result.finite = result.finite && own.difference.non_finite_reference == 0;
-    if (role != Role::gradient) continue;
-    carries[own.key.name] |= own.difference.reference_norm > 0;
-    result.largest_norm = std::max(result.largest_norm, own.difference.reference_norm);
+  for (const Observation& rank : run.ranks) {
+    for (const StepRecord& step : rank.steps) {
+      for (const Snapshot& one : step.tensors) {
+        if (!one.present || one.role == Role::buffer || one.role == Role::weight) continue;
+        result.finite = result.finite && one.non_finite == 0;
+        if (one.role != Role::gradient) continue;
+        carries[one.name] |= one.norm > 0;
+        result.largest_norm = std::max(result.largest_norm, one.norm);
+      }
+    }
   }
   for (const auto& [name, some] : carries) (some ? result.non_zero : result.zero).push_back(name);
   return result;

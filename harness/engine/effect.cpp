@@ -61,7 +61,10 @@ Retention retention(const StepRecord& step, const StepRecord& control,
 }
 
 /// Judged on the last step, when tables that are built on first use are no longer new.
-Retention last_retention(Lab& lab, const Trial& trial) {
+Retention last_retention(Lab& lab, Trial trial) {
+  // These interventions keep copies of their own.
+  trial.restored.clear();
+  std::erase(trial.interventions, Intervention::copy_inputs);
   const Run& run = lab.run(trial);
   const Run& control = lab.run(control_of(trial));
   if (run.failure || control.failure) return {};

@@ -98,8 +98,11 @@ struct Span {
   int parent = -1;
   int first_op = 0;
   int end_op = 0;
+  uint64_t result = 0;  ///< A hash of the tensors that it returned, or 0 if that is unknown.
 
-  void serialize(auto& archive) { archive(region, again, stopped_early, parent, first_op, end_op); }
+  void serialize(auto& archive) {
+    archive(region, again, stopped_early, parent, first_op, end_op, result);
+  }
 };
 
 struct Call {

@@ -59,6 +59,9 @@ class Host {
   /// For `gradparity port`. It is the last thing that its worker does, so nothing is put back.
   virtual void evaluate(const port::Given& given, port::Evaluation& seen) = 0;
 
+  /// The user's own files that have been read so far, whether or not `open` succeeded.
+  virtual std::vector<std::string> sources() { return {}; }
+
   // In the process of a trial.
 
   /// Applies the mode to a fresh model, and seeds every generator.

@@ -2,7 +2,9 @@
 
 #include <map>
 #include <set>
+#include <string>
 
+#include "engine/deltas.h"
 #include "engine/observation.h"
 #include "engine/trial.h"
 
@@ -13,6 +15,14 @@ class Runner {
  public:
   virtual ~Runner() = default;
   virtual Run run(const Trial& trial) = 0;
+};
+
+/// What the experiments made of a case's differing tensors.
+struct Explanation {
+  std::set<Key> faults;
+  std::string proof;    ///< How the faults were told from rounding.
+  std::string doubt;    ///< Set if some differences can be shown to be neither.
+  std::string cleared;  ///< With no faults and no doubt: the tests that showed it.
 };
 
 /// Runs each distinct trial once, however many cases and experiments ask for it.
@@ -27,14 +37,13 @@ class Lab {
                                 : runs_.emplace(trial, runner_.run(trial)).first->second;
   }
 
-  void forget_checkpointed() {
-    std::erase_if(runs_, [](const auto& entry) { return entry.first.checkpointing; });
+  void keep_only(const auto& wanted) {
+    std::erase_if(runs_, [&](const auto& entry) { return !wanted(entry.first); });
   }
-  void forget() { runs_.clear(); }
 
-  /// By a digest of both sides' tensors, the tests that showed a difference to be rounding.
-  /// Backward inside and outside autocast often give the same bits, and share these experiments.
-  std::map<uint64_t, std::string> cleared;
+  /// By a digest of both sides' tensors. Backward inside and outside autocast often give the same
+  /// bits, and so does an intervention that changes nothing; they share their experiments.
+  std::map<uint64_t, Explanation> explained;
 
  private:
   Runner& runner_;

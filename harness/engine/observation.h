@@ -3,6 +3,7 @@
 #include <dlpack/dlpack.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,22 +28,25 @@ struct Snapshot {
   bool present = false;
   DLDataType type{};
   std::vector<int64_t> shape;
-  std::string bytes;
+  std::string bytes;  ///< Empty if they are in the vault.
   uint64_t fingerprint = 0;
+  double norm = 0;  ///< Of its finite elements.
+  int64_t non_finite = 0;
+  int64_t offset = -1;  ///< In the vault.
+  std::shared_ptr<const char> stored;
 
   [[nodiscard]] bool floating() const { return type.code == kDLFloat || type.code == kDLBfloat; }
   /// Valid while this snapshot is neither changed nor moved.
   [[nodiscard]] DLTensor view() const {
-    return {const_cast<char*>(bytes.data()),
-            {kDLCPU, 0},
-            static_cast<int>(shape.size()),
-            type,
-            const_cast<int64_t*>(shape.data()),
-            nullptr,
-            0};
+    DLTensor tensor{const_cast<char*>(stored ? stored.get() : bytes.data()), {kDLCPU, 0}};
+    tensor.ndim = static_cast<int>(shape.size());
+    tensor.dtype = type;
+    tensor.shape = const_cast<int64_t*>(shape.data());
+    return tensor;
   }
   void serialize(auto& archive) {
-    archive(role, name, present, type.code, type.bits, type.lanes, shape, bytes, fingerprint);
+    archive(role, name, present, type.code, type.bits, type.lanes, shape, bytes, fingerprint, norm,
+            non_finite, offset);
   }
 };
 
@@ -95,12 +99,14 @@ struct ParameterInfo {
   void serialize(auto& archive) { archive(name, elements, bits); }
 };
 
-enum class Ending { raised, died, hung, unsupported, bad_subject };
+/// `no_room` is no fault of the subject: what it gave could not be kept.
+enum class Ending { raised, died, hung, unsupported, bad_subject, no_room };
 
 template <>
 struct Names<Ending> {
   static constexpr std::string_view what = "ending";
-  static constexpr std::array values{"raised", "died", "hung", "unsupported", "bad-subject"};
+  static constexpr std::array values{"raised",      "died",        "hung",
+                                     "unsupported", "bad-subject", "no-room"};
 };
 
 /// Why a trial did not finish.

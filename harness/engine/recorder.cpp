@@ -1,8 +1,11 @@
 #include "engine/recorder.h"
 
 #include <algorithm>
+#include <bit>
+#include <system_error>
 
 #include "engine/ledger.h"
+#include "engine/vault.h"
 #include "kernels/compare.h"
 
 namespace gradparity {
@@ -31,6 +34,7 @@ void Recorder::end_step() { step().complete = true; }
 
 Observation Recorder::finish(std::optional<Failure> failure) {
   ledger::stop();
+  if (!no_room_.empty()) failure = {Ending::no_room, no_room_};
   if (failure) {
     const Place place = raised_at_.value_or(here());
     failure->step = static_cast<int>(observation_.steps.size()) - 1;
@@ -104,6 +108,11 @@ void Recorder::open_span(int index, bool again) {
   // Recomputation has no caller of its own, so it is put in the module that made the region.
   modules_.push_back(owner.module);
   ledger::set_tag(span);
+}
+
+void Recorder::span_result(uint64_t fingerprint) {
+  uint64_t& result = step().spans.at(spans_.back().index).result;
+  result = std::rotl(result, 1) ^ fingerprint;
 }
 
 void Recorder::close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results) {
@@ -186,9 +195,16 @@ void Recorder::write(Write write) {
 Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values) {
   if (values == nullptr) return {role, name};
   Snapshot snapshot{role, name, true, values->dtype, {values->shape, values->shape + values->ndim}};
-  snapshot.bytes.resize(packed_size(*values));
-  pack(*values, snapshot.bytes.data());
-  snapshot.fingerprint = fingerprint(*values);
+  const TensorPair itself{values, values};
+  const Difference own = compare({&itself, 1}).front();
+  snapshot.norm = own.reference_norm;
+  snapshot.non_finite = own.non_finite_reference;
+  snapshot.fingerprint = own.fingerprint;
+  snapshot.offset = vault::put(*values, snapshot.fingerprint).value_or(-1);
+  if (snapshot.offset < 0) {
+    snapshot.bytes.resize(packed_size(*values));
+    pack(*values, snapshot.bytes.data());
+  }
   return snapshot;
 }
 
@@ -197,7 +213,11 @@ void Recorder::tensor(Role role, const std::string& name, const DLTensor* values
     const auto initial = weights_.find(name);
     if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
   }
-  step().tensors.push_back(snapshot_of(role, name, values));
+  try {
+    step().tensors.push_back(snapshot_of(role, name, values));
+  } catch (const std::system_error& error) {
+    no_room_ = error.what();
+  }
 }
 
 }  // namespace gradparity

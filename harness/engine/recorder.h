@@ -45,6 +45,8 @@ class Recorder {
   [[nodiscard]] size_t step_number() const { return observation_.steps.size(); }
   Region& region(int index) { return step().regions.at(index); }
   void open_span(int region, bool again);
+  /// Adds a tensor to the result of the open span, by its fingerprint.
+  void span_result(uint64_t fingerprint);
   /// `results` are the addresses of the storages that the region returns.
   void close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results);
   /// Any run of the autograd engine. `partial` is the site of one for chosen tensors.
@@ -88,6 +90,7 @@ class Recorder {
   bool forward_over_ = false;
   bool counting_ = false;
   std::optional<Place> raised_at_;
+  std::string no_room_;
 };
 
 }  // namespace gradparity

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
+#include "engine/room.h"
 #include "engine/trace.h"
 
 namespace gradparity {
@@ -55,6 +57,46 @@ Deltas only_differing(Deltas all) {
   return all;
 }
 
+/// A loss with the bits of a 16-bit type could be equal by chance.
+bool is_fine(const Snapshot& loss) {
+  constexpr uint32_t kBeyondHalf = 0x1fff;
+  uint32_t low = 0;
+  std::memcpy(&low, loss.bytes.data(), std::min(sizeof low, loss.bytes.size()));
+  return loss.type.bits >= 32 && (low & kBeyondHalf) != 0;
+}
+
+/// Whether the forward gave the control's very loss and each recomputation its forward's very
+/// results, with no custom Function beside the control's. Only backward's sums can then differ.
+bool replays_exactly(const Run& control, const Run& run) {
+  for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
+    if (own_function(run.ranks[rank], control.ranks[rank]) != nullptr) return false;
+    for (const StepRecord& step : run.ranks[rank].steps) {
+      const auto coarse = [](const Snapshot& one) {
+        return one.role == Role::loss && !is_fine(one);
+      };
+      const auto same = [&](const Span& span) {
+        const Region& region = step.regions[span.region];
+        return !span.again || !region.is_checkpoint() ||
+               (span.result != 0 && region.span >= 0 &&
+                span.result == step.spans[region.span].result);
+      };
+      const auto loose = [](const Call& call) { return call.backward && call.span < 0; };
+      if (std::ranges::any_of(step.tensors, coarse) || !std::ranges::all_of(step.spans, same) ||
+          std::ranges::any_of(step.calls, loose)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+/// Weights and gradients of eight bytes each, and as much again for the rest.
+bool fits_in_float64(const Run& control) {
+  int64_t elements = 0;
+  for (const ParameterInfo& one : control.main().parameters) elements += one.elements;
+  return 32 * elements * std::ssize(control.ranks) < available_memory();
+}
+
 class Experiments {
  public:
   Experiments(Lab& lab, const Trial& trial, Deltas open)
@@ -66,8 +108,16 @@ class Experiments {
         coarse_(roundoff_ > 0x1p-24 || beyond_float32(open_)) {}
 
   Explanation run() {
-    if (!in_float64()) without_float64();
-    if (!open_.empty() && coarse_) check_types();
+    const bool exact =
+        std::ranges::count(open_, Role::loss, [](auto& one) { return one.key.role; }) == 0 &&
+        replays_exactly(lab_.run(control_), lab_.run(trial_));
+    // Autocast leaves float64 alone, so unless it changed a value, one pair serves all precisions.
+    if (!in_float64(exact ? in_fp32(trial_) : trial_)) without_float64();
+    if (exact) {
+      passed("recomputation is bit-equal");
+    } else if (!open_.empty() && coarse_) {
+      check_types();
+    }
     if (!open_.empty()) against_noise();
     if (!result_.faults.empty() || !result_.doubt.empty()) result_.cleared.clear();
     return result_;
@@ -94,17 +144,24 @@ class Experiments {
   }
 
   /// Rounding shrinks with the type and a fault does not. False if the subject cannot run so.
-  bool in_float64() {
-    Trial wide = trial_;
+  bool in_float64(Trial wide) {
     wide.float64 = true;
+    if (!fits_in_float64(lab_.run(control_))) {
+      passed("no room for a run in float64");
+      return false;
+    }
     if (roundoff_ < 0x1p-24 || lab_.run(control_of(wide)).failure || lab_.run(wide).failure) {
       return false;
     }
     const Run& control = lab_.run(control_of(wide));
     const std::map<Key, Delta> again = by_key(deltas(control, lab_.run(wide)));
+    const auto unscaled = [&](const Delta& delta) {
+      return delta.key.role == Role::gradient ? wide.loss_scale / trial_.loss_scale : 1;
+    };
     // Where terms cancel, as in a key bias, only the rounding itself shows how large they were.
     const auto terms = [&](const Delta& delta) {
-      return std::max(delta.difference.reference_norm, delta.difference.error_norm / roundoff_);
+      return unscaled(delta) *
+             std::max(delta.difference.reference_norm, delta.difference.error_norm / roundoff_);
     };
     const auto remainder = [&](const Delta& delta) {
       const auto found = again.find(delta.key);
@@ -133,8 +190,8 @@ class Experiments {
     Noise narrow;
     narrow.add(control, lab_.run(other));
     convict("the difference remains in float64", [&](const Delta& delta) {
-      const double noise =
-          std::min(narrow.of(delta.key), 0x1p-20 * delta.difference.reference_norm);
+      const double noise = std::min(narrow.of(delta.key),
+                                    0x1p-20 * unscaled(delta) * delta.difference.reference_norm);
       return persists(delta) && remainder(delta) > kMargin * noise;
     });
     return true;
@@ -153,9 +210,7 @@ class Experiments {
       return own > std::sqrt(roundoff_) * largest && delta.difference.error_norm <= kMargin * own;
     });
     if (trial_.mode.precision == Precision::fp32) return;
-    Trial plain = trial_;
-    plain.mode.precision = Precision::fp32;
-    plain.mode.backward = Backward::outside;
+    const Trial plain = in_fp32(trial_);
     if (lab_.run(control_of(plain)).failure || lab_.run(plain).failure) {
       doubt("the two sides differ, and the subject runs in no finer type that could show why",
             [](const Delta&) { return true; });
@@ -173,13 +228,14 @@ class Experiments {
     Trial trial = control_;
     trial.jitter = index;
     // The first doubles as the control's trace, since its forward is the control's own.
-    if (index == 1 && coarse_) trial.tracing = Tracing::outputs;
+    if (index == 1 && traced_) trial.tracing = Tracing::outputs;
     if (index > 1 && forward_differs_) trial.weight_jitter = roundoff_;
     return trial;
   }
 
   /// Float64 erases a change of precision, such as autocast that is not restored.
   void check_types() {
+    traced_ = true;
     Trial traced = trial_;
     traced.tracing = Tracing::outputs;
     Trial reference = noise_trial(1);
@@ -229,6 +285,7 @@ class Experiments {
   double roundoff_;
   /// In a coarse type, a change of precision is no larger than rounding, so it must be seen.
   bool coarse_;
+  bool traced_ = false;
   bool forward_differs_ = false;
   Explanation result_;
 };
@@ -238,12 +295,11 @@ class Experiments {
 Explanation explain_differences(Lab& lab, const Trial& trial, const Deltas& differing) {
   if (differing.empty()) return {{}, "", "", "equal bits"};
   const uint64_t both = digest(lab.run(trial), digest(lab.run(control_of(trial))));
-  if (const auto known = lab.cleared.find(both); known != lab.cleared.end()) {
-    return {{}, "", "", known->second};
+  if (!lab.explained.contains(both)) {
+    Explanation found = Experiments(lab, trial, differing).run();
+    lab.explained[both] = std::move(found);
   }
-  Explanation result = Experiments(lab, trial, differing).run();
-  if (!result.cleared.empty()) lab.cleared[both] = result.cleared;
-  return result;
+  return lab.explained[both];
 }
 
 }  // namespace gradparity

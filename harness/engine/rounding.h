@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-#include <string>
 #include <vector>
 
 #include "engine/deltas.h"
@@ -17,14 +15,6 @@ inline constexpr double kVanished = 0x1p-38;
 /// With this margin over the largest of this many trials, such a chance is below one in a million.
 inline constexpr double kMargin = 6;
 inline constexpr int kNoiseTrials = 6;
-
-/// What the experiments made of a case's differing tensors.
-struct Explanation {
-  std::set<Key> faults;
-  std::string proof;    ///< How the faults were told from rounding.
-  std::string doubt;    ///< Set if some differences can be shown to be neither.
-  std::string cleared;  ///< With no faults and no doubt: the tests that showed it.
-};
 
 /// Tells rounding from faults among `differing`, the floating tensors on which the checkpointed
 /// `trial` and its control differ. docs/verdict.md gives the experiments and the reason for each.

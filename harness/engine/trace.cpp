@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 namespace gradparity {
 namespace {
@@ -142,6 +143,19 @@ std::optional<Divergence> forward_divergence(const Observation& control,
     }
   }
   return {};
+}
+
+const Region* own_function(const Observation& run, const Observation& control) {
+  std::set<std::string> anyway;
+  for (const StepRecord& step : control.steps) {
+    for (const Region& region : step.regions) anyway.insert(region.function);
+  }
+  for (const StepRecord& step : run.steps) {
+    for (const Region& region : step.regions) {
+      if (region.kind == RegionKind::function && !anyway.contains(region.function)) return &region;
+    }
+  }
+  return nullptr;
 }
 
 std::string sentence(std::string words) {

@@ -36,8 +36,11 @@ struct Divergence {
   int step = 0;
   int region = -1;  ///< Set when a recomputation parts from its forward.
 
-  /// The operator to point at.
-  [[nodiscard]] const Op& op() const { return ops.second != nullptr ? *ops.second : *ops.first; }
+  /// The operator to point at. A recomputed one may have no line of the subject above it.
+  [[nodiscard]] const Op& op() const {
+    const bool placed = ops.second != nullptr && !ops.second->site.file.empty();
+    return placed || ops.first == nullptr ? *ops.second : *ops.first;
+  }
 };
 
 /// `values` finds the first result that differs, or the place where the operators themselves do.
@@ -54,6 +57,9 @@ std::optional<Divergence> forward_divergence(const Observation& control,
 /// One sentence, such as "`linear` in blocks.1 gives float32 in the recomputation and bfloat16 in
 /// the forward".
 std::string describe(const Divergence& divergence, const Observation& run);
+
+/// The first custom Function that the checkpointed run calls and its control does not, or null.
+const Region* own_function(const Observation& run, const Observation& control);
 
 /// With a capital and a full stop.
 std::string sentence(std::string words);

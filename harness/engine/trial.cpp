@@ -13,6 +13,13 @@ Trial control_of(Trial trial) {
   return trial;
 }
 
+Trial in_fp32(Trial trial) {
+  trial.mode.precision = Precision::fp32;
+  trial.mode.backward = Backward::outside;
+  trial.loss_scale = 1;
+  return trial;
+}
+
 Trial with(Trial trial, Intervention intervention) {
   if (!trial.has(intervention)) trial.interventions.push_back(intervention);
   return trial;

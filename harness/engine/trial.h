@@ -85,6 +85,9 @@ struct Trial {
 /// control serves every flavour and every such intervention.
 Trial control_of(Trial trial);
 
+/// The same trial with no autocast and no loss scaling.
+Trial in_fp32(Trial trial);
+
 Trial with(Trial trial, Intervention intervention);
 
 }  // namespace gradparity

@@ -95,6 +95,7 @@ bool has_kind(const CaseResult& result, Kind kind) {
 
 std::string failure_words(const Run& run) {
   const Failure& failure = *run.failure;
+  if (failure.ending == Ending::no_room) return "runs out of room: " + failure.message;
   std::string text = failure.ending == Ending::died   ? "dies"
                      : failure.ending == Ending::hung ? "hangs"
                                                       : "raises";
@@ -112,6 +113,10 @@ CaseResult judge(Lab& lab, const Trial& trial) {
   const Run& run = lab.run(trial);
   if (control.failure) {
     result.reason = "the control " + failure_words(control);
+    return result;
+  }
+  if (run.failure && run.failure->ending == Ending::no_room) {
+    result.reason = "it " + failure_words(run);
     return result;
   }
   if (run.failure && run.failure->ending == Ending::unsupported) {

@@ -83,15 +83,15 @@ class PythonHost : public Host {
 
   std::map<std::string, std::string> warm(const std::vector<Request>& requests) override {
     std::vector<std::string> architectures;
+    std::vector<std::string> files;
     std::set<std::string> modules;
     for (const Request& request : requests) {
-      if (parse_subject(request.subject).source == Source::transformers) {
-        architectures.push_back(request.subject);
-      }
+      const SubjectName parsed = parse_subject(request.subject);
+      (parsed.source == Source::transformers ? architectures : files).push_back(parsed.place);
       for (const Mode& mode : request.modes) add_imports(mode, modules);
     }
     return nb::cast<std::map<std::string, std::string>>(
-        call("warm", architectures, std::vector(modules.begin(), modules.end()),
+        call("warm", architectures, files, std::vector(modules.begin(), modules.end()),
              name(requests.at(0).options.device)));
   }
 
@@ -109,6 +109,10 @@ class PythonHost : public Host {
 
   void evaluate(const port::Given& given, port::Evaluation& seen) override {
     call("evaluate", gradparity::members(given), nb::cast(&seen, nb::rv_policy::reference));
+  }
+
+  std::vector<std::string> sources() override {
+    return nb::cast<std::vector<std::string>>(call("sources"));
   }
 
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {

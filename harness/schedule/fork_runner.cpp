@@ -1,8 +1,26 @@
 #include "schedule/fork_runner.h"
 
+#include "engine/vault.h"
+
 namespace gradparity {
 
+namespace {
+
+void adopt_tensors(Run& run) {
+  for (Observation& rank : run.ranks) {
+    for (StepRecord& step : rank.steps) {
+      for (Snapshot& one : step.tensors) {
+        if (one.offset >= 0)
+          one.stored = vault::adopt(one.offset, packed_size(one.view()), one.fingerprint);
+      }
+    }
+  }
+}
+
+}  // namespace
+
 Run ForkRunner::run(const Trial& trial) {
+  if (!reusable_) vault::open();
   if (parallel_ != trial.mode.parallel) groups_.clear();
   parallel_ = trial.mode.parallel;
   std::unique_ptr<Group>& group = groups_[trial.float64];
@@ -13,6 +31,7 @@ Run ForkRunner::run(const Trial& trial) {
   Run run = group->run(trial, options_.timeout);
   // An exception may leave hooks, modes or half a collective behind.
   if (!reusable_ || run.failure) group.reset();
+  adopt_tensors(run);
   return run;
 }
 

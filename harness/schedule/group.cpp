@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "engine/observe.h"
+#include "engine/room.h"
 #include "schedule/messages.h"
 
 namespace gradparity {
@@ -98,6 +99,9 @@ void Group::hear(int rank, Run& run) {
   } else if (waitpid(member.pid, &status, member.channel.closed() ? 0 : WNOHANG) != 0) {
     member.pid = -1;
     failure = lost(rank, Ending::died, "the process ended with " + exit_words(status));
+  } else if (exhausts_memory(member.pid)) {
+    kill(member.pid, SIGKILL);
+    failure = lost(rank, Ending::died, "the process used up the machine's memory");
   } else {
     return;
   }
@@ -140,7 +144,7 @@ Run Group::run(const Trial& trial, double timeout) {
       if (!member.answered) fds.push_back(member.channel.fd());
     }
     // A child of the subject may hold the channel open after its rank has died.
-    wait_readable(fds, std::min(deadline, after(0.5)));
+    wait_readable(fds, std::min(deadline, after(0.1)));
     for (int rank = 0; rank < std::ssize(members_); ++rank) hear(rank, run);
     if (run.failure) deadline = std::min(deadline, after(kGraceSeconds));
   }

@@ -26,7 +26,7 @@ void serialize(auto& archive, Reply& one) {
 void serialize(auto& archive, Assignment& one) {
   archive(one.subject, one.options, one.threads, one.evaluate);
 }
-void serialize(auto& archive, Opened& one) { archive(one.bad_subject); }
+void serialize(auto& archive, Opened& one) { archive(one.bad_subject, one.sources); }
 void serialize(auto& archive, Surveyed& one) {
   archive(one.model_class, one.parameters, one.notes);
 }

@@ -24,7 +24,7 @@ struct Command {
 
 struct Reply {
   std::string error;
-  std::vector<std::string> subjects;
+  std::vector<std::string> subjects;  ///< After `warm`, the sources that the parent has loaded.
   std::map<std::string, std::string> environment;
   int number = 0;  ///< The new worker's pid, or how the reaped one ended.
 };
@@ -40,6 +40,7 @@ struct Assignment {
 /// A worker's first answer, followed by a CaseResult for each mode.
 struct Opened {
   std::string bad_subject;  ///< Set if the subject is bad input.
+  std::vector<std::string> sources;
 };
 
 /// Comes before the first CaseResult.

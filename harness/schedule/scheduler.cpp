@@ -6,8 +6,15 @@
 #include <deque>
 #include <list>
 
+#include "engine/room.h"
+
 namespace gradparity {
 namespace {
+
+/// What a worker and its ranks add to the pages that they share with the warm parent.
+constexpr int64_t kWorkerBytes = int64_t{1} << 30;
+/// A model with more parameters is faster on several threads than in several workers.
+constexpr int64_t kMostShared = 5'000'000;
 
 /// Indices of modes that one worker should run together, because they share trials.
 using Unit = std::deque<size_t>;
@@ -37,8 +44,8 @@ struct Worker {
 
 class Scheduler {
  public:
-  Scheduler(const std::vector<Job>& jobs, int workers, const OnCase& on_case)
-      : jobs_(jobs), capacity_(workers), on_case_(on_case) {
+  Scheduler(const std::vector<Job>& jobs, int workers, const Listener& listener)
+      : jobs_(jobs), capacity_(workers), listener_(listener) {
     for (const Job& job : jobs) {
       pending_.push_back(units_of(job.request.modes));
       result_.models.push_back({job.request.subject});
@@ -53,7 +60,7 @@ class Scheduler {
         fds.push_back(worker.channel.fd());
         fds.push_back(worker.output.fd());
       }
-      wait_readable(fds, after(0.5));
+      wait_readable(fds, after(0.1));
       workers_.remove_if([&](Worker& worker) { return !tend(worker); });
     }
     return std::move(result_);
@@ -63,9 +70,15 @@ class Scheduler {
   /// A subject that nobody has begun, or else the one with the most left to share.
   std::optional<size_t> next_job() {
     if (begun_ < jobs_.size()) return begun_++;
-    const auto most = std::ranges::max_element(pending_, {}, &std::deque<Unit>::size);
-    if (most == pending_.end() || most->empty()) return {};
-    return most - pending_.begin();
+    std::optional<size_t> most;
+    for (size_t job = 0; job < jobs_.size(); ++job) {
+      const ModelResult& model = result_.models[job];
+      const bool small = !model.model_class.empty() && model.parameters <= kMostShared;
+      if (pending_[job].empty() || (!small && std::ranges::count(workers_, job, &Worker::job) > 0))
+        continue;
+      if (!most || pending_[job].size() > pending_[*most].size()) most = job;
+    }
+    return most;
   }
 
   void hire() {
@@ -80,7 +93,8 @@ class Scheduler {
       worker.pid = jobs_[*job].parent->fork_worker(theirs, worker.output.take_writer());
       worker.channel = std::move(ours);
       worker.deadline = after(request.options.timeout);
-      const int threads = std::max(usable_cores() / capacity_, 1);
+      const int threads =
+          std::max(usable_cores() / std::min(capacity_, static_cast<int>(jobs_.size())), 1);
       worker.channel.send(encode(Assignment{request.subject, request.options, threads}));
       assign(worker);
     }
@@ -104,14 +118,15 @@ class Scheduler {
     worker.unit.pop_front();
     result.mode = request.modes[index];
     result.reproduce = reproduce(request.subject, result.mode, request.options);
-    on_case_(request.subject, result);
+    listener_.result(worker.job, result_.models[worker.job], result);
     result_.models[worker.job].cases[index] = std::move(result);
   }
 
   void hear(Worker& worker, std::string message) {
     ModelResult& model = result_.models[worker.job];
     if (worker.stage == Worker::Stage::opening) {
-      const std::string bad = decode<Opened>(std::move(message)).bad_subject;
+      const auto [bad, sources] = decode<Opened>(std::move(message));
+      listener_.sources(sources);
       if (!bad.empty() && std::ranges::count(result_.bad_subjects, bad) == 0) {
         result_.bad_subjects.push_back(bad);
       }
@@ -157,6 +172,11 @@ class Scheduler {
         return false;
       }
     }
+    if (worker.stage == Worker::Stage::opening && exhausts_memory(worker.pid)) {
+      parent.reap(worker.pid);
+      lose(worker, "used up the machine's memory");
+      return false;
+    }
     const bool late = worker.stage == Worker::Stage::opening && Clock::now() > worker.deadline;
     if (!late && !worker.channel.closed()) return true;
     const std::string ending = parent.reap(worker.pid);
@@ -168,7 +188,7 @@ class Scheduler {
 
   const std::vector<Job>& jobs_;
   int capacity_;
-  const OnCase& on_case_;
+  const Listener& listener_;
   std::vector<std::deque<Unit>> pending_;
   size_t begun_ = 0;
   std::list<Worker> workers_;
@@ -177,8 +197,18 @@ class Scheduler {
 
 }  // namespace
 
-Schedule run_jobs(const std::vector<Job>& jobs, int workers, const OnCase& on_case) {
-  return Scheduler(jobs, workers, on_case).run();
+int affordable_workers(const std::vector<Job>& jobs) {
+  const auto takes_all = [](const Job& job) {
+    const Options& options = job.request.options;
+    return options.size == Size::full || options.pretrained || options.device == Device::cuda;
+  };
+  if (std::ranges::any_of(jobs, takes_all)) return 1;
+  return static_cast<int>(
+      std::clamp<int64_t>(available_memory() / kWorkerBytes, 1, usable_cores()));
+}
+
+Schedule run_jobs(const std::vector<Job>& jobs, int workers, const Listener& listener) {
+  return Scheduler(jobs, workers, listener).run();
 }
 
 }  // namespace gradparity

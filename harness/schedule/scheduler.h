@@ -21,9 +21,18 @@ struct Schedule {
   std::vector<std::string> bad_subjects;  ///< A line for each subject that proved to be bad input.
 };
 
-using OnCase = std::function<void(const std::string& subject, const CaseResult&)>;
+/// Told of results as they come.
+struct Listener {
+  /// The user's files that a subject was built from.
+  std::function<void(const std::vector<std::string>&)> sources = [](const auto&) {};
+  /// With the job's index, and its model less the cases.
+  std::function<void(size_t, const ModelResult&, const CaseResult&)> result = [](auto&&...) {};
+};
+
+/// How many workers the cores and the memory allow for these jobs.
+int affordable_workers(const std::vector<Job>& jobs);
 
 /// Runs every case on at most `workers` workers at a time.
-Schedule run_jobs(const std::vector<Job>& jobs, int workers, const OnCase& on_case);
+Schedule run_jobs(const std::vector<Job>& jobs, int workers, const Listener& listener);
 
 }  // namespace gradparity

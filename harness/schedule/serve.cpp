@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <system_error>
 
 #include "diagnosis/diagnose.h"
@@ -37,7 +38,7 @@ void work(Host& host, Channel& channel) {
   }
   std::fflush(nullptr);
   const bool bad = failure && failure->ending == Ending::bad_subject;
-  channel.send(encode(Opened{bad ? failure->message : ""}));
+  channel.send(encode(Opened{bad ? failure->message : "", host.sources()}));
   if (failure) {
     channel.send(encode(Surveyed{}));
     answer_cases(channel, [&](const Mode&) {
@@ -64,6 +65,8 @@ pid_t fork_worker(Host& host, Channel& scheduler) {
   scheduler = Channel();
   std::signal(SIGHUP, [](int) { kill(0, SIGKILL); });
   settle_child(output.get(), parent, SIGHUP);
+  // Should memory run out, the system ends a worker or a rank, and not the run.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
   // The scheduler sees the worker's death by this channel's end, so no fork may keep it open.
   static Channel* own = &channel;
   pthread_atfork(nullptr, nullptr, [] { *own = Channel(); });
@@ -84,6 +87,7 @@ Reply obey(Host& host, Channel& scheduler, const Command& command) {
       break;
     case Command::Verb::warm:
       reply.environment = host.warm(command.requests);
+      reply.subjects = host.sources();
       break;
     case Command::Verb::fork:
       reply.number = fork_worker(host, scheduler);

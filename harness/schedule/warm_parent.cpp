@@ -48,6 +48,7 @@ WarmParent::WarmParent(const Launch& launch) : program_(launch.arguments.at(0)) 
 }
 
 WarmParent::~WarmParent() {
+  if (pid_ < 0) return;
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
@@ -74,7 +75,9 @@ std::vector<std::string> WarmParent::expand(const Request& request) {
 
 std::map<std::string, std::string> WarmParent::warm(const std::vector<Request>& requests) {
   channel_.send(encode(Command{Command::Verb::warm, requests}));
-  return reply().environment;
+  Reply answer = reply();
+  sources_ = std::move(answer.subjects);
+  return answer.environment;
 }
 
 pid_t WarmParent::fork_worker(const Channel& channel, const Fd& output) {

@@ -22,6 +22,8 @@ struct Launch {
 class WarmParent {
  public:
   explicit WarmParent(const Launch& launch);
+  /// One that another process has started, and will end.
+  explicit WarmParent(Fd socket) : program_("the calling process"), channel_(std::move(socket)) {}
   WarmParent(const WarmParent&) = delete;
   WarmParent& operator=(const WarmParent&) = delete;
   ~WarmParent();
@@ -29,6 +31,9 @@ class WarmParent {
   std::vector<std::string> expand(const Request& request);
   /// Gives the versions of the host's libraries.
   std::map<std::string, std::string> warm(const std::vector<Request>& requests);
+
+  /// The user's own files that it had loaded by then.
+  [[nodiscard]] const std::vector<std::string>& sources() const { return sources_; }
 
   pid_t fork_worker(const Channel& channel, const Fd& output);
   /// Ends the worker with all that it started. Gives how it ended.
@@ -41,6 +46,7 @@ class WarmParent {
   pid_t pid_ = -1;
   Channel channel_;
   Capture output_;
+  std::vector<std::string> sources_;
 };
 
 }  // namespace gradparity

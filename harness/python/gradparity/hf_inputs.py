@@ -28,7 +28,9 @@ class Batches(Sequence[dict[str, Any]]):
         self.arguments = list(inspect.signature(model.forward).parameters)
         self.seed = torch.initial_seed() % 2**24 * len(self)
         self.measured: dict[str, int] = {}
+        self.made: dict[int, Any] = {}
         self.measured = count_placeholders(model, self[0], _models.media_to_measure(self.config))
+        self.made.clear()
 
     def __len__(self) -> int:
         return 64
@@ -37,6 +39,8 @@ class Batches(Sequence[dict[str, Any]]):
         picked = range(len(self))[index]
         if isinstance(picked, range):
             return [self[each] for each in picked]
+        if picked in self.made:
+            return self.made[picked]
         generator = torch.Generator().manual_seed(self.seed + picked)
 
         def tensor(node: dict[str, Any]) -> Any:
@@ -47,7 +51,8 @@ class Batches(Sequence[dict[str, Any]]):
             return node
 
         text = _models.make_batch(self.config, self.task, self.arguments, self.measured, self.seed + picked)
-        return json.loads(text, object_hook=tensor)
+        self.made[picked] = json.loads(text, object_hook=tensor)
+        return self.made[picked]
 
 
 def count_placeholders(model: Any, batch: dict[str, Any], media: list[str]) -> dict[str, int]:

@@ -1,16 +1,19 @@
 """The Python host. The engine calls these methods; harness/engine/host.h gives their contract."""
 
 import contextlib
-import copy
 import faulthandler
 import gc
+import os
+import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-from gradparity import evaluation, frames, interpose, libraries, user_code
+from gradparity import _engine, evaluation, frames, interpose, libraries, user_code
+from gradparity.copying import copy_model
 from gradparity.session import Session, seed_all
 from gradparity.subject import BadSubject, Subject, Unsupported
 from gradparity.trial import Options, Rank, Trial
@@ -30,7 +33,8 @@ def _encodable(text: str) -> str:
 
 
 class Host:
-    def __init__(self) -> None:
+    def __init__(self, live: Callable[[], Any] | None = None) -> None:
+        self.live = live
         self.subject: Subject | None = None
         self.tuned: dict[str, nn.Module] = {}
         self.large = self.copies = False
@@ -38,7 +42,7 @@ class Host:
     def expand(self, name: str) -> list[str]:
         return list(_transformers().expand(name))
 
-    def warm(self, names: list[str], modules: list[str], device: str) -> dict[str, str]:
+    def warm(self, names: list[str], files: list[str], modules: list[str], device: str) -> dict[str, str]:
         if device == "cuda" and not torch.cuda.is_available():
             raise BadSubject(f"--device cuda: torch {torch.__version__} finds no GPU")
         # Threads would not survive a fork.
@@ -48,6 +52,8 @@ class Host:
                 libraries.need(module)
         if names:
             _transformers().warm(names)
+        for file in files:
+            user_code.import_libraries_of(file)
         # A compiled graph would hide its regions, and each fork would compile it again.
         torch._dynamo.config.disable = True
         interpose.install()
@@ -60,7 +66,9 @@ class Host:
         if self.subject is None:
             options = self.options
             seed_all(options.seed)
-            if self.function:
+            if self.live:
+                self.subject = user_code.from_result(self.live(), self.place, 4 * options.ranks)
+            elif self.function:
                 self.subject = user_code.load(self.place, self.function, 4 * options.ranks)
             else:
                 self.subject = _transformers().load(
@@ -75,7 +83,7 @@ class Host:
         """`function` is empty for a transformers subject."""
         self.place, self.function, self.options = place, function, Options(**options)
         # The user's code may start the device, and a fork of that would be useless.
-        if function and self.options.device != "cpu":
+        if (function or self.live) and self.options.device != "cpu":
             return False
         subject = self._build()
         self.large = (
@@ -93,13 +101,16 @@ class Host:
         seed_all(self.options.seed + 1)
         evaluation.evaluate(self._build(), given, seen)
 
+    def sources(self) -> list[str]:
+        return user_code.loaded_files()
+
     def _fresh_model(self, subject: Subject, trial: Trial) -> nn.Module:
         if trial.tuning not in self.tuned:
-            model = copy.deepcopy(subject.model) if self.copies else subject.model
+            model = copy_model(subject.model) if self.copies else subject.model
             seed_all(self.options.seed)
             tune(model, trial)
             self.tuned[trial.tuning] = model
-        return copy.deepcopy(self.tuned[trial.tuning]) if self.copies else self.tuned[trial.tuning]
+        return copy_model(self.tuned[trial.tuning]) if self.copies else self.tuned[trial.tuning]
 
     def begin(self, trial_members: dict[str, Any], rank_members: dict[str, Any], recorder: Any) -> None:
         trial, rank = Trial(**trial_members), Rank(**rank_members)
@@ -139,3 +150,10 @@ class Host:
             ": "
         )
         return "raised", _encodable(message), _encodable("".join(report.format())), *site
+
+
+def serve_live(build: Callable[[], Any], socket: int) -> None:
+    """In a fork of a caller of the API, whose test runner may have taken over the streams."""
+    sys.stdout, sys.stderr = (os.fdopen(fd, "w", buffering=1, closefd=False) for fd in (1, 2))
+    torch.set_grad_enabled(True)
+    _engine.serve(Host(build), socket)

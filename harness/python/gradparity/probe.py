@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from gradparity import flavours, frames
 from gradparity.float64 import Float64
 from gradparity.state import RegionState, StateWatcher
-from gradparity.tensors import size_in_bytes, storage_address, tensors_in
+from gradparity.tensors import fingerprint, size_in_bytes, storage_address, tensors_in
 from gradparity.tracing import Tracer, values_of
 from gradparity.trial import Trial
 
@@ -71,13 +71,24 @@ class Probe:
             self.recorder.region_inputs(region, values_of(inputs))
         return int(region)
 
-    def _span(self, region: int, state: RegionState | None, again: bool, run: Callable[[], Any]) -> Any:
+    def _span(
+        self,
+        region: int,
+        state: RegionState | None,
+        again: bool,
+        run: Callable[[], Any],
+        hashed: bool = False,
+    ) -> Any:
         self.opening = False
         self.recorder.open_span(region, again)
         raised, stopped, result = False, False, None
         try:
             with contextlib.nullcontext() if state is None else state.again() if again else state.forward():
                 result = run()
+            if hashed:
+                with torch._C.DisableTorchFunction():
+                    for one in _direct(result):
+                        self.recorder.span_result(fingerprint(one))
             if self.full and not again:
                 self.recorder.region_outputs(region, values_of(_direct(result)))
                 self.watcher.results(region, result)
@@ -113,7 +124,7 @@ class Probe:
             calls += 1
             if "copy-inputs" in changes:
                 inputs = _copies(inputs)
-            return self._span(region, state, calls > 1, lambda: function(*inputs, **named))
+            return self._span(region, state, calls > 1, lambda: function(*inputs, **named), reentrant)
 
         if bypassed:
             return run(*args, **kwargs)
@@ -156,6 +167,8 @@ class Probe:
     def backward(self, run: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
         chosen = kwargs.get("inputs", args[4] if len(args) > 4 else ())
         self.recorder.begin_backward(frames.here() if len(chosen) else None)
+        if self.full:
+            self.recorder.op("backward", frames.here(), "", [], [], [], False)
         # torch lifts a mode while that mode handles a call, and backward is such a call.
         lifted = self.mode is not None and self.mode not in _get_current_function_mode_stack()
         try:

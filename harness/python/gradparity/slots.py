@@ -116,7 +116,7 @@ class _Walk:
             self.own_module(value.__name__, depth)
         elif isinstance(value, contextvars.ContextVar):
             self.add(
-                Store("", "global", -1, lambda: {name: value.get(ABSENT)}, lambda _, new: value.set(new)),
+                Store("", "global", -1, lambda: {f"{name}.get()": value.get(ABSENT)}, lambda _, new: value.set(new)),
                 depth,
             )
         elif isinstance(value, type):

@@ -1,5 +1,7 @@
 """Builds a subject from the user's own file or module."""
 
+import ast
+import contextlib
 import importlib
 import importlib.util
 import inspect
@@ -7,16 +9,58 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from torch import nn
 
-from gradparity import _engine
+from gradparity import _engine, frames
 from gradparity.subject import BadSubject, Subject
 
 _KEYS = ["model", "inputs", "batches", "loss", "enable_checkpointing"]
+_SLOW_LIBRARIES = {"transformers", "peft", "timm", "diffusers", "torchvision"}
+
+
+def import_libraries_of(file: str) -> None:
+    """Runs the file's imports of model libraries and none of its own code, so that forks inherit them."""
+    # Whatever is wrong with the file is reported when it is loaded.
+    with contextlib.suppress(Exception):
+        for node in ast.walk(ast.parse(Path(file).read_bytes())):
+            words = (
+                ast.unparse(node).replace(".", " ").split()
+                if isinstance(node, ast.Import | ast.ImportFrom)
+                else []
+            )
+            if words and words[1] in _SLOW_LIBRARIES and "," not in words[1]:
+                exec(ast.unparse(node), {})
+
+
+_read: set[str] = set()
+_looked_at: set[str] = set()
+
+
+def _load_own_code_from_source() -> None:
+    """Cached bytecode misses an edit that is made within the same second."""
+    cached = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        if not frames.is_own(loader.path):
+            return cached(loader, name)
+        _read.add(loader.path)
+        return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
+
+
+def loaded_files() -> list[str]:
+    for name in sys.modules.keys() - _looked_at:
+        _looked_at.add(name)
+        file = vars(sys.modules[name]).get("__file__") if isinstance(sys.modules[name], ModuleType) else None
+        if isinstance(file, str) and os.path.isabs(file) and frames.is_own(file):
+            _read.add(file)
+    return sorted(_read)
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -31,8 +75,7 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # From the source, since cached bytecode misses an edit made within the same second.
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    spec.loader.exec_module(module)
     return module
 
 
@@ -46,9 +89,10 @@ def _import_module(name: str) -> ModuleType:
 
 
 def load(place: str, function: str, batches: int) -> Subject:
+    _load_own_code_from_source()
     sys.argv = [place]
     sys.path.insert(0, os.getcwd())
-    module = _import_file(Path(place).absolute()) if place.endswith(".py") else _import_module(place)
+    module = _import_file(Path(os.path.abspath(place))) if place.endswith(".py") else _import_module(place)
     build = getattr(module, function, None)
     if not callable(build):
         own = [

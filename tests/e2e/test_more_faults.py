@@ -1,0 +1,45 @@
+"""Faults of other shapes, whose answers are the comments in their file."""
+
+import re
+
+import pytest
+from harness import ONE_PROCESS, SUBJECTS, causes, not_passing, run
+
+FILE = SUBJECTS / "more" / "faults.py"
+
+
+def answers():
+    """Each subject's cause, module and line. A marked line may stand just above its subject."""
+    text = FILE.read_text()
+    names = re.findall(r"@subject\nclass (\w+)", text)
+    marks = [
+        (mark[1], None if mark[2] == "-" else mark[2], number)
+        for number, line in enumerate(text.splitlines(), 1)
+        if (mark := re.search(r"# fault: (\S+) (\S+)", line))
+    ]
+    return dict(zip(names, marks, strict=True))
+
+
+ANSWERS = answers()
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    subjects = [f"{FILE}:{name}{twin}" for name in ANSWERS for twin in ("", "Mended")]
+    flags = [*ONE_PROCESS, "--precision", "fp32,bf16", "--backward", "outside"]
+    return run(tmp_path_factory.mktemp("more"), *subjects, *flags)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_the_fault_gets_its_cause_module_and_line(result, name):
+    cause, module, line = ANSWERS[name]
+    failed = [case for case in result.cases(f":{name}") if case["status"] == "fail"]
+    assert {case["mode"]["precision"] for case in failed} == {"fp32", "bf16"}
+    for case in failed:
+        assert causes(case) == {cause}, case["reproduce"]
+        assert {(one["module"], one["line"]) for one in case["findings"]} == {(module, line)}
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_the_remedy_of_the_catalogue_mends_it(result, name):
+    assert not_passing(result.cases(f":{name}Mended")) == []

@@ -1,0 +1,263 @@
+"""Faults in other shapes than those of the folder above. Each class gives two subjects, such as
+faults.py:NoisyRouter and faults.py:NoisyRouterMended, which has the catalogue's remedy written in.
+A comment marks the line of each fault, with its cause and its module."""
+
+import contextvars
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+
+class Mixer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(24), nn.Linear(24, 96), nn.Linear(48, 24)
+
+    def forward(self, x, mask=None):
+        y = self.down(F.glu(self.up(self.norm(x))))
+        return x + (y if mask is None else y * mask)
+
+
+class Net(nn.Module):
+    layer = Mixer
+
+    def __init__(self, mended):
+        super().__init__()
+        self.mended, self.flavour = mended, None
+        self.tokens, self.readout = nn.Embedding(40, 24), nn.Linear(24, 40)
+        self.layers = nn.ModuleList(self.layer() for _ in range(4))
+        for layer in self.layers:
+            layer.mended = mended
+
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
+        self.flavour = gradient_checkpointing_kwargs
+
+    def call(self, function, *args):
+        return function(*args) if self.flavour is None else checkpoint(function, *args, **self.flavour)
+
+    def body(self, x):
+        for layer in self.layers:
+            x = self.call(layer, x)
+        return x, 0
+
+    def forward(self, ids):
+        x, extra = self.body(self.tokens(ids))
+        return SimpleNamespace(loss=F.cross_entropy(self.readout(x).flatten(0, 1), ids.flatten()) + extra)
+
+
+def subject(cls):
+    def build(mended=False):
+        return cls(mended), {"ids": torch.randint(40, (6, 10))}
+
+    globals()[f"{cls.__name__}Mended"] = partial(build, True)
+    return build
+
+
+@subject
+class NoisyRouter(Net):
+    class layer(Mixer):
+        def __init__(self):
+            super().__init__()
+            self.noise = torch.Generator().manual_seed(5)
+
+        def forward(self, x):
+            source = None if self.mended else self.noise
+            jitter = torch.rand(x.shape, generator=source)  # fault: rng-not-replayed layers.0
+            return super().forward(x * (0.99 + 0.02 * jitter))
+
+
+@subject
+class NumpyShift(Net):
+    class layer(Mixer):
+        def forward(self, x, shift=None):
+            if shift is None:
+                shift = int(np.random.randint(1, 20))  # fault: rng-not-replayed layers.0
+            return super().forward(x.roll(shift, -1))
+
+    def body(self, x):
+        for layer in self.layers:
+            x = self.call(layer, x, int(np.random.randint(1, 20)) if self.mended else None)
+        return x, 0
+
+
+@subject
+class BalanceLoss(Net):
+    class layer(Mixer):
+        def forward(self, x):
+            y = super().forward(x)
+            balance = y.softmax(-1).mean((0, 1)).square().sum()  # fault: hidden-tensor layers.0
+            self.balance = None if self.mended else balance
+            return (y, balance) if self.mended else y
+
+    def body(self, x):
+        total = 0
+        for layer in self.layers:
+            x = self.call(layer, x)
+            x, balance = x if self.mended else (x, layer.balance)
+            total = total + balance
+        return x, total
+
+
+SHARPNESS = contextvars.ContextVar("sharpness", default=1.0)
+
+
+@subject
+class Tempered(Net):
+    class layer(Mixer):
+        def forward(self, x, sharpness=None):
+            return super().forward(torch.tanh(x * (sharpness or SHARPNESS.get())))
+
+    def body(self, x):
+        token = SHARPNESS.set(1.25)
+        for layer in self.layers:
+            x = self.call(layer, x, SHARPNESS.get() if self.mended else None)
+        SHARPNESS.reset(token)  # fault: context-lost layers.0
+        return x, 0
+
+
+@subject
+class DroppedMask(Net):
+    def body(self, x):
+        mask = (torch.arange(x.shape[1]) < 7).to(x.dtype)[:, None]
+        for layer in self.layers:
+            if self.flavour is None or self.mended:
+                x = self.call(layer, x, mask)
+            else:
+                x = checkpoint(layer, x, **self.flavour)  # fault: different-path layers.0
+        return x, 0
+
+
+@subject
+class CutGraph(Net):
+    def body(self, x):
+        if self.flavour is not None and not self.mended:
+            x = x.detach().requires_grad_()  # fault: different-path -
+        return super().body(x)
+
+
+class Recompute(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, layer, x):
+        ctx.layer, ctx.cast = layer, (torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
+        ctx.save_for_backward(x)
+        return layer(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        x = ctx.saved_tensors[0].detach().requires_grad_()
+        with torch.enable_grad(), torch.autocast("cpu", *ctx.cast):
+            y = ctx.layer(x)
+        return None, torch.autograd.grad(y, x, grad)[0]  # fault: custom-function -
+
+
+@subject
+class InputOnlyCheckpoint(Net):
+    def call(self, function, *args):
+        if self.mended or not (self.flavour or {}).get("use_reentrant"):
+            return super().call(function, *args)
+        return Recompute.apply(function, *args)
+
+
+@subject
+class InferenceShortcut(Net):
+    class layer(Mixer):
+        def forward(self, x):
+            if self.training if self.mended else torch.is_grad_enabled():
+                x = F.gelu(x)  # fault: grad-mode layers.0
+            else:
+                x = x * torch.sigmoid(1.702 * x)
+            return super().forward(x)
+
+
+@subject
+class SpareProbe(Net):
+    class layer(Mixer):
+        def __init__(self):
+            super().__init__()
+            self.probe = nn.Linear(24, 3)
+
+        def forward(self, x):
+            scores = self.probe(x)  # fault: unused-output layers.0.probe
+            return super().forward(x), scores.detach() if self.mended else scores
+
+    def body(self, x):
+        for layer in self.layers:
+            x, _ = self.call(layer, x)
+        return x, 0
+
+
+@subject
+class KeptForLogging(Net):
+    class layer(Mixer):
+        def forward(self, x):
+            wide = self.up(self.norm(x))
+            scores = (wide[..., None] * wide[..., None, :8]).softmax(-2)
+            self.last_scores = None if self.mended else scores  # fault: activations-retained layers.0
+            return x + self.down(F.glu(scores.mean(-1)))
+
+
+@subject
+class Codebook(Net):
+    class layer(Mixer):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("centre", torch.zeros(24))
+
+        def track(self, x):
+            self.centre = 0.9 * self.centre + 0.1 * x.detach().mean((0, 1))  # fault: state-mutated layers.0
+
+        def forward(self, x):
+            if not self.mended:
+                self.track(x)
+            return super().forward(x - self.centre)
+
+    def body(self, x):
+        for layer in self.layers:
+            if self.mended:
+                layer.track(x)
+            x = self.call(layer, x)
+        return x, 0
+
+
+@subject
+class ResidualInPlace(Net):
+    def body(self, x):
+        x = x * 1.0
+        for layer in self.layers:
+            update = self.call(lambda t, layer=layer: layer(t + 1.0), x)
+            x = x + update if self.mended else x.add_(update)  # fault: inplace-edit -
+        return x, 0
+
+
+@subject
+class DepthScale(Net):
+    def body(self, x):
+        for depth, layer in enumerate(self.layers):
+            late = lambda t, layer=layer: layer(t) / (1 + depth / 1000)  # noqa: E731
+            bound = lambda t, layer=layer, depth=depth: layer(t) / (1 + depth / 1000)  # noqa: E731
+            x = self.call(bound if self.mended else late, x)  # fault: late-binding -
+        return x, 0
+
+
+@subject
+class SharedKeys(Net):
+    """The later layers read the first one's keys from the cache, if there is one."""
+
+    class layer(Mixer):
+        def forward(self, x, keys):
+            return super().forward(x * torch.sigmoid(x if keys is None else keys))
+
+    def __init__(self, mended):
+        super().__init__(mended)
+        self.config = SimpleNamespace(use_cache=True)
+
+    def body(self, x):
+        keys = x if self.mended or (self.config.use_cache and self.flavour is None) else None
+        for layer in self.layers:
+            x = self.call(layer, x, keys)  # fault: cache-dropped layers.1
+        return x, 0

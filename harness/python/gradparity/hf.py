@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from gradparity import _models, hf_config, hf_files
+import gradparity._models as _models
+from gradparity import hf_config, hf_files
 from gradparity.hf_inputs import Batches
 from gradparity.subject import BadSubject, Subject, Unsupported
 

@@ -7,7 +7,7 @@ from typing import Any
 import transformers
 from transformers.models.auto import modeling_auto
 
-from gradparity import _models
+import gradparity._models as _models
 from gradparity.subject import BadSubject
 
 

@@ -11,7 +11,8 @@ import huggingface_hub
 import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
-from gradparity import _models, hf_config
+import gradparity._models as _models
+from gradparity import hf_config
 from gradparity.subject import BadSubject
 
 
@@ -77,7 +78,7 @@ def classes_in(name: str, settings: dict[str, Any], folder: str, trust_remote_co
     if models and trust_remote_code:
         path = next((path for path in models if path.rpartition(".")[2] in names), models[0])
         with refusing(f"{name}: cannot load the model's own code: ", OSError):
-            cls = get_class_from_dynamic_module(path, folder)
+            cls: Any = get_class_from_dynamic_module(path, folder)
         return cls.config_class, cls
     if models and (model_type not in known or (names and names[0] not in dir(transformers))):
         raise BadSubject(f"{name}: the model brings its own code; pass --trust-remote-code to run it")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers.utils import ModelOutput
 
-from gradparity import _models
+import gradparity._models as _models
 from gradparity.hf_config import heads, to_json
 
 MEDIA = {

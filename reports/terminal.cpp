@@ -104,7 +104,13 @@ std::string failure_text(const ToldFailure& failure, const Ink& ink) {
                      one_line(finding.message, kMessageLimit));
     const std::string source = source_text(finding, indent, ink);
     if (places.insert(source).second) out += source;
-    if (failure.cause == Cause::unknown && i == 0) out += evidence_text(finding, indent);
+  }
+  // A known cause needs only the sentence that shows it.
+  const Finding first = failure.findings.empty() ? Finding{} : *failure.findings.front();
+  if (failure.cause == Cause::unknown) {
+    out += evidence_text(first, indent);
+  } else if (!first.evidence.empty()) {
+    out += paragraph(indent + "why: ", first.evidence.front());
   }
   if (failure.findings.size() > kFindingsShown) {
     out += fmt::format("{}and {} more in the report\n", indent,

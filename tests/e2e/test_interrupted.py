@@ -128,7 +128,7 @@ def test_watch_gives_a_fresh_verdict_for_each_save(tmp_path):
     (tmp_path / "setting.py").write_text("FIXED = 0\n")
     shutil.copy(SUBJECTS / "frozen_inputs.py", tmp_path)
     (tmp_path / "model.py").write_text(
-        "import frozen_inputs, setting\nbuild = frozen_inputs.build_fixed if setting.FIXED else frozen_inputs.build\n"
+        "import setting\nfrom frozen_inputs import *\nbuild = build_fixed if setting.FIXED else build\n"
     )
     process = start(tmp_path, "model.py", *FLAGS, "--parallel", "none", "--watch", stdout=subprocess.PIPE)
 

@@ -106,7 +106,8 @@ def test_the_page_of_causes_is_the_catalogue():
 )
 def test_bash_completes_commands_flags_and_values(typed, offered):
     script = gradparity("completion", "bash").stdout
-    script += f"COMP_WORDS=(gradparity {typed}); COMP_CWORD={len(typed.split())}; _gradparity; echo ${{COMPREPLY[*]}}"
+    script += f"COMP_WORDS=(gradparity {typed}); COMP_CWORD={len(typed.split())}"
+    script += "; _gradparity; echo ${COMPREPLY[*]}"
     assert (
         subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout
         == offered + "\n"

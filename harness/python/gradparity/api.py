@@ -95,7 +95,7 @@ def check(subject: Any, inputs: Any = None, **options: Any) -> Result:
     import torch
 
     if isinstance(subject, torch.nn.Module):
-        parts = {
+        parts: dict[str, Any] = {
             key: options.pop(key) for key in ("batches", "loss", "enable_checkpointing") if key in options
         }
         parts |= {"model": subject} if inputs is None else {"model": subject, "inputs": inputs}

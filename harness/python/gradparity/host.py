@@ -32,6 +32,13 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def _start_kernels() -> None:
+    """The first product in each type takes as long as a small step, and each fork would pay for it."""
+    for kind in (torch.float32, torch.bfloat16, torch.float16):
+        with contextlib.suppress(RuntimeError):
+            torch.nn.functional.linear(*torch.ones(2, 64, 64, dtype=kind))
+
+
 class Host:
     def __init__(self, live: Callable[[], Any] | None = None) -> None:
         self.live = live
@@ -54,6 +61,8 @@ class Host:
             _transformers().warm(names)
         for file in files:
             user_code.import_libraries_of(file)
+        if device == "cpu":
+            _start_kernels()
         # A compiled graph would hide its regions, and each fork would compile it again.
         torch._dynamo.config.disable = True
         interpose.install()

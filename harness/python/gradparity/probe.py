@@ -37,8 +37,8 @@ def _fed(args: Arguments) -> Arguments:
     """What a hook on the embeddings does: the first floating input requires a gradient."""
     if any(one.requires_grad for one in _direct(args)):
         return args
-    first = next((one for one in _direct(args) if one.is_floating_point()), None)
-    return tuple(one.detach().requires_grad_() if one is first is not None else one for one in args)
+    first = [id(one) for one in _direct(args) if one.is_floating_point()][:1]
+    return tuple(one.detach().requires_grad_() if id(one) in first else one for one in args)
 
 
 class Probe:
@@ -159,13 +159,13 @@ class Probe:
         return result
 
     def function_backward(self, backward: Any, ctx: Any, grads: Arguments) -> Any:
-        region, state, step = getattr(ctx, "_gradparity", (None, None, None))
+        region, state, step = getattr(ctx, "_gradparity", (-1, None, -1))
         if step != self.recorder.step_number():
             return backward(ctx, *grads)
         return self._span(region, state, True, lambda: backward(ctx, *grads))
 
     def backward(self, run: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-        chosen = kwargs.get("inputs", args[4] if len(args) > 4 else ())
+        chosen: Any = kwargs.get("inputs", args[4] if len(args) > 4 else ())
         self.recorder.begin_backward(frames.here() if len(chosen) else None)
         if self.full:
             self.recorder.op("backward", frames.here(), "", [], [], [], False)

@@ -55,20 +55,26 @@ def keep(value: Any, copy: bool, depth: int = 4) -> Callable[[], Any]:
     """A function that gives the value back as it is now. With `copy`, tensors come back as copies."""
     if isinstance(value, Tensor) and copy and not value.requires_grad:
         return value.clone().clone
-    restore: Callable[[], Any] = lambda: None  # noqa: E731
+    steps: list[Callable[[], Any]] = []
     if isinstance(value, GENERATORS):
         state, set_state = _generator_state(value)
-        restore = functools.partial(set_state, state)
+        steps = [functools.partial(set_state, state)]
     elif isinstance(value, np.ndarray):
-        restore = functools.partial(np.copyto, value, value.copy())
+        steps = [functools.partial(np.copyto, value, value.copy())]
     elif isinstance(value, dict) and depth:
         entries = {key: keep(item, copy, depth - 1) for key, item in value.items()}
-        restore = lambda: (value.clear(), value.update({key: back() for key, back in entries.items()}))  # noqa: E731
+        steps = [value.clear, lambda: value.update({key: back() for key, back in entries.items()})]
     elif isinstance(value, list | deque | set) and depth:
         items = [keep(item, copy, depth - 1) for item in value]
         fill = value.update if isinstance(value, set) else value.extend
-        restore = lambda: (value.clear(), fill([back() for back in items]))  # noqa: E731
-    return lambda: (restore(), value)[1]
+        steps = [value.clear, lambda: fill([back() for back in items])]
+
+    def restored() -> Any:
+        for step in steps:
+            step()
+        return value
+
+    return restored
 
 
 def text(value: Any, depth: int = 2) -> str:

@@ -57,6 +57,12 @@ def _of_cells(cells: dict[str, CellType], module: int) -> Store:
     )
 
 
+def _of_variable(name: str, variable: contextvars.ContextVar[Any]) -> Store:
+    return Store(
+        f"{name}.", "global", -1, lambda: {"get()": variable.get(ABSENT)}, lambda _, new: variable.set(new)
+    )
+
+
 def _settings(device: str) -> Iterator[Store]:
     """The global generators and torch's own switches."""
     generators: dict[str, Any] = {"random": vars(random)["_inst"], "torch": torch.default_generator}
@@ -115,10 +121,7 @@ class _Walk:
         elif isinstance(value, ModuleType):
             self.own_module(value.__name__, depth)
         elif isinstance(value, contextvars.ContextVar):
-            self.add(
-                Store("", "global", -1, lambda: {f"{name}.get()": value.get(ABSENT)}, lambda _, new: value.set(new)),
-                depth,
-            )
+            self.add(_of_variable(name, value), depth)
         elif isinstance(value, type):
             self.own_class(value, depth)
         elif hasattr(value, "__dict__") and not type(value).__module__.startswith("logging"):

@@ -30,6 +30,17 @@ fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path()
 
 fs::path native_host() { return package_folder() / "bin/gradparity-native"; }
 
+/// The interpreter of a package in PREFIX/lib/python3.N/site-packages. An install for one user has
+/// none under its prefix, so that version is then taken from the path.
+std::string installing_python() {
+  const fs::path library = package_folder().parent_path().parent_path();
+  std::string name = library.filename();
+  if (!name.starts_with("python3.")) return "python3";
+  const fs::path own = library.parent_path().parent_path() / "bin" / name;
+  std::error_code ignored;
+  return fs::exists(own, ignored) ? own.string() : name;
+}
+
 /// The interpreter of the environment whose bin/ folder has this program.
 std::string default_python(const std::string& program) {
   std::vector<fs::path> folders{fs::path(program).parent_path()};
@@ -43,9 +54,9 @@ std::string default_python(const std::string& program) {
   for (const fs::path& folder : folders) {
     if (!fs::exists(folder / fs::path(program).filename(), ignored)) continue;
     return fs::exists(folder / "python", ignored) ? fs::absolute(folder / "python").string()
-                                                  : "python3";
+                                                  : installing_python();
   }
-  return "python3";
+  return installing_python();
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ constexpr std::array kSuspects{
     suspects::grad_mode,       suspects::unused_output,   suspects::hidden_tensor};
 
 Diagnosis inquire(Inquiry& inquiry) {
+  if (inquiry.run().steps.empty()) return suspects::untraceable(inquiry);
   for (const auto suspect : kSuspects) {
     if (suspects::Found found = suspect(inquiry)) return *found;
   }

@@ -40,5 +40,7 @@ Found unused_output(Inquiry& inquiry);
 
 /// What is known when no suspect fits.
 Diagnosis unknown(Inquiry& inquiry);
+/// The same for a run that left no record, because its switch raised or its process died.
+Diagnosis untraceable(Inquiry& inquiry);
 
 }  // namespace gradparity::suspects

@@ -5,6 +5,20 @@
 
 namespace gradparity::suspects {
 
+Diagnosis untraceable(Inquiry& inquiry) {
+  Diagnosis found{.cause = Cause::unknown, .kinds = kinds_of(inquiry.failed)};
+  if (!inquiry.run().failure) {
+    found.evidence = {"The process left no trace. Its output may show where it was."};
+    return found;
+  }
+  found.evidence = {"It raises while checkpointing is switched on, before any step."};
+  if (Attempt wrapped = inquiry.attempt(with(inquiry.trial, Intervention::wrap_blocks), "")) {
+    found.cure = std::move(wrapped);
+    found.remedy = "Leave the switch alone, and put torch's checkpoint around each block.";
+  }
+  return found;
+}
+
 Diagnosis unknown(Inquiry& inquiry) {
   Diagnosis found{.cause = Cause::unknown, .kinds = kinds_of(inquiry.failed)};
   if (inquiry.value_kinds().empty()) return found;

@@ -12,6 +12,10 @@ endfunction()
 
 gradparity_python_module(_engine SOURCES bind_engine.cpp bind_evaluation.cpp bind_recorder.cpp USES gp_schedule)
 gradparity_python_module(_models SOURCES bind_models.cpp USES gp_models)
+if(GRADPARITY_HAS_CUDA)
+  gradparity_python_module(_cuda SOURCES bind_cuda.cpp USES gp_kernels_cuda)
+  add_dependencies(_engine _cuda)
+endif()
 
 # Links, so that an edit to a Python file needs no build.
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/gradparity gradparity/*)

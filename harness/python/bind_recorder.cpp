@@ -39,13 +39,6 @@ void describe(Recorder& self, const PyModules& modules, const PyParameters& para
 
 }  // namespace
 
-const DLTensor* tensor(nb::handle capsule) {
-  if (capsule.is_none()) return nullptr;
-  const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
-  if (managed == nullptr) throw nb::python_error();
-  return &static_cast<const DLManagedTensor*>(managed)->dl_tensor;
-}
-
 std::vector<ModuleInfo> infos(const PyModules& modules) {
   std::vector<ModuleInfo> all;
   all.reserve(modules.size());
@@ -102,6 +95,11 @@ void bind_recorder(nb::module_& module) {
               bool grad_enabled, bool fed, int64_t input_bytes) {
              return self.add_region({parse<RegionKind>(kind), function, site(where), bypassed,
                                      grad_enabled, fed, input_bytes});
+           })
+      .def("region_memory",
+           [](Recorder& self, int region, int64_t grown, int64_t results) {
+             self.region(region).kept_bytes = grown - results;
+             self.region(region).output_bytes = results;
            })
       .def("region_inputs",
            [](Recorder& self, int region, const PyValues& given) {

@@ -4,12 +4,10 @@
 
 #include <tuple>
 
+#include "capsule.h"
 #include "engine/observation.h"
 
 namespace gradparity {
-
-/// Null for None. The capsule stays unconsumed, so it frees the tensor when Python drops it.
-const DLTensor* tensor(nanobind::handle capsule);
 
 using PyModules = std::vector<std::tuple<std::string, std::string, std::string>>;
 using PyParameters = std::vector<std::tuple<std::string, int64_t, int>>;

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradparity import _engine, evaluation, frames, interpose, libraries, user_code
+from gradparity import _engine, evaluation, frames, gpu, interpose, libraries, user_code
 from gradparity.copying import copy_model
 from gradparity.session import Session, seed_all
 from gradparity.subject import BadSubject, Subject, Unsupported
@@ -75,6 +75,8 @@ class Host:
         if self.subject is None:
             options = self.options
             seed_all(options.seed)
+            if options.device == "cuda":
+                gpu.make_steady(options.seed)
             if self.live:
                 self.subject = user_code.from_result(self.live(), self.place, 4 * options.ranks)
             elif self.function:

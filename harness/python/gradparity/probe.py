@@ -10,7 +10,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
-from gradparity import flavours, frames
+from gradparity import flavours, frames, gpu
 from gradparity.float64 import Float64
 from gradparity.state import RegionState, StateWatcher
 from gradparity.tensors import fingerprint, size_in_bytes, storage_address, tensors_in
@@ -50,6 +50,7 @@ class Probe:
         # True while a checkpoint is doing its own work, before it calls the region's function.
         self.opening = False
         self.regions = 0
+        self.cuda = any(one.is_cuda for one in model.parameters())
         self.mode: TorchFunctionMode | None = None
         if trial.float64:
             self.mode = Float64()
@@ -82,13 +83,16 @@ class Probe:
         self.opening = False
         self.recorder.open_span(region, again)
         raised, stopped, result = False, False, None
+        before = torch.cuda.memory_allocated() if self.cuda and not again else None
         try:
             with contextlib.nullcontext() if state is None else state.again() if again else state.forward():
                 result = run()
-            if hashed:
-                with torch._C.DisableTorchFunction():
-                    for one in _direct(result):
-                        self.recorder.span_result(fingerprint(one))
+            with torch._C.DisableTorchFunction():
+                if before is not None:
+                    outputs = gpu.allocated_for([one for _, one in tensors_in(result)])
+                    self.recorder.region_memory(region, torch.cuda.memory_allocated() - before, outputs)
+                for one in _direct(result) if hashed else ():
+                    self.recorder.span_result(fingerprint(one))
             if self.full and not again:
                 self.recorder.region_outputs(region, values_of(_direct(result)))
                 self.watcher.results(region, result)

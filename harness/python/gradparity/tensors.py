@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-from gradparity import _engine
+from gradparity import _engine, gpu
 
 _READABLE = {torch.float64, torch.float32, torch.bfloat16, torch.float16}
 _READABLE |= {torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8}
@@ -32,8 +32,7 @@ def tensors_in(value: Any, path: str = "", depth: int = 8) -> Iterator[tuple[str
         yield from tensors_in(item, f"{path}.{key}" if path else str(key), depth - 1)
 
 
-def view(tensor: Tensor) -> Any:
-    """A DLPack capsule of the values: dense, real, and on the CPU."""
+def _readable(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
@@ -44,7 +43,12 @@ def view(tensor: Tensor) -> Any:
             tensor = torch.view_as_real(tensor.resolve_conj())
         else:
             tensor = tensor.to(torch.float32 if tensor.is_floating_point() else torch.int64)
-    return to_dlpack(tensor.resolve_neg().cpu())
+    return tensor.resolve_neg()
+
+
+def view(tensor: Tensor) -> Any:
+    """A DLPack capsule of the values: dense, real, and on the CPU."""
+    return to_dlpack(_readable(tensor).cpu())
 
 
 def storage_address(tensor: Tensor) -> int:
@@ -59,6 +63,8 @@ def fingerprint(tensor: Tensor) -> int:
     """Zero where the values cannot be read without running something."""
     if tensor.device.type not in ("cpu", "cuda") or tensor.is_nested or not storage_address(tensor):
         return 0
+    if tensor.is_cuda and gpu.HAS_KERNEL:
+        return gpu.fingerprint(_readable(tensor))
     return int(_engine.fingerprint(view(tensor)))
 
 

@@ -1,0 +1,138 @@
+"""Times whole commands beside their baselines. Name some of the parts to run only those."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from timing import GRADPARITY, ROOT, peak_bytes, seconds
+
+from gradparity import check, hf
+
+MODELS = (
+    "llama mistral qwen2 gemma2 phi3 gpt2 gpt_neox falcon bloom opt olmo2 starcoder2 "
+    "bert roberta electra t5 bart marian vit swin"
+)
+TWELVE_CASES = ["--precision", "fp32,bf16", "--parallel", "none"]
+ONE_MODE = ["--precision", "fp32", "--parallel", "none", "--tuning", "full"]
+IMPORTS = "import torch._dynamo, peft, transformers.modeling_utils, os; os._exit(0)"
+WATCHED = """
+import torch
+from transformers import LlamaForCausalLM
+
+def build():
+    cls, config, batches = torch.load({stored!r}, weights_only=False)
+    return {{"model": cls(config), "batches": batches}}
+"""
+PLAIN_STEP = """
+import torch, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2").train()
+ids = torch.randint(50000, (2, 16))
+model(ids, labels=ids).loss.backward()
+import time; time.sleep(0.5)
+"""
+
+
+def pytest_seconds(folder: Path, names: str, *flags: str) -> float:
+    for name in names.split():
+        subject = hf.load(f"hf:{name}", full_size=False, pretrained=False, trust_remote_code=False)
+        torch.save((type(subject.model), subject.model.config, subject.batches[:2]), folder / f"{name}.pt")
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=no", *flags, ROOT / "bench" / "baseline.py"]
+    return seconds(*command, BENCH_MODELS=str(folder), BENCH_NAMES=names)
+
+
+def suite(folder: Path) -> None:
+    baseline = pytest_seconds(folder, MODELS, "-n", "2")
+    steps = sum(map(float, (folder / "steps.txt").read_text().split()))
+    imports = seconds(sys.executable, "-c", IMPORTS)
+    subjects = [f"hf:{name}" for name in MODELS.split()]
+    own = seconds(GRADPARITY, "run", *subjects, *TWELVE_CASES, "--jobs", 2, "--out", folder / "out")
+    floor = imports + steps / 2
+    print(
+        f"20 models x 12 cases: {own:.1f} s; pytest -n 2 {baseline:.1f} s, {baseline / own:.2f} times as long"
+    )
+    print(
+        f"  floor {floor:.1f} s (imports {imports:.1f} s, steps {steps:.1f} s of CPU): {own / floor:.2f} times that"
+    )
+
+
+def watch(folder: Path) -> None:
+    baseline = pytest_seconds(folder, "llama")
+    file = folder / "model.py"
+    file.write_text(WATCHED.format(stored=str(folder / "llama.pt")))
+    command = [GRADPARITY, "run", file, *TWELVE_CASES, "--watch", "--out", folder / "out"]
+    times = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        assert process.stdout
+        start = time.perf_counter()
+        for line in process.stdout:
+            if line.startswith("Watching"):
+                times.append(time.perf_counter() - start)
+                if len(times) == 6:
+                    process.kill()
+                start = time.perf_counter()
+                file.write_text(file.read_text() + "\n")
+    own = sorted(times[1:])[2]
+    print(f"save to verdict: {own:.2f} s; pytest {baseline:.1f} s, {baseline / own:.1f} times as long")
+
+
+def one_model(folder: Path) -> None:
+    for name in ("llama", "t5"):
+        command = [GRADPARITY, "run", f"hf:{name}", "--parallel", "none", "--jobs", 1, "--out", folder]
+        peak, _ = peak_bytes(*command)
+        cases = json.loads((folder / "report.json").read_text())["models"][0]["cases"]
+        total = sum(case["seconds"] for case in cases)
+        print(f"hf:{name}, 20 cases on one core: {total:.2f} s after the imports, {peak / 1e6:.0f} MB in all")
+    subject = hf.load("hf:llama", full_size=False, pretrained=False, trust_remote_code=False)
+    start = time.perf_counter()
+    check(subject.model, subject.batches[0], precision=["fp32", "bf16"], parallel="none")
+    print(f"gradparity.check on a live Llama, 12 cases: {time.perf_counter() - start:.2f} s")
+
+
+def diagnosis(folder: Path) -> None:
+    subjects = ["hf:vit", "hf:pvt_v2", "hf:mobilevit", *sorted((ROOT / "tests" / "subjects").glob("*.py"))]
+    seconds(GRADPARITY, "run", *subjects, "--precision", "fp32", "--parallel", "none", "--out", folder)
+    slowest = {
+        model["subject"]: max(case["seconds"] for case in model["cases"] if case["status"] == "fail")
+        for model in json.loads((folder / "report.json").read_text())["models"]
+        if model["status"] == "fail"
+    }
+    for subject in subjects[:3]:
+        print(f"slowest failing case of {subject}, with its diagnosis: {slowest.pop(subject):.2f} s")
+    print(f"the same among the test subjects: {max(slowest.values()):.2f} s")
+
+
+def stored(folder: Path) -> None:
+    seconds(GRADPARITY, "run", "hf:llama", "hf:t5", "hf:vit", "hf:bert", "--out", folder / "few")
+    report = json.loads((folder / "few" / "report.json").read_text())
+    report["models"] = [{**model, "subject": f"hf:{n}"} for n, model in enumerate(report["models"] * 125)]
+    (folder / "many").mkdir()
+    (folder / "many" / "report.json").write_text(json.dumps(report))
+    shutil.copytree(folder / "many", folder / "again")
+    for words in (["--help"], ["explain", "frozen-inputs"]):
+        print(f"{words[0]}: {1000 * seconds(GRADPARITY, *words, repeats=5):.0f} ms")
+    for words in (
+        ["report", folder / "many", "--format", "html"],
+        ["diff", folder / "many", folder / "again"],
+        ["merge", folder / "many", "--out", folder / "merged"],
+    ):
+        print(f"{words[0]} on 500 models x 40 cases: {seconds(GRADPARITY, *words, repeats=2):.2f} s")
+
+
+def memory(folder: Path) -> None:
+    baseline, _ = peak_bytes(sys.executable, "-c", PLAIN_STEP)
+    flags = ["--size", "full", "--pretrained", *ONE_MODE, "--out", folder]
+    own, took = peak_bytes(GRADPARITY, "run", "hf:openai-community/gpt2", *flags)
+    print(f"GPT-2 at full size, both flavours: {own / 1e9:.2f} GB in {took:.0f} s")
+    print(f"  a plain step takes {baseline / 1e9:.2f} GB: {own / baseline:.2f} times that")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (suite, watch, one_model, diagnosis, stored, memory)}
+    for wanted in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[wanted](Path(scratch))

@@ -1,0 +1,31 @@
+"""What is done differently on a CUDA device."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+# Built only where nvcc was found.
+HAS_KERNEL = find_spec("gradparity._cuda") is not None
+_GRAIN = 512  # The allocator rounds each block up to this.
+
+
+def make_steady(seed: int) -> None:
+    """Call before anything is built. Operators with no deterministic form still run."""
+    torch.cuda.manual_seed_all(seed)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.backends.cudnn.benchmark = False
+
+
+def fingerprint(tensor: Tensor) -> int:
+    from gradparity import _cuda
+
+    capsule = to_dlpack(tensor)
+    with torch.cuda.device(tensor.device):
+        return int(_cuda.compare([(capsule, capsule)], torch.cuda.current_stream().cuda_stream)[0][1])
+
+
+def allocated_for(tensors: list[Tensor]) -> int:
+    storages = [one.untyped_storage() for one in tensors if one.is_cuda and one.layout is torch.strided]
+    return sum({one.data_ptr(): -(-one.nbytes() // _GRAIN) * _GRAIN for one in storages}.values())

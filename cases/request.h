@@ -33,6 +33,7 @@ struct Options {
   double timeout = 300;          ///< Seconds for one trial: the two steps of one side.
   std::string python;            ///< The interpreter; empty for the default one.
   std::string deepspeed_config;  ///< A path, or empty.
+  std::string deepspeed_json;    ///< Its text, read once.
 
   bool operator==(const Options&) const = default;
 };

@@ -19,6 +19,11 @@ Found activations_retained(Inquiry& inquiry);
 // ranks.cpp: the case fails only in a distributed wrapper.
 Found wrapper(Inquiry& inquiry);
 
+// devices.cpp: the checkpoint does not suit the device, or the library's own has a catch.
+Found device_unknown(Inquiry& inquiry);
+Found recomputation_removed(Inquiry& inquiry);
+Found emptied_input(Inquiry& inquiry);
+
 // paths.cpp: other code runs with checkpointing than without.
 Found different_path(Inquiry& inquiry);
 Found custom_function(Inquiry& inquiry);

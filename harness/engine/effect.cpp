@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/compiler.h"
 #include "engine/structure.h"
 #include "engine/trace.h"
 
@@ -170,7 +171,9 @@ Effect judge_effect(Lab& lab, const Trial& trial) {
     }
   }
   if (lab.run(trial).failure) return effect;
-  if (recomputed) {
+  if (recomputed && run.products && control.products) {
+    judge_compiler(*run.products, *control.products, effect);
+  } else if (recomputed) {
     judge_memory(lab, trial, effect);
   } else if (regions > 0 && !needed) {
     effect.doubt = "no gradient passes through any checkpointed region";

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -26,7 +27,8 @@ struct HostError : std::runtime_error {
 struct Rank {
   int index = 0;
   int count = 1;
-  std::string store;  ///< A file through which the ranks find each other.
+  /// Where the ranks find each other: an absolute path, or else a prefix in torchrun's store.
+  std::string store;
   int threads = 1;
 };
 
@@ -35,6 +37,16 @@ struct Pass {
   std::vector<int> batches;
   double loss_scale = 1;
   bool last = true;  ///< Gradients are reduced across ranks after the last pass of a step.
+};
+
+/// The key-value store of a group that torchrun started. Each worker has keys of its own.
+class Store {
+ public:
+  virtual ~Store() = default;
+  virtual void put(const std::string& key, const std::string& bytes) = 0;
+  /// Does not wait.
+  virtual std::optional<std::string> get(const std::string& key) = 0;
+  virtual void erase(const std::string& key) = 0;
 };
 
 /// Acts on a subject and records what happens. It never judges.
@@ -51,6 +63,9 @@ class Host {
   virtual pid_t fork() { return ::fork(); }
 
   // In a worker.
+
+  /// Connects to torchrun's store. Null if this kind of host cannot.
+  virtual std::unique_ptr<Store> join() { return nullptr; }
 
   /// Builds the subject. True if `begin` gives a wholly fresh start, so that one process may run
   /// many trials. Otherwise each trial gets a fork of its own.

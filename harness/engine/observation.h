@@ -126,6 +126,14 @@ struct Failure {
   }
 };
 
+/// The matrix products in one pass, on a device whose compiler takes the pass as a whole.
+struct Products {
+  int64_t traced = 0;
+  int64_t optimised = 0;
+
+  void serialize(auto& archive) { archive(traced, optimised); }
+};
+
 /// What one rank recorded in one trial.
 struct Observation {
   std::vector<ModuleInfo> modules;
@@ -134,13 +142,14 @@ struct Observation {
   std::vector<StepRecord> steps;
   bool flavour_fixed = false;  ///< The subject has no way to be asked for a flavour.
   std::vector<std::string> notes;
+  std::optional<Products> products;  ///< Of the first pass.
   std::optional<Failure> failure;
 
   [[nodiscard]] std::string path(int module) const {
     return module < 0 ? "" : modules.at(module).path;
   }
   void serialize(auto& archive) {
-    archive(modules, parameters, setup, steps, flavour_fixed, notes, failure);
+    archive(modules, parameters, setup, steps, flavour_fixed, notes, products, failure);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <system_error>
 
+#include "engine/compiler.h"
 #include "engine/ledger.h"
 #include "engine/vault.h"
 #include "kernels/compare.h"
@@ -173,6 +174,11 @@ void Recorder::accumulated(const std::string& parameter) {
   const auto last = std::find_if(spans.rbegin(), spans.rend(), [](auto& one) { return one.again; });
   step().accumulations[parameter].push_back(
       backwards_ > 1 ? static_cast<int>(spans.rend() - last) - 1 : -1);
+}
+
+void Recorder::compiled(const std::string& traced, const std::string& optimised) {
+  if (observation_.products) return;
+  observation_.products = {count_products(traced), count_products(optimised)};
 }
 
 void Recorder::op(Op op) {

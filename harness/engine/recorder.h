@@ -56,6 +56,8 @@ class Recorder {
   /// memory, the host gives the bytes that the forward left allocated.
   void end_forward(std::optional<int64_t> device_bytes = {});
   void accumulated(const std::string& parameter);
+  /// The HLO text of a pass, before and after the compiler's optimisations.
+  void compiled(const std::string& traced, const std::string& optimised);
 
   void op(Op op);
   void change(Change change) { step().changes.push_back(std::move(change)); }

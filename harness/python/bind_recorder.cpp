@@ -66,6 +66,7 @@ void bind_recorder(nb::module_& module) {
       .def("open_span", &Recorder::open_span)
       .def("span_result", &Recorder::span_result)
       .def("close_span", &Recorder::close_span)
+      .def("compiled", &Recorder::compiled)
       .def("end_backward", &Recorder::end_backward)
       .def("end_forward", &Recorder::end_forward, nb::arg("device_bytes").none())
       .def("initial_weight",

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "cases/deepspeed.h"
 #include "cases/json_file.h"
+#include "cases/planning.h"
 #include "cases/subject.h"
 
 namespace gradparity {
@@ -73,7 +75,8 @@ Options read_options(const Json& entry, const fs::path& folder, Options options)
   }
   if (const auto given = entry.find("deepspeed-config")) {
     options.deepspeed_config = from_folder(folder, given->text());
-    given->located([&] { Json::read(options.deepspeed_config); });
+    options.deepspeed_json =
+        given->located([&] { return read_deepspeed_config(options.deepspeed_config); });
   }
   return options;
 }
@@ -96,7 +99,9 @@ void add_entry(std::vector<Request>& requests, const Json& entry, const fs::path
   if (named.text().empty()) named.refuse("the subject is empty");
   const std::string subject = subject_from(folder, named.text());
   if (named.located([&] { return parse_subject(subject); }).source != Source::suite) {
-    requests.push_back({subject, entry.located([&] { return expand(axes); }), options});
+    for (Request& one : entry.located([&] { return requests_for(subject, axes, options); })) {
+      requests.push_back(std::move(one));
+    }
   } else if (depth < kNestingLimit) {
     add_suite(requests, subject, axes, options, depth + 1);
   } else {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "console.h"
+#include "known.h"
 #include "reports/folder.h"
 #include "reports/terminal.h"
 #include "reports/text.h"
@@ -34,6 +35,7 @@ Conclusion::Conclusion(const Arguments& arguments)
 
 int Conclusion::publish(Report& report) const {
   if (expected_) apply(update_ ? updated(*expected_, report) : *expected_, report);
+  mark_known_failures(report);
   fmt::print("{}", terminal_summary(report, wants_colour()));
   write_folder(report, folder_);
   fmt::print("Report: {}\n", one_line((folder_ / file_name(Format::html)).string()));

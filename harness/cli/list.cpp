@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "cases/known.h"
 #include "commands.h"
 #include "plan.h"
 #include "reports/text.h"
@@ -20,7 +21,11 @@ constexpr const char* kSubjects = R"(Subjects:
 int list(const Arguments& arguments) {
   if (arguments.operands.empty()) {
     const size_t cases = expand(axes_of(arguments)).size();
-    fmt::print("{}\nAxes:\n", kSubjects);
+    fmt::print("{}\nKnown failures:\n", kSubjects);
+    for (const KnownFailure& known : known_failures()) {
+      fmt::print("  case:{:<21}{}\n", known.name, known.title);
+    }
+    fmt::print("\nAxes:\n");
     for (const AxisHelp& axis : axis_help()) {
       fmt::print("  --{:<12}{} (default: {})\n", axis.axis, fmt::join(axis.values, ", "),
                  axis.defaults);

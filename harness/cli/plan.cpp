@@ -4,8 +4,11 @@
 
 #include <algorithm>
 
+#include "cases/deepspeed.h"
+#include "cases/planning.h"
 #include "cases/subject.h"
 #include "cases/suite.h"
+#include "schedule/torchrun.h"
 
 namespace gradparity::cli {
 namespace {
@@ -28,6 +31,20 @@ void add(std::vector<Request>& requests, Request request) {
   }
 }
 
+bool uses_deepspeed(const Request& request) {
+  return std::ranges::any_of(request.modes, uses_zero) ||
+         std::ranges::any_of(request.modes, uses_deepspeed_checkpoint);
+}
+
+void take_ranks_from(const Rank& torchrun, const Arguments& arguments,
+                     std::vector<Request>& requests) {
+  if (arguments.has("ranks") && options_of(arguments).ranks != torchrun.count) {
+    throw UsageError{fmt::format("--ranks is {}, but torchrun started {}", arguments.text("ranks"),
+                                 torchrun.count)};
+  }
+  for (Request& request : requests) request.options.ranks = torchrun.count;
+}
+
 }  // namespace
 
 std::vector<Flag> plan_flags() {
@@ -42,7 +59,8 @@ std::vector<Flag> plan_flags() {
   flags.insert(
       flags.end(),
       {{"ranks", "N", fmt::format("processes in a distributed mode (default: {})", usual.ranks)},
-       {"deepspeed-config", "FILE", "the config for the zero and deepspeed modes"},
+       {"deepspeed-config", "FILE",
+        "for the zero and deepspeed modes; it also sets the default axes"},
        {"device", "NAME", "cpu, cuda or xla (default: cpu)", choices<Device>()},
        {"size", "NAME", "shrunk or full, for transformers subjects (default: shrunk)",
         choices<Size>()},
@@ -82,16 +100,24 @@ Options options_of(const Arguments& arguments) {
 std::vector<Request> plan(const std::vector<std::string>& subjects, const Arguments& arguments,
                           Hosts& hosts) {
   const Axes axes = axes_of(arguments);
-  const Options options = options_of(arguments);
+  Options options = options_of(arguments);
+  if (arguments.has("deepspeed-config")) {
+    options.deepspeed_json = read_deepspeed_config(options.deepspeed_config);
+  }
   // Everything that can be refused without a host is refused first, since a host takes seconds.
   std::vector<Request> given;
   for (const std::string& subject : subjects) {
     if (parse_subject(subject).source == Source::suite) {
       for (Request& one : read_suite(subject, axes, options)) given.push_back(std::move(one));
     } else {
-      given.push_back({subject, expand(axes), options});
+      for (Request& one : requests_for(subject, axes, options)) given.push_back(std::move(one));
     }
   }
+  if (arguments.has("deepspeed-config") && std::ranges::none_of(given, uses_deepspeed)) {
+    throw UsageError{
+        "no case would use --deepspeed-config: choose a zero wrapper or a deepspeed flavour"};
+  }
+  if (const auto rank = torchrun_rank()) take_ranks_from(*rank, arguments, given);
   std::vector<Request> requests;
   for (const Request& request : given) {
     for (const std::string& subject : hosts.parent(request).expand(request)) {

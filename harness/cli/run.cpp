@@ -13,6 +13,7 @@
 #include "journal.h"
 #include "plan.h"
 #include "reports/folder.h"
+#include "schedule/torchrun.h"
 #include "watch.h"
 
 namespace gradparity::cli {
@@ -61,7 +62,9 @@ std::vector<ModelResult> in_order(std::vector<ModelResult> models,
 
 int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& hosts, Watch& watch) {
   const std::optional<Shard> shard = shard_of(arguments);
-  const auto workers = static_cast<int>(arguments.integer("jobs", 0, 1, 4096));
+  // Under torchrun the ranks go through the cases in step.
+  const std::optional<Rank> rank = torchrun_rank();
+  const auto workers = static_cast<int>(rank ? 1 : arguments.integer("jobs", 0, 1, 4096));
   watch.begin_run();
   std::vector<Request> requests = plan(arguments.operands, arguments, hosts);
   watch.add(arguments.operands);
@@ -71,6 +74,14 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   hosts.warm(requests, report.environment);
   if (shard) report.share = take_shard(requests, *shard);
 
+  if (rank && rank->index > 0) {
+    // torchrun ends every rank once one fails, so rank 0 alone reports and gives the status.
+    std::vector<Job> jobs;
+    jobs.reserve(requests.size());
+    for (const Request& request : requests) jobs.push_back({request, &hosts.parent(request)});
+    run_jobs(jobs, workers, {});
+    return 0;
+  }
   prepare_folder(conclusion.folder());
   Journal journal(conclusion.folder(), requests, report.environment, arguments.has("resume"));
   if (!arguments.has("watch")) {
@@ -88,6 +99,9 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
 int run(const Arguments& arguments) {
   if (arguments.has("watch") && arguments.has("resume")) {
     throw UsageError{"--watch runs everything again on each save, so it takes no --resume"};
+  }
+  if (torchrun_rank() && (arguments.has("watch") || arguments.has("resume"))) {
+    throw UsageError{"under torchrun every rank runs every case once, so it takes no --watch or --resume"};
   }
   const Conclusion conclusion(arguments);
   Hosts hosts(arguments.program);

@@ -10,7 +10,8 @@ function(gradparity_python_module name)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${GRADPARITY_PACKAGE})
 endfunction()
 
-gradparity_python_module(_engine SOURCES bind_engine.cpp bind_evaluation.cpp bind_recorder.cpp USES gp_schedule)
+gradparity_python_module(_engine SOURCES bind_engine.cpp bind_evaluation.cpp bind_libraries.cpp
+                         bind_recorder.cpp USES gp_schedule)
 gradparity_python_module(_models SOURCES bind_models.cpp USES gp_models)
 if(GRADPARITY_HAS_CUDA)
   gradparity_python_module(_cuda SOURCES bind_cuda.cpp USES gp_kernels_cuda)
@@ -25,3 +26,4 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/gradparity/${module} ${GRADPARITY_PACKAGE}/${module}
        SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases/known ${GRADPARITY_PACKAGE}/known SYMBOLIC)

@@ -8,9 +8,13 @@
 #include <set>
 
 #include "bind_evaluation.h"
+#include "bind_libraries.h"
 #include "bind_recorder.h"
+#include "cases/deepspeed.h"
+#include "cases/known.h"
 #include "cases/subject.h"
 #include "schedule/serve.h"
+#include "schedule/torchrun.h"
 
 namespace nb = nanobind;
 
@@ -25,7 +29,7 @@ nb::dict members(const Options& options) {
   all["trust_remote_code"] = options.trust_remote_code;
   all["seed"] = options.seed;
   all["ranks"] = options.ranks;
-  all["deepspeed_config"] = options.deepspeed_config;
+  all["deepspeed_json"] = options.deepspeed_json;
   return all;
 }
 
@@ -65,10 +69,17 @@ void add_imports(const Mode& mode, std::set<std::string>& modules) {
   if (mode.tuning == Tuning::lora) modules.insert("peft");
   if (mode.tuning == Tuning::lora_opendelta) modules.insert("opendelta");
   if (mode.parallel == Parallel::fsdp2) modules.insert("torch.distributed.fsdp");
-  if (mode.parallel >= Parallel::zero1 || mode.checkpoint == Checkpoint::deepspeed ||
-      mode.checkpoint == Checkpoint::deepspeed_offload) {
+  if (uses_zero(mode) || uses_deepspeed_checkpoint(mode)) {
     modules.insert("gradparity.deepspeed_adapter");
   }
+}
+
+/// The model of a known failure is built as a user's own is.
+SubjectName resolved(const std::string& subject) {
+  SubjectName parsed = parse_subject(subject);
+  if (parsed.source != Source::known) return parsed;
+  const KnownFailure& known = known_failure(parsed.place);
+  return {Source::known, "gradparity.known." + known.module, known.function};
 }
 
 /// Forwards to gradparity.host.Host, and turns what that raises into HostError.
@@ -86,10 +97,20 @@ class PythonHost : public Host {
     std::vector<std::string> files;
     std::set<std::string> modules;
     for (const Request& request : requests) {
-      const SubjectName parsed = parse_subject(request.subject);
-      (parsed.source == Source::transformers ? architectures : files).push_back(parsed.place);
+      const SubjectName parsed = resolved(request.subject);
+      if (parsed.source == Source::known) {
+        modules.insert(parsed.place);
+      } else {
+        (parsed.source == Source::transformers ? architectures : files).push_back(parsed.place);
+      }
+      if (request.options.device == Device::xla) modules.insert("gradparity.xla_adapter");
       for (const Mode& mode : request.modes) add_imports(mode, modules);
+      if (const Options& given = request.options; !given.deepspeed_json.empty()) {
+        call("check_deepspeed", given.deepspeed_config,
+             zero_setup(given.deepspeed_json, {.parallel = Parallel::zero3}, given.device, 1).json);
+      }
     }
+    if (torchrun_rank()) nb::module_::import_("gradparity.torchrun").attr("serve")();
     return nb::cast<std::map<std::string, std::string>>(
         call("warm", architectures, files, std::vector(modules.begin(), modules.end()),
              name(requests.at(0).options.device)));
@@ -102,8 +123,10 @@ class PythonHost : public Host {
     return pid;
   }
 
+  std::unique_ptr<Store> join() override { return torchrun_store(); }
+
   bool open(const std::string& subject, const Options& options) override {
-    const SubjectName parsed = parse_subject(subject);
+    const SubjectName parsed = resolved(subject);
     return nb::cast<bool>(call("open", parsed.place, parsed.function, members(options)));
   }
 
@@ -145,6 +168,7 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gradparity;
   bind_recorder(module);
   bind_evaluation(module);
+  bind_deepspeed(module);
   module.def("nearest", nearest);
   module.def("serve", [](nb::object host, int fd) {
     PythonHost adapter(std::move(host));

@@ -49,7 +49,7 @@ void collect_later(pid_t pid) {
 
 }  // namespace
 
-Group::Group(Host& host, int ranks, int threads)
+Group::Group(Host& host, int ranks, int threads, const std::optional<Rank>& joined)
     // A file with no name leaves nothing behind, however the ranks end.
     : store_(memfd_create("gradparity-store", MFD_CLOEXEC), "memfd_create"),
       progress_(shared_progress(ranks)),
@@ -68,7 +68,7 @@ Group::Group(Host& host, int ranks, int threads)
       std::signal(SIGHUP, SIG_DFL);
       const Rank rank{index, ranks, fmt::format("/proc/self/fd/{}", store_.get()),
                       std::max(threads / ranks, 1)};
-      serve_trials(host, theirs, rank, progress_[index]);
+      serve_trials(host, theirs, joined.value_or(rank), progress_[index]);
     }
     member.channel = std::move(ours);
   }
@@ -129,7 +129,7 @@ Failure Group::hang(double timeout) {
   return lost(last, Ending::hung, fmt::format("no result after {} s", timeout));
 }
 
-Run Group::run(const Trial& trial, double timeout) {
+Run Group::run(const Trial& trial, double timeout, const std::function<bool()>& called_off) {
   Run run;
   run.ranks.resize(members_.size());
   for (Member& member : members_) {
@@ -146,6 +146,7 @@ Run Group::run(const Trial& trial, double timeout) {
     // A child of the subject may hold the channel open after its rank has died.
     wait_readable(fds, std::min(deadline, after(0.1)));
     for (int rank = 0; rank < std::ssize(members_); ++rank) hear(rank, run);
+    if (!run.failure && called_off && called_off()) return run;
     if (run.failure) deadline = std::min(deadline, after(kGraceSeconds));
   }
   if (!run.failure && !std::ranges::all_of(members_, &Member::answered))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,14 +12,17 @@ namespace gradparity {
 /// The processes that run a trial, one for each rank, forked from this one.
 class Group {
  public:
-  Group(Host& host, int ranks, int threads);
+  /// With `joined`, its one process is that rank of a larger group.
+  Group(Host& host, int ranks, int threads, const std::optional<Rank>& joined = {});
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();
 
   /// Returns as soon as one rank fails, since the others may then block or pair up wrongly. A
-  /// group that has failed must not run again.
-  Run run(const Trial& trial, double timeout);
+  /// group that has failed must not run again. Nor must one that `called_off` has stopped.
+  Run run(const Trial& trial, double timeout, const std::function<bool()>& called_off = {});
+
+  [[nodiscard]] const Progress& progress(int rank) const { return progress_[rank]; }
 
  private:
   struct Member {

@@ -14,6 +14,7 @@
 #include "schedule/evaluate.h"
 #include "schedule/fork_runner.h"
 #include "schedule/messages.h"
+#include "schedule/torchrun.h"
 
 namespace gradparity {
 namespace {
@@ -39,6 +40,11 @@ void work(Host& host, Channel& channel) {
   std::fflush(nullptr);
   const bool bad = failure && failure->ending == Ending::bad_subject;
   channel.send(encode(Opened{bad ? failure->message : "", host.sources()}));
+  std::optional<JoinedRunner> joined;
+  if (const auto rank = torchrun_rank()) {
+    joined.emplace(host, *rank, job.options.timeout, reusable);
+    failure = joined->meet(job.subject, failure);
+  }
   if (failure) {
     channel.send(encode(Surveyed{}));
     answer_cases(channel, [&](const Mode&) {
@@ -47,7 +53,7 @@ void work(Host& host, Channel& channel) {
     return;
   }
   ForkRunner runner(host, job.options, job.threads, reusable);
-  Checker checker(runner, Diagnoser{});
+  Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{});
   const ModelResult& model = checker.model();
   channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes}));
   answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });

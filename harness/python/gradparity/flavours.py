@@ -1,6 +1,7 @@
 """The flavours beyond torch's own two. Each takes the place of torch's function in the subject's regions."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 import torch.utils.checkpoint
 
 from gradparity.libraries import need
+from gradparity.parallel import Setting
 from gradparity.subject import Unsupported
 
 Checkpoint = Callable[..., Any]
@@ -46,12 +48,22 @@ _FUNCTIONS: dict[str, Checkpoint] = {
 }
 
 
-def prepare(flavour: str, device: str) -> None:
+def prepare(setting: Setting) -> None:
     """Raises Unsupported if the flavour cannot run here."""
+    trial, device = setting.trial, setting.options.device
+    flavour = trial.checkpoint if trial.checkpointing else ""
     if flavour == "selective" and not hasattr(torch.utils.checkpoint, "create_selective_checkpoint_contexts"):
         raise Unsupported("selective checkpointing needs torch 2.4 or later")
-    if flavour in ("deepspeed", "deepspeed-offload", "xla", "bmtrain"):
-        raise Unsupported("not yet")
+    if flavour == "xla" and device != "xla":
+        raise Unsupported("torch_xla's checkpoint needs --device xla")
+    if flavour == "bmtrain" and (device != "cuda" or trial.parallel != "none"):
+        raise Unsupported("BMTrain needs --device cuda, and is its own wrapper, so --parallel none")
+    # A subject that calls DeepSpeed's checkpoint itself needs the adapter's shim as well.
+    if flavour.startswith("deepspeed") or "deepspeed" in sys.modules:
+        from gradparity import deepspeed_adapter
+
+        if flavour.startswith("deepspeed"):
+            deepspeed_adapter.configure(setting)
 
 
 def checkpoint_function(flavour: str, plain: Checkpoint) -> Checkpoint:

@@ -20,13 +20,13 @@ _PLUMBING = re.compile(
 
 
 def is_ours(file: str) -> bool:
-    return file.startswith(_OURS)
+    return file.startswith(_OURS) and not file.startswith(f"{_OURS}known{os.sep}")
 
 
 @functools.cache
 def is_own(file: str) -> bool:
     """Whether the user wrote it, rather than installed it."""
-    return not (file.startswith((_OURS, _STANDARD, "<")) or _INSTALLED.match(file))
+    return not (is_ours(file) or file.startswith((_STANDARD, "<")) or _INSTALLED.match(file))
 
 
 @functools.cache

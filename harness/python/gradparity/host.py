@@ -71,6 +71,12 @@ class Host:
         gc.freeze()
         return libraries.versions()
 
+    def check_deepspeed(self, path: str, config: str) -> None:
+        with contextlib.suppress(Unsupported):
+            from gradparity import deepspeed_adapter
+
+            deepspeed_adapter.check(path, config)
+
     def _build(self) -> Subject:
         if self.subject is None:
             options = self.options
@@ -103,7 +109,7 @@ class Host:
         )
         gc.freeze()
         # A fork shares a large model's weights, where a copy would double them.
-        self.copies = subject.self_contained and not self.large
+        self.copies = subject.self_contained and not self.large and self.options.device != "xla"
         return self.copies
 
     def evaluate(self, given: dict[str, Any], seen: Any) -> None:
@@ -129,8 +135,8 @@ class Host:
         gc.disable()
         gc.collect(1)
         subject = self._build()
-        if self.large:
-            torch.set_num_threads(rank.threads)
+        # This also renews torch's pool after the fork. Autograd's threads would race to, and crash.
+        torch.set_num_threads(rank.threads if self.large else 1)
         for note in subject.notes:
             recorder.note(note)
         self.session = Session(

@@ -4,35 +4,36 @@ import contextlib
 import datetime
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from gradparity import torchrun
 from gradparity.libraries import need
 from gradparity.objective import Objective
 from gradparity.subject import Unsupported
 from gradparity.tensors import size_in_bytes
-from gradparity.trial import Rank, Trial
+from gradparity.trial import Options, Rank, Trial
 
 # Real models span many buckets, and some faults are silent only when they do.
 BUCKETS = 8
 
 
-def join(rank: Rank, device: torch.device) -> None:
-    """Joins the group of this trial's ranks, unless this process already has."""
-    if dist.is_initialized():
-        return
-    if device.type == "xla":
-        raise Unsupported("ranks are not run on XLA devices")
-    if device.type == "cuda" and torch.cuda.device_count() < rank.count:
-        raise Unsupported(f"{rank.count} ranks need as many GPUs, and there are {torch.cuda.device_count()}")
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    os.environ.update(RANK=str(rank.index), LOCAL_RANK=str(rank.index), WORLD_SIZE=str(rank.count))
+class Setting(NamedTuple):
+    trial: Trial
+    options: Options
+    recorder: Any
+
+
+def _join(rank: Rank, cuda: bool, forked: bool) -> None:
+    if forked:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        os.environ.update(RANK=str(rank.index), LOCAL_RANK=str(rank.index), WORLD_SIZE=str(rank.count))
     dist.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo",
-        store=dist.FileStore(rank.store, rank.count),
+        "nccl" if cuda else "gloo",
+        store=dist.FileStore(rank.store, rank.count) if forked else torchrun.group_store(rank.store),
         rank=rank.index,
         world_size=rank.count,
         # The engine keeps the time, and knows which rank the others are waiting for.
@@ -40,13 +41,37 @@ def join(rank: Rank, device: torch.device) -> None:
     )
 
 
+def start(rank: Rank, setting: Setting) -> torch.device:
+    """Starts this rank's device, and joins the other ranks unless this process already has."""
+    device, alone = torch.device(setting.options.device), setting.trial.parallel == "none"
+    if device.type == "xla":
+        if not alone:
+            raise Unsupported("ranks are not run on XLA devices")
+        from gradparity import xla_adapter
+
+        return xla_adapter.start(setting)
+    forked = os.path.isabs(rank.store)
+    if device.type == "cuda":
+        if forked and (count := torch.cuda.device_count()) < rank.count:
+            raise Unsupported(f"{rank.count} ranks need as many GPUs, and there are {count}")
+        device = torch.device("cuda", rank.index if forked else int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    if not alone and not dist.is_initialized():
+        _join(rank, device.type == "cuda", forked)
+    return device
+
+
 class Wrapper:
     """No wrapper at all, and the base of the others."""
 
     # Whether each rank's parameters are the whole tensors.
     whole = True
+    # The type to which it casts the weights, in the place of autocast.
+    half: torch.dtype | None = None
+    # -1 where the device's memory cannot be counted.
+    held: int | None = None
 
-    def __init__(self, objective: Objective, trial: Trial) -> None:
+    def __init__(self, objective: Objective, setting: Setting) -> None:
         self.module: Any = objective
 
     def syncing(self, last: bool) -> contextlib.AbstractContextManager[Any]:
@@ -66,7 +91,8 @@ class Wrapper:
 
 
 class Ddp(Wrapper):
-    def __init__(self, objective: Objective, trial: Trial) -> None:
+    def __init__(self, objective: Objective, setting: Setting) -> None:
+        trial = setting.trial
         size = sum(size_in_bytes(one) for one in objective.parameters() if one.requires_grad)
         self.static = trial.parallel == "ddp-static"
         self.module = nn.parallel.DistributedDataParallel(
@@ -84,7 +110,7 @@ class Ddp(Wrapper):
 class Fsdp2(Wrapper):
     whole = False
 
-    def __init__(self, objective: Objective, trial: Trial) -> None:
+    def __init__(self, objective: Objective, setting: Setting) -> None:
         fully_shard = getattr(need("torch.distributed.fsdp"), "fully_shard", None)
         if fully_shard is None:
             raise Unsupported("FSDP2 needs torch 2.6 or later")
@@ -93,7 +119,7 @@ class Fsdp2(Wrapper):
         owners: dict[nn.Parameter, int] = {}
         for _, parameter in objective.named_parameters(remove_duplicate=False):
             owners[parameter] = owners.get(parameter, 0) + 1
-        for block in dict.fromkeys(objective.model.get_submodule(path) for path in trial.blocks):
+        for block in dict.fromkeys(objective.model.get_submodule(path) for path in setting.trial.blocks):
             # A parameter that blocks share must belong to a unit above them all.
             if all(owners.get(parameter) == 1 for parameter in block.parameters()):
                 fully_shard(block, mesh=mesh)
@@ -109,8 +135,19 @@ class Fsdp2(Wrapper):
         return whole() if whole else parameter.grad
 
 
-def wrap(objective: Objective, trial: Trial) -> Wrapper:
+def wrap(objective: Objective, setting: Setting) -> Wrapper:
+    """The adapters are imported on demand, since each imports its library."""
+    trial = setting.trial
+    if setting.options.device == "xla":
+        from gradparity.xla_adapter import Xla
+
+        return Xla(objective, setting)
+    if trial.checkpointing and trial.checkpoint == "bmtrain":
+        from gradparity.bmtrain_adapter import Bmtrain
+
+        return Bmtrain(objective, setting)
     if trial.parallel.startswith("zero"):
-        raise Unsupported("not yet")
-    kind = {"none": Wrapper, "fsdp2": Fsdp2}.get(trial.parallel, Ddp)
-    return kind(objective, trial)
+        from gradparity.deepspeed_adapter import Zero
+
+        return Zero(objective, setting)
+    return {"none": Wrapper, "fsdp2": Fsdp2}.get(trial.parallel, Ddp)(objective, setting)

@@ -37,24 +37,17 @@ class Session:
         self, subject: Subject, model: nn.Module, trial: Trial, rank: Rank, options: Options, recorder: Any
     ) -> None:
         self.subject, self.model, self.trial, self.recorder = subject, model, trial, recorder
-        self.device = (
-            torch.device(options.device, rank.index)
-            if options.device == "cuda"
-            else torch.device(options.device)
-        )
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
-        if trial.parallel != "none":
-            parallel.join(rank, self.device)
+        setting = parallel.Setting(trial, options, recorder)
+        self.device = parallel.start(rank, setting)
         self._prepare_model()
         self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
         describe(model, recorder)
         self.probe = Probe(trial, recorder, model)
-        if trial.checkpointing:
-            flavours.prepare(trial.checkpoint, options.device)
+        flavours.prepare(setting)
+        if trial.checkpointing and trial.checkpoint != "bmtrain":
             with self.probe.watcher.switching():
                 self._switch_on()
-        self.wrapper = parallel.wrap(Objective(model, subject.loss), trial)
+        self.wrapper = parallel.wrap(Objective(model, subject.loss), setting)
         self._watch_parameters()
         self.inputs: list[tuple[str, Tensor]] = []
         self.forwards = 0
@@ -117,6 +110,8 @@ class Session:
 
     def _batch(self, index: int) -> Any:
         def place(tensor: Tensor) -> Tensor:
+            if self.wrapper.half and tensor.is_floating_point():
+                tensor = tensor.to(self.wrapper.half)
             return (widen(tensor) if self.trial.float64 else tensor).to(self.device)
 
         batch = batches.batch(self.subject, index, place)
@@ -125,7 +120,7 @@ class Session:
         return batch
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if self.trial.precision == "fp32":
+        if self.trial.precision == "fp32" or self.wrapper.half:
             return contextlib.nullcontext()
         autocast = torch.autocast(self.device.type, _TYPES[self.trial.precision])
         if not autocast._enabled:
@@ -159,7 +154,7 @@ class Session:
             if self.trial.backward == "outside":
                 forward.close()
             gc.collect(0)
-            self.recorder.end_forward(torch.cuda.memory_allocated() - before if cuda else None)
+            self.recorder.end_forward(torch.cuda.memory_allocated() - before if cuda else self.wrapper.held)
             with torch._C.DisableTorchFunction():
                 loss = loss * scale
             if loss.requires_grad or self.inputs or any(one.requires_grad for one in self.model.parameters()):

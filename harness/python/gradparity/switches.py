@@ -88,7 +88,9 @@ def switch_on(model: nn.Module, reentrant: bool) -> bool:
         raise Unsupported(f"the model declares no support for checkpointing: {refusal}") from None
 
 
-def _checkpointed(forward: Callable[..., Any], reentrant: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _checkpointed(
+    forward: Callable[..., Any], region: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
     """Every tensor goes in and out by position, so that the wrapping itself hides none."""
     leaves, shape = tree_flatten((args, kwargs))
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
@@ -108,13 +110,18 @@ def _checkpointed(forward: Callable[..., Any], reentrant: bool, /, *args: Any, *
         result_shapes.append(result_shape)
         return tuple(results)
 
-    return tree_unflatten(list(checkpoint(run, *tensors, use_reentrant=reentrant)), result_shapes[0])
+    return tree_unflatten(list(region(run, *tensors)), result_shapes[0])
 
 
 def _holds_tensor(value: Any) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in tree_flatten(value)[0])
 
 
+def route(block: nn.Module, region: Callable[..., Any]) -> None:
+    """Has each forward of the block go through `region(function, *tensors)`."""
+    block.forward = functools.partial(_checkpointed, block.forward, region)
+
+
 def wrap(model: nn.Module, paths: list[str], reentrant: bool) -> None:
     for block in {model.get_submodule(path) for path in paths}:
-        block.forward = functools.partial(_checkpointed, block.forward, reentrant)
+        route(block, functools.partial(checkpoint, use_reentrant=reentrant))

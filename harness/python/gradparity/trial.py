@@ -11,7 +11,7 @@ class Options:
     trust_remote_code: bool
     seed: int
     ranks: int
-    deepspeed_config: str
+    deepspeed_json: str
 
 
 @dataclass(frozen=True)

@@ -35,13 +35,14 @@ TEST_F(Suite, TheCommandLineStandsWhereAnEntrySaysNothing) {
 }
 
 TEST_F(Suite, PathsStartAtItsFolderAndNamesStay) {
-  for (const char* file : {"m.py", "ci/tiny/config.json", "ci/lib.so", "ci/ds.json"}) {
+  for (const char* file : {"m.py", "ci/tiny/config.json", "ci/lib.so"}) {
     scratch.write(file, "{}");
   }
+  scratch.write("ci/ds.json", R"({"zero_optimization": {"stage": 2}})");
   const auto requests = read(R"([
       {"subject": "../m.py:make", "python": "env/bin/python", "deepspeed-config": "ds.json"},
       {"subject": "tiny", "python": "python3"}, "lib.so", "native:tiny/config.json",
-      "native:llama", "hf:org/name", "case:all", "package.module:build"])");
+      "native:llama", "hf:org/name", "case:bart-zero3", "package.module:build"])");
   std::vector<std::string> subjects;
   subjects.reserve(requests.size());
   for (const Request& request : requests) subjects.push_back(request.subject);
@@ -49,7 +50,7 @@ TEST_F(Suite, PathsStartAtItsFolderAndNamesStay) {
   EXPECT_THAT(subjects,
               testing::ElementsAre(root + "m.py:make", root + "ci/tiny", root + "ci/lib.so",
                                    "native:" + root + "ci/tiny/config.json", "native:llama",
-                                   "hf:org/name", "case:all", "package.module:build"));
+                                   "hf:org/name", "case:bart-zero3", "package.module:build"));
   EXPECT_EQ(requests[0].options.python, root + "ci/env/bin/python");
   EXPECT_EQ(requests[0].options.deepspeed_config, root + "ci/ds.json");
   EXPECT_EQ(requests[1].options.python, "python3");

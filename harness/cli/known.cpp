@@ -1,0 +1,51 @@
+#include "known.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cases/known.h"
+
+namespace gradparity::cli {
+namespace {
+
+/// It shows the fault, names its cause and has verified the remedy.
+bool as_recorded(const CaseResult& one, const Record& record) {
+  const auto shows = [&](const Finding& finding) {
+    return finding.message.find(record.symptom) != std::string::npos;
+  };
+  const auto mended = [&](const Finding& finding) {
+    return finding.cause == record.cause && finding.remedy && finding.remedy->verified;
+  };
+  return std::ranges::any_of(one.findings, shows) && std::ranges::all_of(one.findings, mended);
+}
+
+void mark(CaseResult& one, const Record& record, bool holds) {
+  if (!record.cause || !judged(one)) return;
+  // On other versions of the libraries, the fault may have been mended.
+  if (one.status == Status::pass && !holds) return;
+  one.expected_causes = {*record.cause};
+  one.expectation = one.status == Status::pass ? Expectation::unexpected_pass
+                    : as_recorded(one, record) ? Expectation::known
+                                               : Expectation::changed_cause;
+}
+
+}  // namespace
+
+void mark_known_failures(Report& report) {
+  for (const KnownFailure& known : known_failures()) {
+    const bool holds = holds_on(known, report.environment);
+    const std::string note =
+        fmt::format("{}: recorded with {}{}", known.title, versions_words(known),
+                    holds ? "" : ", which this environment does not have");
+    for (ModelResult& model : report.models) {
+      if (model.subject != "case:" + known.name) continue;
+      if (std::ranges::count(model.notes, note) == 0) model.notes.push_back(note);
+      for (CaseResult& one : model.cases) {
+        if (const Record* record = record_of(known, one.mode)) mark(one, *record, holds);
+      }
+    }
+  }
+}
+
+}  // namespace gradparity::cli

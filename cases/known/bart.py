@@ -9,8 +9,9 @@ from .tokens import VOCABULARY, subject
 
 
 def build() -> dict[str, Any]:
-    stack = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
+    stack = {"attention_heads": 4, "ffn_dim": 64}
     sizes = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in stack.items()}
+    sizes |= {"encoder_layers": 2, "decoder_layers": 1}
     config = BartConfig(
         vocab_size=VOCABULARY, d_model=32, max_position_embeddings=16, use_cache=False, **sizes
     )
@@ -19,7 +20,7 @@ def build() -> dict[str, Any]:
 
 def shared() -> dict[str, Any]:
     made = build()
-    made["model"].model.decoder.layers[1].fc1.weight = made["model"].model.encoder.layers[0].fc1.weight
+    made["model"].model.decoder.layers[0].fc1.weight = made["model"].model.encoder.layers[0].fc1.weight
     return made
 
 

@@ -101,7 +101,8 @@ int run(const Arguments& arguments) {
     throw UsageError{"--watch runs everything again on each save, so it takes no --resume"};
   }
   if (torchrun_rank() && (arguments.has("watch") || arguments.has("resume"))) {
-    throw UsageError{"under torchrun every rank runs every case once, so it takes no --watch or --resume"};
+    throw UsageError{
+        "under torchrun every rank runs every case once, so it takes no --watch or --resume"};
   }
   const Conclusion conclusion(arguments);
   Hosts hosts(arguments.program);

@@ -106,3 +106,14 @@ def hangs():
 
 def raises():
     return _in_recomputation_on_rank_1(lambda: 1 / 0)
+
+
+def configured():
+    return healthy()
+
+
+def own_ranks():
+    """Forked ranks would all come from the process that torchrun started as rank 0."""
+    model, builder = Model(), os.environ["RANK"]
+    model.register_forward_pre_hook(lambda *_: print(f"built by torchrun's rank {builder}"))
+    return subject(model)

@@ -1,0 +1,71 @@
+"""The known failures that need older libraries. ./dev known sets those up and runs this file."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from harness import EXECUTABLE, ROOT, not_passing, run
+from test_known import assert_shown
+
+NAMES = ["t5-opendelta", "t5-peft", "opt-autocast", "baichuan-xla", "baichuan-no-barrier"]
+
+ALLCLOSE = """
+import random, torch
+from gradparity.known import llama
+
+def gradients(checkpointing):
+    random.seed(0), torch.manual_seed(0)
+    made = llama.planted()
+    if checkpointing:
+        made["model"].gradient_checkpointing_enable({"use_reentrant": True})
+    made["model"](**made["batches"](0)).loss.backward()
+    return [one.grad for one in made["model"].parameters()]
+
+pairs = list(zip(gradients(False), gradients(True)))
+assert all(torch.allclose(a, b) for a, b in pairs)
+faint = [a.abs().mean() for a, b in pairs if (a - b).norm() > 0.1 * a.norm()]
+assert faint and max(faint) < 1e-11, faint
+"""
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("known")
+    plain = {"checkpoint": "reentrant", "precision": "fp32", "tuning": "full", "parallel": "none,ddp"}
+    suite = [*(f"case:{name}" for name in NAMES), {"subject": "hf:llama", **plain}]
+    (folder / "suite.json").write_text(json.dumps(suite))
+    done = run(folder / "out", folder / "suite.json", "--python", ROOT / ".venv-known" / "bin" / "python")
+    print(done.stdout)
+    return done
+
+
+def test_all_do_as_recorded(result):
+    assert result.status == 0
+    assert result.report["environment"]["transformers"].startswith("4.30.")
+
+
+@pytest.mark.parametrize("name", ["t5-opendelta", "t5-peft"])
+def test_adapters_on_a_frozen_t5_get_no_gradient(result, name):
+    assert_shown(result.case(name), "crash", "frozen-inputs")
+
+
+def test_the_autocast_cache_loses_gradients_and_unused_ones_are_counted_apart(result):
+    case = result.case("opt-autocast", backward="inside")
+    assert_shown(case, "missing_grad", "autocast-cache")
+    assert (case["grads"]["missing"], case["grads"]["unused"]) == (24, 2)
+    assert not_passing(result.cases("opt-autocast", backward="outside")) == []
+
+
+def test_on_xla_only_torch_xlas_checkpoint_works(result):
+    assert_shown(result.case("baichuan-xla", checkpoint="reentrant"), "crash", "device-unknown")
+    assert_shown(result.case("baichuan-no-barrier"), "ineffective", "recomputation-removed")
+    assert not_passing(result.cases("baichuan-xla", checkpoint="xla")) == []
+
+
+def test_a_transformers_subject_runs_on_the_other_interpreter(result):
+    assert not_passing(result.cases("hf:llama")) == []
+
+
+def test_allclose_passes_the_planted_fault():
+    subprocess.run([sys.executable, "-c", ALLCLOSE], cwd=EXECUTABLE.parents[2], check=True)

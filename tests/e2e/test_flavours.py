@@ -1,0 +1,67 @@
+"""The flavours beyond torch's own two."""
+
+import json
+
+import pytest
+from harness import ROOT, causes, not_passing, run
+
+SUBJECTS = ROOT / "tests" / "ranks" / "subjects.py"
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flavours")
+    suite = [
+        {"subject": f"{SUBJECTS}:healthy", "checkpoint": "all"},
+        {"subject": f"{SUBJECTS}:healthy", "checkpoint": "selective,deepspeed", "precision": "bf16"},
+        {"subject": f"{SUBJECTS}:with_memory", "checkpoint": "deepspeed,deepspeed-offload"},
+        {"subject": f"{SUBJECTS}:own_deepspeed", "checkpoint": "reentrant"},
+    ]
+    (folder / "suite.json").write_text(json.dumps(suite))
+    axes = ["--precision", "fp32", "--backward", "outside", "--tuning", "full", "--parallel", "none"]
+    return run(folder / "out", folder / "suite.json", *axes, "--jobs", 1)
+
+
+@pytest.mark.parametrize("flavour", ["selective", "offload", "deepspeed", "deepspeed-offload"])
+def test_a_healthy_model_passes(result, flavour):
+    case = result.case("healthy", checkpoint=flavour, precision="fp32")
+    assert not_passing([case]) == []
+    assert case["regions"] == 3
+
+
+def test_selective_checkpointing_passes_under_autocast(result):
+    assert not_passing(result.cases("healthy", checkpoint="selective", precision="bf16")) == []
+
+
+@pytest.mark.parametrize(("flavour", "device"), [("xla", "xla"), ("bmtrain", "cuda")])
+def test_a_flavour_names_the_device_that_it_needs(result, flavour, device):
+    case = result.case("healthy", checkpoint=flavour)
+    assert case["status"] == "unsupported" and f"--device {device}" in case["reason"]
+
+
+def test_the_shim_is_recorded_where_it_acts(result):
+    def shims(flavour):
+        return sum(
+            "shim" in note for note in result.case("healthy", checkpoint=flavour, precision="fp32")["notes"]
+        )
+
+    assert [shims("reentrant"), shims("deepspeed"), shims("deepspeed-offload")] == [0, 1, 2]
+
+
+def test_a_model_that_calls_deepspeed_itself_is_not_blamed_for_the_cpu(result):
+    case = result.case("own_deepspeed")
+    assert not_passing([case]) == []
+    assert any("shim" in note for note in case["notes"])
+
+
+def test_deepspeed_does_not_restore_autocast(result):
+    assert causes(result.case("healthy", checkpoint="deepspeed", precision="bf16")) == {
+        "autocast-not-restored"
+    }
+
+
+def test_offload_empties_an_input_that_the_model_uses_again(result):
+    assert not_passing(result.cases("with_memory", checkpoint="deepspeed")) == []
+    (finding,) = result.case("with_memory", checkpoint="deepspeed-offload")["findings"]
+    assert finding["cause"] == "inplace-edit" and finding["remedy"]["verified"]
+    assert "DeepSpeed empties" in finding["evidence"][0]

@@ -1,0 +1,64 @@
+"""The known failures that the main environment can show. ./dev known adds known_elsewhere.py."""
+
+import pytest
+from harness import gradparity, kinds, not_passing, run
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    done = run(tmp_path_factory.mktemp("known"), "case:all")
+    print(done.stdout)
+    return done
+
+
+def assert_shown(case, kind, cause):
+    assert (case["status"], case["expectation"]) == ("fail", "known"), not_passing([case])
+    assert kind in kinds(case)
+    assert all(one["cause"] == cause and one["remedy"]["verified"] for one in case["findings"])
+
+
+def test_all_do_as_recorded(result):
+    assert result.status == 0
+
+
+def test_llama_with_offload_equals_plain_training(result):
+    assert [case["cleared"] for case in result.cases("llama-offload")] == ["equal bits"] * 2
+
+
+def test_a_fault_in_tiny_gradients_is_found(result):
+    case = result.case("llama-planted")
+    assert_shown(case, "wrong_grad", "rng-not-replayed")
+    assert any("layers.0.mlp.branch" in name for name in case["findings"][0]["tensors"])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("bart-shared", "crash"),
+        ("bart-regulariser", "crash"),
+        ("bart-zero3", "wrong_grad"),
+        ("bart-fsdp2", "wrong_grad"),
+    ],
+)
+def test_reduced_twice_is_mended_by_non_reentrant(result, name, kind):
+    assert_shown(result.case(name, checkpoint="reentrant"), kind, "reduced-twice")
+    assert not_passing(result.cases(name, checkpoint="non-reentrant")) == []
+
+
+def test_the_old_switch_ignores_the_remedy(result):
+    assert_shown(result.case("old-switch"), "mode_ignored", "flavour-ignored")
+
+
+def test_a_fault_that_newer_libraries_mend_passes_and_says_so(result):
+    assert not_passing(result.cases("opt-autocast")) == []
+    assert "which this environment does not have" in result.model("opt-autocast")["notes"][-1]
+
+
+def test_an_absent_library_is_named_with_its_install_command(result):
+    assert "pip install opendelta" in result.case("t5-opendelta")["reason"]
+    assert "pip install torch_xla" in result.case("baichuan-no-barrier")["reason"]
+
+
+def test_a_misspelt_name_is_refused_with_the_nearest():
+    done = gradparity("run", "case:bart-sharde")
+    assert done.returncode == 2 and "did you mean 'case:bart-shared'" in done.stderr

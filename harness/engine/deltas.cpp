@@ -1,6 +1,8 @@
 #include "engine/deltas.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <set>
 
 #include "engine/vault.h"
@@ -27,6 +29,28 @@ Difference measure(const Snapshot& reference, const Snapshot& other) {
   return difference;
 }
 
+/// Whether two floating tensors have their NaNs and their infinities of each sign in the same
+/// places.
+bool same_non_finite(const Snapshot& a, const Snapshot& b) {
+  const int bits = a.type.bits;
+  const int fraction = a.type.code == kDLBfloat ? 7 : bits == 16 ? 10 : bits == 32 ? 23 : 52;
+  const uint64_t magnitude = (uint64_t{1} << (bits - 1)) - 1;
+  const uint64_t infinity = magnitude >> fraction << fraction;
+  // All finite values have one class, and so have all NaNs.
+  const auto class_at = [&](const DLTensor& tensor, int64_t at) -> uint64_t {
+    uint64_t word = 0;
+    std::memcpy(&word, static_cast<const char*>(tensor.data) + at, bits / 8);
+    if ((word & magnitude) == infinity) return word;
+    return (word & magnitude) > infinity ? 1 : 0;
+  };
+  const DLTensor ours = a.view();
+  const DLTensor theirs = b.view();
+  for (int64_t at = 0, size = packed_size(ours); at < size; at += bits / 8) {
+    if (class_at(ours, at) != class_at(theirs, at)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
@@ -38,10 +62,17 @@ Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
       control->type.bits != other->type.bits) {
     return {std::move(key), Relation::reshaped};
   }
-  const Difference difference = measure(*control, *other);
+  Difference difference = measure(*control, *other);
+  // Norms leave out what is not finite. In a gradient or a loss that makes the case inconclusive,
+  // but state holds such values on purpose: a mask, or a minimum that starts at infinity.
+  const bool state = key.role == Role::buffer || key.role == Role::weight;
   Relation relation = Relation::differs;
   if (difference.non_finite_other > difference.non_finite_reference) {
     relation = Relation::not_finite;
+  } else if (state && control->floating() && !difference.equal_bits &&
+             difference.non_finite_reference > 0 && !same_non_finite(*control, *other)) {
+    relation = Relation::unequal;
+    difference.largest = HUGE_VAL;
   } else if (difference.equal_bits || (control->floating() && difference.error_norm == 0)) {
     // Zeros of either sign are equal, and so are NaNs with any payload.
     relation = Relation::equal;

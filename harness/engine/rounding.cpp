@@ -143,6 +143,23 @@ class Experiments {
     if (std::erase_if(open_, is_doubtful) > 0 && result_.doubt.empty()) result_.doubt = reason;
   }
 
+  /// How far `control` differs from itself. One repeat may come close to it by chance, so more are
+  /// run while an open difference, as `error` gives it, is not far above what they have shown.
+  Noise unsteadiness(Trial control, const auto& error) {
+    constexpr double kFar = 4096;
+    const Run& first = lab_.run(control);
+    Noise noise;
+    const auto undecided = [&](const Delta& delta) {
+      const double own = noise.of(delta.key);
+      return error(delta) > kMargin * own && error(delta) < kFar * own;
+    };
+    do {
+      ++control.repeat;
+      noise.add(first, lab_.run(control));
+    } while (control.repeat < kNoiseTrials && std::ranges::any_of(open_, undecided));
+    return noise;
+  }
+
   /// Rounding shrinks with the type and a fault does not. False if the subject cannot run so.
   bool in_float64(Trial wide) {
     wide.float64 = true;
@@ -176,16 +193,14 @@ class Experiments {
     passed("vanishes in float64");
     if (std::ranges::none_of(open_, persists)) return true;
 
-    Trial other = control_of(wide);
-    other.repeat = 1;
-    Noise unsteady;
-    unsteady.add(control, lab_.run(other));
+    const Noise unsteady = unsteadiness(control_of(wide), remainder);
     doubt("the control differs from itself, so the subject has randomness that no seed fixes",
           [&](const Delta& delta) {
             return persists(delta) && remainder(delta) <= kMargin * unsteady.of(delta.key);
           });
 
     // An operator with no float64 kernel of its own may still round as float32 does.
+    Trial other = control_of(wide);
     other.jitter = 1;
     Noise narrow;
     narrow.add(control, lab_.run(other));
@@ -199,10 +214,8 @@ class Experiments {
 
   /// The finest type left is then fp32, where the control's own rounding is the measure.
   void without_float64() {
-    Trial again = control_;
-    again.repeat = 1;
-    Noise unsteady;
-    unsteady.add(lab_.run(control_), lab_.run(again));
+    const Noise unsteady =
+        unsteadiness(control_, [](const Delta& delta) { return delta.difference.error_norm; });
     double largest = 0;
     for (const Delta& delta : open_) largest = std::max(largest, delta.difference.reference_norm);
     doubt("the control differs from itself by more than rounding", [&](const Delta& delta) {
@@ -271,8 +284,15 @@ class Experiments {
       const double floor = roundoff_ * delta.difference.reference_norm;
       return delta.difference.error_norm > kMargin * std::max(noise.of(delta.key), floor);
     };
+    bool measured = false;
     for (int index = 1; index <= kNoiseTrials && std::ranges::any_of(open_, exceeds); ++index) {
-      noise.add(lab_.run(control_), lab_.run(noise_trial(index)));
+      const Run& again = lab_.run(noise_trial(index));
+      noise.add(lab_.run(control_), again);
+      measured = measured || !again.failure;
+    }
+    if (!measured) {
+      doubt("the two sides differ, and each run that would measure the control's rounding fails",
+            exceeds);
     }
     convict("the difference is larger than the control's own rounding", exceeds);
     passed("within the control's own rounding");

@@ -1,0 +1,147 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+
+#include "script.h"
+
+namespace gradparity {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr Mode kBf16{.precision = Precision::bf16};
+
+Script reordering(unsigned seed = 0) {
+  Script script;
+  script.seed = seed;
+  script.reorders = true;
+  return script;
+}
+
+void refuse_float64(const Trial& trial, Observation& seen) {
+  if (trial.float64) seen.failure = Failure{};
+}
+
+/// Why the one finding, a wrong gradient, is not rounding.
+std::string proof(const CaseResult& result) {
+  EXPECT_THAT(kinds(result), ElementsAre(Kind::wrong_grad));
+  return result.findings.at(0).evidence.at(0);
+}
+
+TEST(Rounding, AnotherOrderOfSumsIsClearedByName) {
+  for (const Precision precision : every<Precision>()) {
+    const CaseResult result = reordering().check({.precision = precision});
+    EXPECT_EQ(result.status, Status::pass);
+    EXPECT_EQ(result.cleared,
+              "vanishes in float64; recomputation is bit-equal; within the control's own rounding");
+  }
+}
+
+TEST(Rounding, AFaultBelowItRemainsInFloat64) {
+  Script script = reordering();
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing) multiply(made.gradients[kSecond], 1 + 1e-5);
+  };
+  const CaseResult result = script.check(kBf16);
+  EXPECT_THAT(proof(result), HasSubstr("remains in float64"));
+  EXPECT_THAT(result.findings.at(0).tensors, ElementsAre(kSecond));
+}
+
+TEST(Rounding, AChangedTypeIsAFaultThoughFloat64ErasesIt) {
+  Script script = reordering();
+  script.record = [](const Trial& trial, Observation& seen) {
+    if (trial.float64) return;
+    for (StepRecord& step : seen.steps) {
+      for (Span& span : step.spans) span.result += span.again ? 1 : 0;
+      for (Op& op : step.ops) {
+        if (op.backward) op.outputs[0].type = "float32";
+      }
+    }
+  };
+  EXPECT_THAT(proof(script.check(kBf16)),
+              HasSubstr("gives float32 in the recomputation and bfloat16 in the forward"));
+}
+
+TEST(Rounding, AFaultOfTheCasesOwnTypeIsAboveTheControlsNoise) {
+  Script script = reordering();
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing && !trial.float64) multiply(made.gradients[kFirst], 1.3);
+  };
+  EXPECT_THAT(proof(script.check(kBf16)), HasSubstr("larger than the control's own rounding"));
+}
+
+TEST(Rounding, NoiseThatCannotBeMeasuredConvictsNothing) {
+  Script script = reordering();
+  script.record = [](const Trial& trial, Observation& seen) {
+    if (trial.jitter > 0) seen.failure = {Ending::no_room};
+  };
+  EXPECT_EQ(script.check().status, Status::inconclusive);
+}
+
+TEST(Rounding, Fp32StandsInWhereFloat64CannotRun) {
+  Script script = reordering();
+  script.record = refuse_float64;
+  const CaseResult healthy = script.check(kBf16);
+  EXPECT_EQ(healthy.status, Status::pass);
+  EXPECT_THAT(healthy.cleared, Not(HasSubstr("float64")));
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing) multiply(made.gradients[kFirst], 1.001);
+  };
+  EXPECT_THAT(proof(script.check(kBf16)), HasSubstr("remains in fp32"));
+}
+
+// A tensor of one element is the hard case: two samples of its noise are often far apart.
+TEST(Rounding, AControlThatDiffersFromItselfIsAlwaysInconclusive) {
+  std::mt19937 unseeded(0);
+  std::normal_distribution<double> noise(0, 0.01);
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    Script script = reordering(seed);
+    if (seed % 2 == 1) script.record = refuse_float64;
+    script.values = [&](const Trial&, int, Tensors& made) {
+      made.loss += noise(unseeded);
+      made.gradients[kScalar][0] += noise(unseeded);
+    };
+    const CaseResult result = script.check();
+    EXPECT_EQ(name(result.status), "inconclusive") << seed;
+    EXPECT_THAT(result.reason, HasSubstr("differs from itself")) << seed;
+  }
+}
+
+TEST(Rounding, AGradientThatComesAndGoesByChanceIsInconclusive) {
+  Script script;
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing == (trial.repeat == 0)) made.gradients[kFirst].clear();
+  };
+  EXPECT_EQ(script.check().status, Status::inconclusive);
+}
+
+TEST(Rounding, AnyFaultFromOneInAMillionIsFoundAtAnyScaleAndRoundingNeverIs) {
+  std::mt19937 random(0);
+  const auto power = [&](double least, double most) {
+    return std::pow(10, std::uniform_real_distribution(least, most)(random));
+  };
+  const std::array names{kFirst, kSecond, kScalar, kHead};
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    Script script = reordering(seed);
+    script.scale = seed < 24 ? (seed % 2 == 0 ? 1e-20 : 1e10) : power(-20, 10);
+    const Mode mode{.precision = every<Precision>()[seed % 3]};
+    const double fault = seed < 24 ? 1e-6 : power(-6, 0);
+    const std::string& faulty = names[random() % names.size()];
+    SCOPED_TRACE(testing::Message() << "seed " << seed << ", " << label(mode) << ", scale "
+                                    << script.scale << ", " << fault << " in " << faulty);
+    EXPECT_EQ(name(script.check(mode).status), "pass");
+
+    script.values = [&](const Trial& trial, int, Tensors& made) {
+      if (trial.checkpointing) multiply(made.gradients[faulty], 1 + fault);
+    };
+    const CaseResult result = script.check(mode);
+    EXPECT_EQ(name(result.status), "fail");
+    for (const Finding& one : result.findings) EXPECT_THAT(one.tensors, ElementsAre(faulty));
+  }
+}
+
+}  // namespace
+}  // namespace gradparity

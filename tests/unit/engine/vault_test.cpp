@@ -1,0 +1,89 @@
+#include "engine/vault.h"
+
+#include <gtest/gtest.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <filesystem>
+#include <numeric>
+#include <vector>
+
+namespace gradparity {
+namespace {
+
+constexpr int64_t kBytes = 1 << 20;
+
+std::vector<float> counting(float from, int64_t bytes = kBytes) {
+  std::vector<float> values(bytes / sizeof(float));
+  std::iota(values.begin(), values.end(), from);
+  return values;
+}
+
+/// The offset, or -1 if the vault does not take it.
+int64_t put_in_a_fork(std::vector<float> values, uint64_t fingerprint) {
+  vault::open();
+  std::array ends{-1, -1};
+  EXPECT_EQ(pipe(ends.data()), 0);
+  int64_t offset = -2;
+  const pid_t child = fork();
+  if (child == 0) {
+    int64_t size = std::ssize(values);
+    const DLTensor tensor{values.data(), {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size};
+    offset = vault::put(tensor, fingerprint).value_or(-1);
+    _exit(write(ends[1], &offset, sizeof offset) > 0 ? 0 : 1);
+  }
+  close(ends[1]);
+  EXPECT_EQ(read(ends[0], &offset, sizeof offset), sizeof offset);
+  close(ends[0]);
+  waitpid(child, nullptr, 0);
+  return offset;
+}
+
+/// What the vault's nameless file takes on the disk, to the nearest MiB.
+int64_t mebibytes_used() {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const std::string name = read_symlink(entry).filename();
+    struct stat file {};
+    if (name.starts_with("gradparity-") && stat(entry.path().c_str(), &file) == 0) {
+      EXPECT_EQ(file.st_nlink, 0);
+      return (file.st_blocks * 512 + kBytes / 2) / kBytes;
+    }
+  }
+  return -1;
+}
+
+TEST(Vault, GivesTheWorkerWhatItsForkPut) {
+  const auto bytes = vault::adopt(put_in_a_fork(counting(1), 1), kBytes, 1);
+  EXPECT_EQ(std::memcmp(bytes.get(), counting(1).data(), kBytes), 0);
+  vault::release(bytes.get(), kBytes);
+  EXPECT_EQ(std::memcmp(bytes.get(), counting(1).data(), kBytes), 0);
+}
+
+TEST(Vault, LeavesSmallTensorsToTheMessage) { EXPECT_EQ(put_in_a_fork(counting(1, 64), 1), -1); }
+
+TEST(Vault, StoresEqualTensorsOnceAndFreesThemWithTheirLastUser) {
+  const int64_t offset = put_in_a_fork(counting(1), 1);
+  auto first = vault::adopt(offset, kBytes, 1);
+  ASSERT_EQ(put_in_a_fork(counting(1), 1), offset);
+  auto second = vault::adopt(offset, kBytes, 1);
+  first.reset();
+  EXPECT_EQ(mebibytes_used(), 1);
+  EXPECT_EQ(std::memcmp(second.get(), counting(1).data(), kBytes), 0);
+  second.reset();
+  EXPECT_EQ(mebibytes_used(), 0);
+  const auto anew = vault::adopt(put_in_a_fork(counting(1), 1), kBytes, 1);
+  EXPECT_EQ(std::memcmp(anew.get(), counting(1).data(), kBytes), 0);
+}
+
+TEST(Vault, KeepsApartTensorsThatOnlyShareAFingerprint) {
+  const auto first = vault::adopt(put_in_a_fork(counting(1), 7), kBytes, 7);
+  const auto second = vault::adopt(put_in_a_fork(counting(2), 7), kBytes, 7);
+  EXPECT_EQ(std::memcmp(first.get(), counting(1).data(), kBytes), 0);
+  EXPECT_EQ(std::memcmp(second.get(), counting(2).data(), kBytes), 0);
+}
+
+}  // namespace
+}  // namespace gradparity

@@ -1,0 +1,200 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "diagnosis/diagnose.h"
+#include "script.h"
+
+namespace gradparity {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+/// The checkpointed side has this fault in its values.
+Script with_values(const std::function<void(Tensors&)>& fault) {
+  Script script;
+  script.values = [fault](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing) fault(made);
+  };
+  return script;
+}
+
+Script with_steps(const std::function<void(StepRecord&)>& fault) {
+  Script script;
+  script.record = [fault](const Trial& trial, Observation& seen) {
+    if (trial.checkpointing) std::ranges::for_each(seen.steps, fault);
+  };
+  return script;
+}
+
+Script failing(Ending ending, const std::function<bool(const Trial&)>& when) {
+  Script script;
+  script.record = [=](const Trial& trial, Observation& seen) {
+    if (when(trial)) seen.failure = {.ending = ending, .message = "boom", .step = 0};
+  };
+  return script;
+}
+
+TEST(Verdict, EqualBitsPassWithNoExperiment) {
+  Script script;
+  const CaseResult result = script.check();
+  EXPECT_EQ(result.status, Status::pass);
+  EXPECT_EQ(result.cleared, "equal bits");
+  EXPECT_EQ(result.grads, (GradCounts{.compared = 5, .unused = 1}));
+  EXPECT_EQ(result.regions, 2);
+  EXPECT_EQ(result.memory, (Memory{1'000'000, 200'000}));
+  EXPECT_EQ(script.trials.size(), 3);  // The survey, the control and the case.
+}
+
+TEST(Verdict, OneControlServesBothFlavours) {
+  Script script;
+  Checker checker(script, {});
+  EXPECT_EQ(checker.check({Checkpoint::reentrant}).status, Status::pass);
+  EXPECT_EQ(checker.check({Checkpoint::non_reentrant}).status, Status::pass);
+  EXPECT_EQ(script.trials.size(), 4);
+}
+
+TEST(Verdict, ASubjectThatNeverRunsIsAnError) {
+  const CaseResult result = failing(Ending::raised, [](auto&) { return true; }).check();
+  EXPECT_EQ(result.status, Status::error);
+  EXPECT_THAT(result.reason, HasSubstr("even without checkpointing it raises"));
+}
+
+TEST(Verdict, AModeWhoseControlFailsIsUnsupported) {
+  Script script =
+      failing(Ending::raised, [](auto& trial) { return trial.mode.parallel == Parallel::ddp; });
+  EXPECT_EQ(script.check({.parallel = Parallel::ddp}).status, Status::unsupported);
+  EXPECT_EQ(script.check().status, Status::pass);
+}
+
+TEST(Verdict, OnlyTheSubjectsOwnFailureIsACrash) {
+  for (const Ending ending : {Ending::raised, Ending::died, Ending::hung}) {
+    const CaseResult result = failing(ending, &Trial::checkpointing).check();
+    EXPECT_EQ(result.status, Status::fail);
+    EXPECT_THAT(kinds(result), ElementsAre(Kind::crash));
+  }
+  EXPECT_EQ(failing(Ending::unsupported, &Trial::checkpointing).check().status,
+            Status::unsupported);
+  EXPECT_EQ(failing(Ending::no_room, &Trial::checkpointing).check().status, Status::error);
+}
+
+TEST(Verdict, GradientsThatShowNothingAreInconclusive) {
+  Script silent;
+  silent.scale = 0;
+  Script silent_inside;
+  silent_inside.values = [](auto&, int, Tensors& made) {
+    for (auto& [name, one] : made.gradients) multiply(one, name == kHead ? 1 : 0);
+  };
+  Script not_finite;
+  not_finite.values = [](auto&, int, Tensors& made) { made.gradients[kFirst][0] = NAN; };
+  for (Script* script : {&silent, &silent_inside, &not_finite}) {
+    const CaseResult result = script->check();
+    EXPECT_EQ(result.status, Status::inconclusive);
+    EXPECT_NE(result.reason, "");
+  }
+}
+
+TEST(Verdict, CountsEachGradientOnce) {
+  const CaseResult result = with_values([](Tensors& made) {
+                              made.gradients[kFirst].clear();
+                              made.gradients[kKeyBias].clear();
+                              multiply(made.gradients[kSecond], 2);
+                            }).check();
+  EXPECT_EQ(result.status, Status::fail);
+  EXPECT_EQ(result.grads, (GradCounts{.compared = 3, .missing = 2, .wrong = 1, .unused = 1}));
+  ASSERT_THAT(kinds(result), ElementsAre(Kind::missing_grad, Kind::wrong_grad));
+  EXPECT_THAT(result.findings[0].tensors, ElementsAre(kKeyBias, kFirst));
+  EXPECT_THAT(result.findings[1].tensors, ElementsAre(kSecond));
+}
+
+TEST(Verdict, AGradientThatIsNewNotFiniteOrReshapedIsWrong) {
+  for (Script script : {with_values([](Tensors& made) { made.gradients[kSpare] = {1}; }),
+                        with_values([](Tensors& made) { made.gradients[kFirst][3] = NAN; }),
+                        with_values([](Tensors& made) { made.gradients[kFirst].pop_back(); })}) {
+    const CaseResult result = script.check();
+    EXPECT_THAT(kinds(result), ElementsAre(Kind::wrong_grad));
+    EXPECT_EQ(result.grads.wrong, 1);
+  }
+}
+
+TEST(Verdict, AFaultOfOneStepAloneIsFound) {
+  for (const int faulty : {0, 1}) {
+    Script script;
+    script.values = [&](const Trial& trial, int step, Tensors& made) {
+      if (trial.checkpointing && step == faulty) multiply(made.gradients[kFirst], 1.001);
+    };
+    EXPECT_THAT(kinds(script.check()), ElementsAre(Kind::wrong_grad)) << faulty;
+  }
+}
+
+TEST(Verdict, TheLossAndTheBuffersAreJudged) {
+  EXPECT_THAT(kinds(with_values([](Tensors& made) { made.loss *= 1.0001; }).check()),
+              ElementsAre(Kind::wrong_loss));
+  EXPECT_THAT(
+      kinds(with_values([](Tensors& made) { made.buffers["blocks.0.mean"][0] += 1e-4; }).check()),
+      ElementsAre(Kind::state_drift));
+}
+
+TEST(Verdict, ABufferThatIsNotFiniteMustBeSoInTheSameWay) {
+  const auto check = [](const std::vector<double>& control, const std::vector<double>& other) {
+    Script script;
+    script.values = [&](const Trial& trial, int, Tensors& made) {
+      made.buffers["blocks.0.least"] = trial.checkpointing ? other : control;
+    };
+    return script.check();
+  };
+  EXPECT_THAT(kinds(check({INFINITY}, {0.5})), ElementsAre(Kind::state_drift));
+  EXPECT_THAT(kinds(check({INFINITY}, {-INFINITY})), ElementsAre(Kind::state_drift));
+  EXPECT_THAT(kinds(check({-INFINITY}, {NAN})), ElementsAre(Kind::state_drift));
+  EXPECT_THAT(kinds(check({0, -INFINITY}, {-INFINITY, 0})), ElementsAre(Kind::state_drift));
+  EXPECT_EQ(check({NAN, INFINITY, 0.0}, {-NAN, INFINITY, -0.0}).status, Status::pass);
+}
+
+TEST(Verdict, CheckpointingThatSavesNothingIsIneffective) {
+  const Script no_region = with_steps([](StepRecord& step) {
+    step.regions.clear();
+    step.spans.clear();
+    step.calls = {{0}};
+  });
+  const Script not_recomputed = with_steps([](StepRecord& step) {
+    for (Region& region : step.regions) region.recomputed = false;
+  });
+  const Script holding = with_steps([](StepRecord& step) {
+    for (Region& region : step.regions) step.held_bytes += region.kept_bytes = region.made_bytes;
+  });
+  for (Script script : {no_region, not_recomputed, holding}) {
+    EXPECT_THAT(kinds(script.check()), ElementsAre(Kind::ineffective));
+  }
+}
+
+TEST(Verdict, AnotherFlavourIsAFindingUnlessNoneCanBeAskedFor) {
+  Script script =
+      with_steps([](StepRecord& step) { step.regions[1].kind = RegionKind::reentrant; });
+  EXPECT_THAT(kinds(script.check({Checkpoint::non_reentrant})), ElementsAre(Kind::mode_ignored));
+  EXPECT_EQ(script.check({Checkpoint::reentrant}).status, Status::pass);
+  script.record = [before = script.record](const Trial& trial, Observation& seen) {
+    before(trial, seen);
+    seen.flavour_fixed = true;
+  };
+  EXPECT_EQ(script.check({Checkpoint::non_reentrant}).status, Status::unsupported);
+}
+
+TEST(Verdict, ADiagnosisThatThrowsLeavesItAndAddsANote) {
+  Script script = with_values([](Tensors& made) { multiply(made.gradients[kFirst], 2); });
+  const CaseResult undiagnosed = script.check();
+  script.record = [](const Trial& trial, Observation&) {
+    if (trial.tracing == Tracing::full) throw std::runtime_error("no trace today");
+  };
+  const CaseResult result = Checker(script, Diagnoser{}).check({});
+  EXPECT_EQ(result.status, Status::fail);
+  EXPECT_EQ(result.findings, undiagnosed.findings);
+  EXPECT_EQ(result.grads, undiagnosed.grads);
+  EXPECT_THAT(undiagnosed.notes, IsEmpty());
+  EXPECT_THAT(result.notes, Contains(HasSubstr("the verdict stands: no trace today")));
+}
+
+}  // namespace
+}  // namespace gradparity

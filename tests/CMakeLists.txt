@@ -15,6 +15,10 @@ function(gradparity_unit_tests name)
 endfunction()
 
 gradparity_unit_tests(cases gp_cases)
+gradparity_unit_tests(engine gp_diagnosis)
+
+add_subdirectory(fuzz)
+gradparity_unit_tests(fuzz fuzz_targets)
 
 find_package(hwy REQUIRED)
 gradparity_unit_tests(kernels gp_kernels hwy::hwy)

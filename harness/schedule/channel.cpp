@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -11,6 +12,8 @@
 
 namespace gradparity {
 namespace {
+
+constexpr size_t kFirstBuffer = 1 << 20;
 
 /// A one-byte message with room for one descriptor.
 struct Carrier {
@@ -57,12 +60,17 @@ void Channel::send(const std::string& message) {
 // It reads no further than the message's end, so that a descriptor can follow it.
 std::optional<std::string> Channel::read(bool wait) {
   while (!closed()) {
-    buffer_.resize(size_.value_or(sizeof(size_t)));
-    if (filled_ == buffer_.size()) {
+    const size_t wanted = size_.value_or(sizeof(size_t));
+    if (filled_ == wanted) {
       filled_ = 0;
-      if (std::exchange(size_, std::nullopt)) return std::exchange(buffer_, {});
-      std::memcpy(&size_.emplace(), buffer_.data(), sizeof(size_t));
+      std::string whole = std::exchange(buffer_, {});
+      if (std::exchange(size_, std::nullopt)) return whole;
+      std::memcpy(&size_.emplace(), whole.data(), sizeof(size_t));
       continue;
+    }
+    // A length may be corrupt, so the buffer grows with what has really arrived.
+    if (filled_ == buffer_.size()) {
+      buffer_.resize(std::min(wanted, std::max(kFirstBuffer, 16 * filled_)));
     }
     const ssize_t got =
         recv(fd(), buffer_.data() + filled_, buffer_.size() - filled_, wait ? 0 : MSG_DONTWAIT);

@@ -6,8 +6,76 @@
 #include <cereal/types/string.hpp>
 #include <cereal/types/vector.hpp>
 #include <sstream>
+#include <stdexcept>
 
 #include "engine/evaluation.h"
+
+namespace gradparity {
+namespace {
+
+void expect(bool holds) {
+  if (!holds)
+    throw std::runtime_error("a message between two of gradparity's processes is corrupt");
+}
+
+/// Reads what cereal's binary archive wrote. Cereal's own reader believes any count and any value,
+/// and a subject shares its process with the channel.
+class Reader : public cereal::InputArchive<Reader, cereal::AllowEmptyClassElision> {
+ public:
+  explicit Reader(std::string_view bytes) : InputArchive(this), rest_(bytes) {}
+
+  [[nodiscard]] size_t left() const { return rest_.size(); }
+  void take(void* into, size_t size) {
+    expect(size <= left());
+    rest_.remove_prefix(rest_.copy(static_cast<char*>(into), size));
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+template <class Number>
+std::enable_if_t<std::is_arithmetic_v<Number>> load(Reader& reader, Number& number) {
+  reader.take(&number, sizeof number);
+}
+
+void load(Reader& reader, bool& flag) {
+  uint8_t byte = 0;
+  reader(byte);
+  expect(byte <= 1);
+  flag = byte == 1;
+}
+
+template <class Bytes>
+void load(Reader& reader, cereal::BinaryData<Bytes>& bytes) {
+  reader.take(bytes.data, bytes.size);
+}
+
+template <class Value>
+void load(Reader& reader, cereal::NameValuePair<Value>& named) {
+  reader(named.value);
+}
+
+/// Every element takes at least a byte.
+template <class Count>
+void load(Reader& reader, cereal::SizeTag<Count>& count) {
+  reader(count.size);
+  expect(count.size <= reader.left());
+}
+
+/// Cereal calls this after it has read a value.
+template <Named Enum>
+void epilogue(Reader& /*reader*/, const Enum& value) {
+  expect(static_cast<size_t>(value) < Names<Enum>::values.size());
+}
+
+}  // namespace
+}  // namespace gradparity
+
+template <>
+struct cereal::traits::detail::get_output_from_input<gradparity::Reader> {
+  using type = cereal::BinaryOutputArchive;
+};
 
 namespace gradparity {
 
@@ -39,10 +107,11 @@ std::string encode(const Message& message) {
 }
 
 template <class Message>
-Message decode(std::string bytes) {
-  std::istringstream stream(std::move(bytes));
+Message decode(std::string bytes) {  // NOLINT(performance-unnecessary-value-param): frees them.
+  Reader reader(bytes);
   Message message;
-  cereal::BinaryInputArchive{stream}(message);
+  reader(message);
+  expect(reader.left() == 0);
   return message;
 }
 

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "cases/error.h"
+#include "cases/json_file.h"
 
 namespace gradparity::zoo {
 namespace {
@@ -17,7 +18,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors are little-endian");
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 using Listing = std::map<std::string, StoredTensor>;
 
 struct TypeInfo {
@@ -55,26 +55,34 @@ std::optional<std::uint64_t> byte_count(StoredType type, const std::vector<std::
 
 std::ifstream open(const fs::path& file) {
   std::ifstream stream;
-  if (is_regular_file(file)) stream.open(file, std::ios::binary);
+  std::error_code unreadable;
+  if (is_regular_file(file, unreadable)) stream.open(file, std::ios::binary);
   if (!stream.is_open()) throw UsageError("cannot read " + file.string());
   return stream;
 }
 
+std::vector<std::int64_t> integers(const Json& list) {
+  std::vector<std::int64_t> all;
+  for (const Json& item : list.items()) all.push_back(item.integer());
+  return all;
+}
+
 StoredTensor locate(const fs::path& file, const std::string& name, const Json& entry,
                     std::uint64_t data_start, std::uint64_t data_size) {
-  const auto dtype = entry.at("dtype").get<std::string>();
+  const auto dtype = entry.at("dtype").text();
   const auto* type = std::ranges::find(types, dtype, &TypeInfo::name);
   if (type == types.end()) refuse(file, fmt::format("{} has the unsupported type {}", name, dtype));
-  const auto offsets = entry.at("data_offsets").get<std::array<std::int64_t, 2>>();
+  const auto offsets = integers(entry.at("data_offsets"));
+  if (offsets.size() != 2) entry.at("data_offsets").refuse("expected a start and an end");
   if (offsets[0] < 0 || offsets[0] > offsets[1] || std::cmp_greater(offsets[1], data_size)) {
     refuse(file, fmt::format("{} lies outside the file, which may be cut short", name));
   }
-  StoredTensor tensor{static_cast<StoredType>(type - types.begin()),
-                      entry.at("shape").get<std::vector<std::int64_t>>(), file,
-                      data_start + offsets[0], static_cast<std::uint64_t>(offsets[1] - offsets[0])};
+  StoredTensor tensor{static_cast<StoredType>(type - types.begin()), integers(entry.at("shape")),
+                      file, data_start + offsets[0],
+                      static_cast<std::uint64_t>(offsets[1] - offsets[0])};
   if (byte_count(tensor.type, tensor.shape) != tensor.bytes) {
     refuse(file, fmt::format("{} has {} bytes, which is not {} {}", name, tensor.bytes, dtype,
-                             entry.at("shape").dump()));
+                             entry.at("shape").value().dump()));
   }
   return tensor;
 }
@@ -91,26 +99,19 @@ Listing list_file(const fs::path& file) {
   stream.read(text.data(), static_cast<std::streamsize>(length));
   const std::uint64_t start = sizeof length + length;
   Listing listing;
-  try {
-    for (const auto& [name, entry] : Json::parse(text).get<Json::object_t>()) {
-      if (name != "__metadata__") listing[name] = locate(file, name, entry, start, size - start);
-    }
-  } catch (const Json::exception& error) {
-    refuse(file, fmt::format("bad safetensors header: {}", error.what()));
+  const Json header = Json::parse(text, file.string() + ": bad safetensors header");
+  for (const auto& [name, entry] : header.members()) {
+    if (name != "__metadata__") listing[name] = locate(file, name, entry, start, size - start);
   }
   return listing;
 }
 
 Listing list_shards(const fs::path& index) {
-  std::map<std::string, std::string> shard_of;
-  try {
-    Json::parse(open(index)).at("weight_map").get_to(shard_of);
-  } catch (const Json::exception& error) {
-    refuse(index, fmt::format("bad safetensors index: {}", error.what()));
-  }
+  const Json document = Json::parse(read_text(index), index.string() + ": bad safetensors index");
   std::map<std::string, Listing> shards;
   Listing listing;
-  for (const auto& [name, shard] : shard_of) {
+  for (const auto& [name, entry] : document.at("weight_map").members()) {
+    const std::string shard = entry.text();
     if (fs::path(shard).has_parent_path()) {
       refuse(index, fmt::format("the shard {} is not a file beside the index", shard));
     }
@@ -144,7 +145,7 @@ void write_safetensors(const fs::path& file, const std::map<std::string, TensorB
   std::multimap<std::uint64_t, std::string, std::greater<>> order;
   for (const auto& [name, tensor] : tensors) order.emplace(info(tensor.type).width, name);
 
-  Json header{{"__metadata__", {{"format", "pt"}}}};
+  nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   std::uint64_t end = 0;
   for (const auto& [width, name] : order) {
     const TensorBytes& tensor = tensors.at(name);

@@ -16,9 +16,13 @@ foreach(entry IN LISTS entries)
   endif()
 endforeach()
 
+set(modules _engine _models)
+if(GRADPARITY_HAS_CUDA)
+  list(APPEND modules _cuda)
+endif()
 set_target_properties(gradparity PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-set_target_properties(_engine _models PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-install(TARGETS gradparity _engine _models RUNTIME_DEPENDENCY_SET needed
+set_target_properties(${modules} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+install(TARGETS gradparity ${modules} RUNTIME_DEPENDENCY_SET needed
         RUNTIME DESTINATION gradparity/bin COMPONENT wheel
         LIBRARY DESTINATION gradparity COMPONENT wheel)
 # The C and C++ runtimes stay the system's, since torch in the same process uses those.

@@ -38,6 +38,7 @@ def wheel(tmp_path_factory):
         "CXX": "c++",
         "CCACHE_BASEDIR": str(ROOT),
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CMAKE_CUDA_COMPILER_LAUNCHER": "ccache",
         "CMAKE_BUILD_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0))),
     }
     with tempfile.TemporaryDirectory(prefix="build-wheel-", dir=ROOT) as build:
@@ -90,15 +91,15 @@ def test_the_wheel_asks_for_no_torch_and_has_its_licences(wheel, bare):
 
 def test_it_has_every_file_of_the_built_package(bare):
     built = ROOT / "build" / "package" / "gradparity"
-    sources = {one.name for one in built.iterdir() if one.is_symlink() and one.exists()}
-    assert "host.py" in sources
-    assert sources <= {one.name for one in (bare.site / "gradparity").iterdir()}
+    names = {one.name for one in built.iterdir() if one.exists()}
+    assert "host.py" in names
+    assert names <= {one.name for one in (bare.site / "gradparity").iterdir()}
 
 
 def test_it_takes_only_the_c_and_cpp_runtimes_from_the_system(bare):
     package = bare.site / "gradparity"
     binaries = [package / "bin" / "gradparity", *package.glob("*.so")]
-    assert len(binaries) == 3
+    assert len(binaries) >= 3
     for binary in binaries:
         needs = dict(re.findall(r"(\S+) => (.+?)(?: \(0x\w+\))?$", bare.call("ldd", binary).stdout, re.M))
         assert "libc.so.6" in needs

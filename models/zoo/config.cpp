@@ -9,6 +9,7 @@
 #include <set>
 
 #include "cases/error.h"
+#include "models/shrink.h"
 
 namespace gradparity::zoo {
 namespace {
@@ -144,6 +145,8 @@ Config Config::with(std::string_view changes) const {
 }
 
 std::string Config::json() const { return state_->options.dump(); }
+
+std::string Config::shrink() { return models::shrink(state_->options); }
 
 bool Config::contains(const std::string& key) const {
   const Json* value = state_->find(key);

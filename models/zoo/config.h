@@ -24,6 +24,8 @@ class Config {
   /// A copy with nothing read yet, and with the options of the JSON object `changes`.
   [[nodiscard]] Config with(std::string_view changes) const;
   [[nodiscard]] std::string json() const;
+  /// Makes the model tiny, by the rules for transformers subjects. Gives a note of what was done.
+  std::string shrink();
 
   /// Whether the option is there and not null. This does not count as reading it.
   [[nodiscard]] bool contains(const std::string& key) const;

@@ -1,0 +1,73 @@
+#include <gradparity/check.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "cases/matrix.h"
+#include "host.h"
+#include "reports/terminal.h"
+#include "schedule/scheduler.h"
+
+namespace gradparity {
+namespace {
+
+constexpr const char* kServing = "GRADPARITY_SERVING";
+
+/// The socket's number is the last argument, and the program's own main() has kept those.
+[[noreturn]] void become_host() {
+  std::ifstream arguments("/proc/self/cmdline");
+  std::string last;
+  for (std::string one; std::getline(arguments, one, '\0');) last = one;
+  native::serve_subjects(std::stoi(last));
+  _exit(0);
+}
+
+Launch second_run(const std::vector<std::string>& arguments) {
+  // A shard of the tests might not have the one that leads back here.
+  Launch launch{{std::filesystem::canonical("/proc/self/exe")},
+                {{kServing, "1"},
+                 {"OMP_NUM_THREADS", "1"},
+                 {"CUDA_VISIBLE_DEVICES", ""},
+                 {"GTEST_TOTAL_SHARDS", "1"},
+                 {"GTEST_SHARD_INDEX", "0"}}};
+  launch.arguments.insert(launch.arguments.end(), arguments.begin(), arguments.end());
+  return launch;
+}
+
+Mode mode_of(const std::string& label) {
+  Mode mode;
+  std::istringstream parts(label);
+  each_axis([&]<class Enum>(Enum Mode::*axis) {
+    std::string part;
+    std::getline(parts, part, '/');
+    mode.*axis = parse<Enum>(part);
+  });
+  return mode;
+}
+
+}  // namespace
+
+std::vector<std::string> libtorch::mode_labels(const std::map<std::string, std::string>& axes) {
+  std::vector<std::string> labels;
+  for (const Mode& mode : expand(axes)) labels.push_back(label(mode));
+  return labels;
+}
+
+Checked libtorch::check_case(const std::string& subject, const std::string& mode_label,
+                             const std::vector<std::string>& arguments) {
+  if (std::getenv(kServing) != nullptr) become_host();
+  static WarmParent parent(second_run(arguments));
+  const Request request{native::kLinked + subject, {mode_of(mode_label)}};
+  Schedule done = run_jobs({{request, &parent}}, 1, [](const auto&, const auto&) {});
+  CaseResult& result = done.models.at(0).cases.at(0);
+  result.reproduce.clear();  // The test's own name does that.
+  if (result.status == Status::pass) return {Checked::Outcome::passed};
+  // If nothing checkpoints, skipping every case would read as a pass.
+  const bool skipped = result.status == Status::unsupported && result.reason != native::kNoRegions;
+  return {skipped ? Checked::Outcome::skipped : Checked::Outcome::failed, describe(result)};
+}
+
+}  // namespace gradparity

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <gradparity/subject.h>
+
+#include "engine/evaluation.h"
+
+namespace gradparity::native {
+
+/// Host::evaluate for a subject that has just been built.
+void evaluate_subject(const Subject& subject, uint64_t seed, const port::Given& given,
+                      port::Evaluation& seen);
+
+}  // namespace gradparity::native

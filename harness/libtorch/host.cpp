@@ -1,0 +1,119 @@
+#include "host.h"
+
+#include <ATen/Parallel.h>
+#include <c10/util/Type.h>
+
+#include <optional>
+
+#include "evaluate.h"
+#include "reports/text.h"
+#include "schedule/serve.h"
+#include "session.h"
+#include "subjects.h"
+
+namespace gradparity::native {
+namespace {
+
+/// Below this many parameters, threads cost more than they give.
+constexpr int64_t kLargeFrom = 5'000'000;
+
+Failure raised(const std::exception& error, const std::string& words) {
+  return {.message = c10::demangle(typeid(error).name()) + ": " + one_line(words, 400),
+          .traceback = printable(words) + "\n"};
+}
+
+/// Turns what `act` throws into HostError. `refusal` is what a UsageError means here.
+auto guarded(Ending refusal, const auto& act) {
+  try {
+    return act();
+  } catch (const HostError&) {
+    throw;
+  } catch (const UsageError& error) {
+    throw HostError({refusal, error.what()});
+  } catch (const CheckpointError& error) {
+    Failure failure = raised(error, error.what());
+    failure.site = {error.site.file, error.site.line};
+    throw HostError(failure);
+  } catch (const c10::Error& error) {
+    throw HostError(raised(error, error.what_without_backtrace()));
+  } catch (const std::exception& error) {
+    throw HostError(raised(error, error.what()));
+  }
+}
+
+class LibTorchHost : public Host {
+ public:
+  std::vector<std::string> expand(const std::string& subject) override {
+    return expand_subject(subject);
+  }
+
+  std::map<std::string, std::string> warm(const std::vector<Request>& /*requests*/) override {
+    return {{"libtorch", TORCH_VERSION}};
+  }
+
+  bool open(const std::string& subject, const Options& options) override {
+    if (options.device != Device::cpu) {
+      throw HostError({Ending::unsupported, "LibTorch subjects run on the CPU alone"});
+    }
+    options_ = options;
+    guarded(Ending::bad_subject, [&] {
+      recipe_ = find_subject(subject, options);
+      build();
+    });
+    int64_t parameters = 0;
+    for (const Tree::Leaf& one : Tree(*built_->model).parameters) parameters += one.tensor.numel();
+    large_ = parameters > kLargeFrom;
+    // A fork shares a large model's weights, where building it again would take long.
+    return recipe_.self_contained && !large_;
+  }
+
+  void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
+    guarded(Ending::raised, [&] {
+      if (!built_) build();
+      if (large_) at::set_num_threads(rank.threads);
+      if (!recipe_.note.empty()) recorder.note(recipe_.note);
+      if (trial.mode.parallel != Parallel::none && !exchange_) exchange_.emplace(rank);
+      session_.emplace(*std::exchange(built_, {}), trial, options_.seed, rank.index,
+                       exchange_ ? &*exchange_ : nullptr, recorder);
+    });
+  }
+
+  void train(const Pass& pass) override {
+    guarded(Ending::raised, [&] { session_->train(pass); });
+  }
+
+  void collect(double divisor) override {
+    guarded(Ending::raised, [&] { session_->collect(divisor); });
+  }
+
+  void end() override { session_.reset(); }
+
+  void evaluate(const port::Given& given, port::Evaluation& seen) override {
+    seen.config = recipe_.config;
+    seen.model_type = recipe_.model_type;
+    if (large_) at::set_num_threads(given.threads);
+    guarded(Ending::raised, [&] { evaluate_subject(*built_, options_.seed, given, seen); });
+  }
+
+ private:
+  void build() {
+    seed_generator(options_.seed);
+    built_ = recipe_.build();
+  }
+
+  Options options_;
+  Recipe recipe_;
+  bool large_ = false;
+  std::optional<Subject> built_;  ///< Until a trial takes it.
+  std::optional<Exchange> exchange_;
+  std::optional<Session> session_;
+};
+
+}  // namespace
+
+void serve_subjects(int fd) {
+  LibTorchHost host;
+  serve(host, fd);
+}
+
+}  // namespace gradparity::native

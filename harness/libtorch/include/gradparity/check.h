@@ -1,0 +1,29 @@
+#pragma once
+
+// Checks a subject that is registered in this very program. <gradparity/gtest.h> is built on it.
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace gradparity {
+inline namespace libtorch {
+
+/// The labels of the modes that `axes` stands for, such as {{"precision", "fp32,bf16"}}. An axis
+/// that is left out takes its defaults. Throws for an unknown axis or value.
+std::vector<std::string> mode_labels(const std::map<std::string, std::string>& axes);
+
+struct Checked {
+  enum class Outcome { passed, failed, skipped };
+  Outcome outcome = Outcome::failed;
+  /// The findings, or the reason why the case could not be judged.
+  std::string text;
+};
+
+/// Checks one case, in a second run of this program that has touched no tensor yet. `arguments`
+/// must lead that run to call check_case too, which there never returns.
+Checked check_case(const std::string& subject, const std::string& mode_label,
+                   const std::vector<std::string>& arguments);
+
+}  // namespace libtorch
+}  // namespace gradparity

@@ -1,0 +1,201 @@
+#include "probe.h"
+
+#include <torch/csrc/autograd/function.h>
+
+#include "float64.h"
+#include "tensors.h"
+
+namespace gradparity::native {
+namespace {
+
+bool any_requires_grad(const Tensors& tensors) {
+  return std::ranges::any_of(tensors, [](const at::Tensor& one) { return one.requires_grad(); });
+}
+
+Tensors copies(Tensors tensors) {
+  const Unseen unseen;
+  for (at::Tensor& one : tensors) one = one.defined() ? one.clone() : one;
+  return tensors;
+}
+
+/// What a hook on the embeddings does: the first floating input requires a gradient.
+void feed(Tensors& inputs) {
+  const auto first = std::ranges::find_if(
+      inputs, [](auto& one) { return one.defined() && one.is_floating_point(); });
+  if (first != inputs.end() && !any_requires_grad(inputs))
+    *first = first->detach().set_requires_grad(true);
+}
+
+}  // namespace
+
+Flavour flavour_of(Checkpoint checkpoint) {
+  if (checkpoint == Checkpoint::reentrant) return Flavour::reentrant;
+  return checkpoint == Checkpoint::offload ? Flavour::offload : Flavour::non_reentrant;
+}
+
+Probe::Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const Trial& trial,
+             Recorder& recorder)
+    : tree_(tree),
+      tuner_(tuner),
+      trial_(trial),
+      recorder_(recorder),
+      tracer_(tree, recorder, trial.tracing == Tracing::full),
+      state_(subject, tree, trial, tracer_, recorder) {
+  observe_regions(this);
+  observe_modules(this);
+}
+
+Probe::~Probe() {
+  observe_regions(nullptr);
+  observe_modules(nullptr);
+}
+
+void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
+  Flavour& flavour = call.options.flavour;
+  const Flavour asked = flavour_of(trial_.mode.checkpoint);
+  const bool offloaded = asked == Flavour::offload && flavour == Flavour::non_reentrant;
+  if (offloaded || trial_.has(Intervention::force_flavour)) flavour = asked;
+  const int number = planned_++;
+  call.bypass = call.bypass || !trial_.checkpointing || trial_.has(Intervention::bypass) ||
+                (trial_.only_region >= 0 && trial_.only_region != number);
+  if (trial_.has(Intervention::inputs_require_grad) && flavour == Flavour::reentrant &&
+      !call.bypass) {
+    feed(inputs);
+  }
+  if (trial_.has(Intervention::copy_inputs)) {
+    inputs = copies(inputs);
+    call.function = [inner = call.function](const Tensors& given) { return inner(copies(given)); };
+  }
+}
+
+void Probe::plan(CheckpointCall& call, Tensors& inputs) {
+  const Unseen unseen;
+  intervene(call, inputs);
+  last_site_ = {call.site.file, call.site.line};
+  Region region{.kind = call.options.flavour == Flavour::reentrant ? RegionKind::reentrant
+                                                                   : RegionKind::non_reentrant,
+                .site = last_site_,
+                .bypassed = call.bypass,
+                .grad_enabled = c10::GradMode::is_enabled(),
+                .fed = any_requires_grad(inputs)};
+  for (const at::Tensor& one : inputs)
+    region.input_bytes += one.defined() ? one.numel() * one.element_size() : 0;
+  if (trial_.tracing == Tracing::full) region.inputs = tracer_.values_of(inputs);
+  regions_[call.id] = {recorder_.add_region(std::move(region)), recorder_.step_number()};
+  opening_ = true;
+}
+
+int Probe::region_of(const CheckpointCall& call) const {
+  const auto found = regions_.find(call.id);
+  return found != regions_.end() && found->second.step == recorder_.step_number()
+             ? found->second.region
+             : -1;
+}
+
+void Probe::begin(const CheckpointCall& call, Phase phase, const Tensors& /*inputs*/) {
+  opening_ = false;
+  const int region = region_of(call);
+  if (region < 0) return;
+  const Unseen unseen;
+  state_.begin(region, phase == Phase::recomputation);
+  recorder_.open_span(region, phase == Phase::recomputation);
+  modules_.push_back(recorder_.region(region).module);
+  span_backwards_.push_back(backwards_);
+}
+
+void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs) {
+  const int region = region_of(call);
+  if (region < 0) return;
+  const Unseen unseen;
+  std::vector<uint64_t> results;
+  if (phase == Phase::forward && outputs != nullptr) {
+    for (const at::Tensor& one : *outputs) results.push_back(storage_address(one));
+    if (trial_.tracing == Tracing::full)
+      recorder_.region(region).outputs = tracer_.values_of(*outputs);
+  }
+  span_backwards_.pop_back();
+  modules_.pop_back();
+  recorder_.close_span(outputs == nullptr, /*stopped_early=*/false, results);
+  state_.end(region, phase == Phase::recomputation);
+}
+
+void Probe::begin_backward(bool chosen) {
+  // The caller's line is unknown. That of the first region in its way is also the one in its error.
+  recorder_.begin_backward(chosen ? std::optional(last_site_) : std::nullopt);
+  ++backwards_;
+}
+
+void Probe::end_backward() {
+  --backwards_;
+  recorder_.end_backward();
+}
+
+void Probe::enter(const torch::nn::Module& module, at::Tensor& /*input*/) {
+  if (const int index = tree_.index_of(module); index >= 0) enter_module(index);
+}
+
+void Probe::leave(const torch::nn::Module& module, const Tensors* outputs) {
+  if (tree_.index_of(module) >= 0) leave_module(outputs == nullptr);
+}
+
+void Probe::enter_module(int module) {
+  modules_.push_back(module);
+  recorder_.enter(module);
+}
+
+void Probe::leave_module(bool raised) {
+  modules_.pop_back();
+  recorder_.leave(raised);
+}
+
+void Probe::within_module(int module, const std::function<void()>& body) {
+  const int parent = tree_.modules[module].parent;
+  if (parent >= 0 && parent != modules_.back()) {
+    return within_module(parent, [&] { within_module(module, body); });
+  }
+  enter_module(module);
+  try {
+    body();
+  } catch (...) {
+    leave_module(/*raised=*/true);
+    throw;
+  }
+  leave_module(/*raised=*/false);
+}
+
+/// False while autograd runs its own formulas. A custom Function that records a graph in its
+/// backward is recomputing.
+bool Probe::subject_is_running() const {
+  if (opening_) return false;
+  if (backwards_ == span_backwards_.back()) return true;
+  if (!c10::GradMode::is_enabled()) return false;
+  const auto node = torch::autograd::get_current_node();
+  return node && node->name().starts_with("torch::autograd::CppNode");
+}
+
+/// A module that is not run through call() still shows by the operators that take its weights.
+int Probe::unannounced_module(const Operator& call) const {
+  for (const c10::IValue& value : call.values()) {
+    const Tree::Leaf* leaf = value.isTensor() ? tree_.find(value.toTensor()) : nullptr;
+    for (int module = leaf == nullptr ? -1 : leaf->module; module >= 0;) {
+      module = tree_.modules[module].parent;
+      if (module == modules_.back()) return leaf->module;
+    }
+  }
+  return -1;
+}
+
+void Probe::run(Operator& call) {
+  const auto plain = [&] {
+    tuner_.adapt(call);
+    trial_.float64 ? run_in_float64(call) : call.run();
+  };
+  if (!subject_is_running()) return plain();
+  const auto traced = [&] {
+    trial_.tracing == Tracing::off ? plain() : tracer_.trace(call, plain);
+  };
+  const int module = unannounced_module(call);
+  module < 0 ? traced() : within_module(module, traced);
+}
+
+}  // namespace gradparity::native

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <gradparity/observer.h>
+
+#include "state.h"
+#include "tuning.h"
+
+namespace gradparity::native {
+
+Flavour flavour_of(Checkpoint checkpoint);
+
+/// Records the modules, regions and operators of one trial, and makes the interventions that
+/// concern them. It observes for as long as it lives.
+class Probe : RegionObserver, ModuleObserver {
+ public:
+  Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const Trial& trial,
+        Recorder& recorder);
+  Probe(const Probe&) = delete;
+  Probe& operator=(const Probe&) = delete;
+  ~Probe() override;
+
+  void begin_pass() { planned_ = 0; }
+  /// Runs `body` as a call of the module with this index.
+  void within_module(int module, const std::function<void()>& body);
+  /// The handler for an OperatorMode.
+  void run(Operator& call);
+
+ private:
+  void plan(CheckpointCall& call, Tensors& inputs) override;
+  void begin(const CheckpointCall& call, Phase phase, const Tensors& inputs) override;
+  void end(const CheckpointCall& call, Phase phase, const Tensors* outputs) override;
+  void begin_backward(bool chosen) override;
+  void end_backward() override;
+  void enter(const torch::nn::Module& module, at::Tensor& input) override;
+  void leave(const torch::nn::Module& module, const Tensors* outputs) override;
+
+  void enter_module(int module);
+  void leave_module(bool raised);
+  void intervene(CheckpointCall& call, Tensors& inputs);
+  /// The index of the call's region, or -1 if it was made in an earlier step.
+  [[nodiscard]] int region_of(const CheckpointCall& call) const;
+  [[nodiscard]] bool subject_is_running() const;
+  [[nodiscard]] int unannounced_module(const Operator& call) const;
+
+  struct Known {
+    int region = -1;
+    size_t step = 0;
+  };
+
+  const Tree& tree_;
+  const Tuner& tuner_;
+  const Trial& trial_;
+  Recorder& recorder_;
+  Tracer tracer_;
+  StateWatcher state_;
+  std::map<uint64_t, Known> regions_;
+  int planned_ = 0;
+  Site last_site_;
+  /// True while a checkpoint is doing its own work, before it calls the region's function.
+  bool opening_ = false;
+  std::vector<int> modules_{-1};
+  int backwards_ = 0;                   ///< Runs of the engine that have not ended.
+  std::vector<int> span_backwards_{0};  ///< That count, as each open span found it.
+};
+
+}  // namespace gradparity::native

@@ -1,0 +1,139 @@
+#include "session.h"
+
+#include <ATen/autocast_mode.h>
+#include <fmt/core.h>
+
+#include "float64.h"
+#include "host.h"
+#include "tensors.h"
+
+namespace gradparity::native {
+namespace {
+
+/// Gives the trial back, unless it needs a library that only Python has.
+const Trial& supported(const Trial& trial) {
+  const auto expect = [](auto value, std::initializer_list<decltype(value)> known) {
+    if (std::ranges::count(known, value) > 0) return;
+    throw HostError(
+        {Ending::unsupported, fmt::format("{} is for Python subjects alone", name(value))});
+  };
+  expect(trial.mode.checkpoint,
+         {Checkpoint::reentrant, Checkpoint::non_reentrant, Checkpoint::offload});
+  expect(trial.mode.tuning, {Tuning::full, Tuning::lora, Tuning::freeze_bottom});
+  expect(trial.mode.parallel,
+         {Parallel::none, Parallel::ddp, Parallel::ddp_find_unused, Parallel::ddp_static});
+  if (trial.has(Intervention::wrap_blocks)) {
+    throw HostError({Ending::unsupported, "the blocks of a C++ model cannot be wrapped"});
+  }
+  return trial;
+}
+
+/// What a `with torch.autocast("cpu", ...)` block does.
+class AutocastBlock {
+ public:
+  explicit AutocastBlock(const Trial& trial) {
+    at::autocast::set_autocast_enabled(at::kCPU, trial.mode.precision != Precision::fp32);
+    at::autocast::set_autocast_dtype(
+        at::kCPU, trial.mode.precision == Precision::fp16 ? at::kHalf : at::kBFloat16);
+    at::autocast::set_autocast_cache_enabled(!trial.has(Intervention::cast_cache_off));
+    at::autocast::increment_nesting();
+  }
+  AutocastBlock(const AutocastBlock&) = delete;
+  AutocastBlock& operator=(const AutocastBlock&) = delete;
+  ~AutocastBlock() {
+    at::autocast::decrement_nesting();
+    at::autocast::clear_cache();
+    at::autocast::set_autocast_enabled(at::kCPU, false);
+  }
+};
+
+}  // namespace
+
+Session::Session(Subject subject, const Trial& trial, uint64_t seed, int rank, Exchange* exchange,
+                 Recorder& recorder)
+    : subject_(std::move(subject)),
+      trial_(supported(trial)),
+      seed_(seed),
+      recorder_(recorder),
+      tuner_(*subject_.model, trial_),
+      tree_(*subject_.model),
+      probe_(subject_, tree_, tuner_, trial_, recorder) {
+  if (trial.float64) widen_model(tree_);
+  if (trial.weight_jitter > 0) jitter_weights(tree_, trial.weight_jitter, trial.jitter);
+  subject_.model->train();
+  recorder.describe(tree_.module_infos(), tree_.parameter_infos());
+  if (trial.checkpointing) switch_on();
+  if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);
+  for (const Tree::Leaf& one : tree_.parameters) {
+    recorder.initial_weight(one.name, *View(one.tensor).get());
+    if (!one.tensor.requires_grad()) continue;
+    one.tensor.register_hook([&recorder, name = one.name](const at::Tensor& gradient) {
+      if (gradient.defined()) recorder.accumulated(name);
+    });
+  }
+  seed_generator(seed + 1 + rank);
+}
+
+void Session::switch_on() {
+  if (subject_.enable_checkpointing) {
+    return subject_.enable_checkpointing(flavour_of(trial_.mode.checkpoint));
+  }
+  if (!trial_.layout.wrapped.empty()) throw HostError({Ending::unsupported, kNoRegions});
+  recorder_.fix_flavour();
+  recorder_.note(
+      "the model has no switch and always checkpoints, so its control bypasses the regions");
+}
+
+at::Tensor Session::forward(const Batch& batch) {
+  const std::string suffix = ++forwards_ > 1 ? fmt::format(" of forward {}", forwards_) : "";
+  for (const auto& [name, tensor] : batch) {
+    if (tensor.requires_grad())
+      inputs_.emplace_back(fmt::format("input {}{}", name, suffix), tensor);
+  }
+  at::Tensor loss;
+  probe_.within_module(0, [&] { loss = loss_of(subject_.forward(batch)); });
+  recorder_.tensor(Role::loss, "loss" + suffix, View(loss).get());
+  return loss;
+}
+
+void Session::train(const Pass& pass) {
+  std::vector<Batch> batches;
+  batches.reserve(pass.batches.size());
+  for (const int index : pass.batches)
+    batches.push_back(draw_batch(subject_, seed_, index, trial_.float64));
+  probe_.begin_pass();
+  const DefaultFloat64 wide(trial_.float64);
+  const OperatorMode mode([this](Operator& call) { probe_.run(call); });
+  std::optional<AutocastBlock> autocast(trial_);
+  at::Tensor loss;
+  for (const Batch& batch : batches) {
+    const at::Tensor one =
+        ddp_ ? ddp_->run([&] { return forward(batch); }, pass.last) : forward(batch);
+    loss = loss.defined() ? loss + one : one;
+  }
+  if (trial_.mode.backward == Backward::outside) autocast.reset();
+  recorder_.end_forward();
+  const auto trains = [](const Tree::Leaf& one) { return one.tensor.requires_grad(); };
+  if (loss.requires_grad() || !inputs_.empty() || std::ranges::any_of(tree_.parameters, trains)) {
+    (loss * pass.loss_scale).backward();
+  }
+}
+
+void Session::collect(double divisor) {
+  const auto hand_over = [&](const std::string& name, const at::Tensor& tensor) {
+    const at::Tensor gradient = std::exchange(tensor.mutable_grad(), {});
+    recorder_.tensor(
+        Role::gradient, name,
+        View(gradient.defined() && divisor != 1 ? gradient / divisor : gradient).get());
+  };
+  for (const Tree::Leaf& one : tree_.parameters) {
+    if (one.tensor.requires_grad()) hand_over(one.name, one.tensor);
+    recorder_.tensor(Role::weight, one.name, View(one.tensor).get());
+  }
+  for (const auto& [name, tensor] : std::exchange(inputs_, {})) hand_over(name, tensor);
+  for (const Tree::Leaf& one : tree_.buffers)
+    recorder_.tensor(Role::buffer, one.name, View(one.tensor).get());
+  forwards_ = 0;
+}
+
+}  // namespace gradparity::native

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "ddp.h"
+#include "probe.h"
+
+namespace gradparity::native {
+
+/// One trial on one rank: applies the mode to a fresh subject, runs its passes and hands over the
+/// results. `exchange` is null without a parallel mode.
+class Session {
+ public:
+  Session(Subject subject, const Trial& trial, uint64_t seed, int rank, Exchange* exchange,
+          Recorder& recorder);
+
+  void train(const Pass& pass);
+  void collect(double divisor);
+
+ private:
+  void switch_on();
+  at::Tensor forward(const Batch& batch);
+
+  Subject subject_;
+  const Trial trial_;
+  uint64_t seed_;
+  Recorder& recorder_;
+  Tuner tuner_;
+  Tree tree_;
+  Probe probe_;
+  std::optional<Ddp> ddp_;
+  std::vector<std::pair<std::string, at::Tensor>> inputs_;  ///< Those that require a gradient.
+  int forwards_ = 0;
+};
+
+}  // namespace gradparity::native

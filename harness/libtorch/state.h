@@ -1,0 +1,54 @@
+#pragma once
+
+#include <gradparity/subject.h>
+
+#include "engine/trial.h"
+#include "tracer.h"
+
+namespace gradparity::native {
+
+/// Records how slots change around each region, and restores them for recomputation when asked.
+/// The slots are the parameters, the buffers, the default generator and what the subject watches.
+class StateWatcher {
+ public:
+  StateWatcher(const Subject& subject, const Tree& tree, const Trial& trial, Tracer& tracer,
+               Recorder& recorder);
+
+  /// Around each run of a region's code. Runs nest.
+  void begin(int region, bool again);
+  void end(int region, bool again);
+
+ private:
+  using Restore = std::function<void()>;
+  struct Reading {
+    std::string token;  ///< Equal for as long as the value is unchanged.
+    std::string text;
+    uint64_t tensor = 0;
+  };
+  struct Place {
+    Slot slot;
+    std::function<Reading()> read;
+    /// With `copy`, a tensor comes back as a copy, which may then be changed.
+    std::function<Restore(bool copy)> keep;
+    const at::Tensor* held = nullptr;  ///< For a watched tensor.
+  };
+  struct Edge {
+    std::vector<Reading> readings;
+    std::vector<Restore> kept;
+  };
+
+  Reading read_tensor(const at::Tensor& tensor);
+  void add_leaf(const Tree::Leaf& leaf);
+  void add_watched(const Watched& watched, const Tree& tree);
+  Edge take(bool copy);
+  void record(int region, Moment moment, const Edge& before, const Edge& after);
+
+  const Trial& trial_;
+  Tracer& tracer_;
+  Recorder& recorder_;
+  std::vector<Place> places_;
+  std::map<int, Edge> entries_;       ///< As each region's forward found them.
+  std::vector<Edge> recomputations_;  ///< As each running recomputation found them.
+};
+
+}  // namespace gradparity::native

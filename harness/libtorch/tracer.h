@@ -1,0 +1,32 @@
+#pragma once
+
+#include "engine/recorder.h"
+#include "operators.h"
+#include "tree.h"
+
+namespace gradparity::native {
+
+/// Records operators, with fingerprints of their tensors.
+class Tracer {
+ public:
+  Tracer(const Tree& tree, Recorder& recorder, bool full)
+      : tree_(tree), recorder_(recorder), full_(full) {}
+
+  /// Records `call`, which `run` runs.
+  void trace(Operator& call, const std::function<void()>& run);
+
+  /// The same for as long as the tensor lives, and never given to another.
+  uint64_t identity(const at::Tensor& tensor);
+  /// Of those that are defined.
+  std::vector<Value> values_of(const std::vector<at::Tensor>& tensors);
+
+ private:
+  const Tree& tree_;
+  Recorder& recorder_;
+  bool full_;
+  std::unordered_map<const c10::TensorImpl*, uint64_t> serials_;
+  /// These keep an address from being used again, and let the values go.
+  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_;
+};
+
+}  // namespace gradparity::native

@@ -1,0 +1,72 @@
+#include "tuning.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include <cmath>
+
+#include "engine/host.h"
+
+namespace gradparity::native {
+namespace {
+
+constexpr int64_t kRank = 4;
+
+}  // namespace
+
+Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
+  if (trial.mode.tuning == Tuning::full) return;
+  const Tree tree(model);
+  const bool lora = trial.mode.tuning == Tuning::lora;
+  for (const Tree::Leaf& one : tree.parameters) {
+    if (lora || std::ranges::count(trial.layout.frozen, one.name) > 0) {
+      one.tensor.set_requires_grad(false);
+    }
+  }
+  for (const Tree::Node& node : tree.modules) {
+    if (lora && std::ranges::count(trial.layout.adapted, node.path) > 0) attach(*node.module);
+  }
+  if (std::ranges::none_of(model.parameters(), [](auto& one) { return one.requires_grad(); })) {
+    throw HostError(
+        {Ending::unsupported,
+         lora ? "the subject calls no linear or convolutional layer that could take an adapter"
+              : "nothing is left to train once the bottom is frozen"});
+  }
+}
+
+void Tuner::attach(torch::nn::Module& module) {
+  const auto own = module.named_parameters(/*recurse=*/false);
+  if (own.contains("lora_A") || own.contains("lora_B")) {
+    throw HostError(
+        {Ending::unsupported, "the subject has adapters of its own, which --tuning full checks"});
+  }
+  const at::Tensor& weight = own["weight"];
+  if (adapters_.contains(weight.unsafeGetTensorImpl())) return;
+  const int64_t columns = weight.numel() / weight.size(0);
+  // B is not zero, as it usually starts, since that would leave A's gradient zero.
+  adapters_[weight.unsafeGetTensorImpl()] = {
+      module.register_parameter("lora_A",
+                                at::randn({kRank, columns}, weight.options()) / std::sqrt(columns)),
+      module.register_parameter("lora_B",
+                                at::randn({weight.size(0), kRank}, weight.options()) / 10)};
+}
+
+void Tuner::adapt(Operator& call) const {
+  if (adapters_.empty()) return;
+  call.change_tensors([&](const at::Tensor& tensor, bool written) {
+    const auto found = adapters_.find(tensor.unsafeGetTensorImpl());
+    if (found == adapters_.end() || written) return tensor;
+    return tensor + at::mm(found->second.b, found->second.a).view(tensor.sizes());
+  });
+}
+
+void jitter_weights(const Tree& tree, double share, int seed) {
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  for (const Tree::Leaf& one : tree.parameters) {
+    if (!one.tensor.is_floating_point()) continue;
+    const at::Tensor weight = one.tensor.detach();
+    const at::Tensor moves = at::rand(weight.sizes(), generator, at::kDouble) * 4 - 2;
+    weight.copy_(weight * (1 + share * moves));
+  }
+}
+
+}  // namespace gradparity::native

@@ -14,6 +14,7 @@ namespace {
 using Cases = std::vector<const CaseResult*>;
 
 std::string touched(const Cases& cases, const ModelResult& model) {
+  if (compares_port(model)) return "the comparison with the reference";
   if (cases.size() == model.cases.size()) {
     return cases.size() == 1 ? "the only case" : fmt::format("all {} cases", cases.size());
   }
@@ -136,7 +137,16 @@ std::vector<std::string> notes(const ModelResult& model) {
   return all;
 }
 
+bool compares_port(const ModelResult& model) {
+  return model.cases.size() == 1 && model.cases.front().reproduce.starts_with("gradparity port ");
+}
+
 std::string coverage(const ModelResult& model) {
+  if (compares_port(model)) {
+    const CaseResult& one = model.cases.front();
+    return counted(one.grads.compared, "gradient") + " compared" +
+           (one.cleared.empty() ? "" : ": " + one.cleared);
+  }
   const CaseResult* shown = nullptr;
   std::vector<std::string> uncovered;
   std::vector<std::string> unreached;

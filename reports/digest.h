@@ -41,6 +41,9 @@ std::vector<Reason> reasons(const ModelResult& model);
 /// The model's notes, then its cases'.
 std::vector<std::string> notes(const ModelResult& model);
 
+/// Whether its one case is the comparison that `gradparity port` makes, which has no mode.
+bool compares_port(const ModelResult& model);
+
 /// "memory held 4.0 MiB -> 1.0 MiB (25%); 2 regions; not in any region: head.0", or empty.
 std::string coverage(const ModelResult& model);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "reports/digest.h"
 #include "reports/mode_pattern.h"
 #include "reports/text.h"
 
@@ -39,7 +40,7 @@ Grid grid_of(const ModelResult& model) {
     grid.axes.emplace_back(Names<Enum>::what);
     for (auto& [mode, row] : rows) row.values.emplace_back(name(mode.*axis));
   });
-  grid.fixed = join(fixed, ", ");
+  grid.fixed = compares_port(model) ? "eval mode and no checkpointing" : join(fixed, ", ");
   for (auto& [mode, row] : rows) grid.rows.push_back(std::move(row));
   return grid;
 }

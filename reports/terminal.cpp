@@ -143,7 +143,8 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told, co
   std::string out = fmt::format("{}{}: {}\n", ink.bold(one_line(model.subject)),
                                 what.empty() ? "" : " (" + what + ")",
                                 ink(status(model), tally.empty() ? "no cases" : say(tally)));
-  if (tally.size() > 1 || tally.contains(Status::pass) || tally.contains(Status::fail)) {
+  if (!compares_port(model) &&
+      (tally.size() > 1 || tally.contains(Status::pass) || tally.contains(Status::fail))) {
     out += grid_text(model, ink);
   }
   out += paragraph("  ", one_line(coverage(model)));

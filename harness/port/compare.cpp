@@ -173,8 +173,7 @@ class Comparison {
 
 ModelResult compare_port(const Side& port, const Side& reference, Evaluation original,
                          const Renames& rename, bool loaded) {
-  ModelResult model{
-      .notes = {"the port against its reference: both in eval mode, with checkpointing off"}};
+  ModelResult model;
   CaseResult& result = model.cases.emplace_back();
   if (failed(original, "reference", false, result)) return model;
   Evaluation survey = port({.survey = true});

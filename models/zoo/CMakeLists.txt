@@ -1,4 +1,4 @@
-gradparity_part(zoo USES gradparity::checkpoint gp_cases PRIVATE gp_models)
+gradparity_part(zoo USES gradparity::checkpoint gp_models)
 # A model's time is spent inside LibTorch, so optimising this code would only slow the build.
 target_compile_options(gp_zoo PRIVATE -O0)
 gradparity_compile_together(gp_zoo)

@@ -5,7 +5,7 @@
 namespace gradparity::zoo {
 
 Weighted::Weighted(at::IntArrayRef shape, const Weighted* tied_to) : tied_(tied_to != nullptr) {
-  weight_ = tied_ ? tied_to->weight() : register_parameter("weight", at::zeros(shape));
+  weight_ = tied_ ? tied_to->weight() : register_parameter("weight", at::empty(shape));
 }
 
 void Weighted::untie() {

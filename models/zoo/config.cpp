@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "cases/error.h"
+#include "cases/json_file.h"
+#include "models/config_file.h"
 #include "models/shrink.h"
 
 namespace gradparity::zoo {
@@ -123,7 +124,7 @@ Config::~Config() = default;
 Config Config::parse(std::string_view text, std::string origin) {
   Json options;
   try {
-    options = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    options = Json::parse(text);
   } catch (const Json::exception& error) {
     throw UsageError(fmt::format("{} is not JSON: {}", origin, error.what()));
   }
@@ -133,9 +134,9 @@ Config Config::parse(std::string_view text, std::string origin) {
 
 Config Config::read(const std::filesystem::path& path) {
   const auto file = is_directory(path) ? path / "config.json" : path;
-  std::ifstream stream(file);
-  if (!stream || is_directory(file)) throw UsageError("cannot read " + file.string());
-  return parse(std::string(std::istreambuf_iterator(stream), {}), file.string());
+  models::read_config(file);  // For its checks. What it leaves out must be refused here.
+  return Config(
+      std::make_unique<State>(State{gradparity::Json::read(file).value(), file.string()}));
 }
 
 Config Config::with(std::string_view changes) const {
@@ -146,7 +147,7 @@ Config Config::with(std::string_view changes) const {
 
 std::string Config::json() const { return state_->options.dump(); }
 
-std::string Config::shrink() { return models::shrink(state_->options); }
+std::string Config::shrink() { return models::shrink(state_->options, models::Origin::kUser); }
 
 bool Config::contains(const std::string& key) const {
   const Json* value = state_->find(key);

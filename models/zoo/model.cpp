@@ -6,6 +6,7 @@
 #include <array>
 
 #include "cases/error.h"
+#include "models/config_file.h"
 #include "zoo/safetensors.h"
 
 namespace gradparity::zoo {
@@ -72,6 +73,9 @@ NamedTensors Model::state() const {
 }
 
 void Model::initialise(const std::function<double(const std::string&)>& deviation) {
+  std::int64_t elements = 0;
+  for (const Tensor& parameter : parameters()) elements += parameter.numel();
+  models::check_size(elements, "", /*shrunk=*/false);
   for (const auto& parameter : named_parameters()) {
     if (parameter->dim() > 1) parameter->detach().normal_(0, deviation(parameter.key()));
   }

@@ -48,6 +48,7 @@ class Model : public Block {
 
  protected:
   /// Draws each matrix from a normal distribution, whose deviation may depend on its name.
+  /// Throws UsageError first if the model is too large for this machine.
   void initialise(const std::function<double(const std::string& name)>& deviation);
   void initialise(double deviation);
 };

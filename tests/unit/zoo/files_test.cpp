@@ -26,10 +26,13 @@ std::string contents(const StoredTensor& tensor) {
 
 TEST(Config, ReadsAFileAsUsersSaveIt) {
   const Scratch folder;
-  folder.write("config.json", "\xEF\xBB\xBF{\r\n// note\r\n\"size\": 5e3, \"area\": [2, 3]}\r\n");
+  folder.write(
+      "config.json",
+      "\xEF\xBB\xBF{\r\n// note\r\n\"size\": 5e3, \"area\": [2, 3], \"model_type\": \"t5\"}\r\n");
   Config config = Config::read(folder.path);
   EXPECT_EQ(config.size("size", 1), 5000);
   EXPECT_THAT(config.area("area", 1), ::testing::ElementsAre(2, 3));
+  EXPECT_EQ(config.text("model_type", ""), "t5");
   EXPECT_NO_THROW(config.refuse_unread());
 }
 

@@ -32,7 +32,10 @@ gradparity_unit_tests(reports gp_reports pugixml::pugixml)
 
 gradparity_unit_tests(models gp_models)
 
+gradparity_unit_tests(port gp_port)
+
 if(GRADPARITY_LIBTORCH)
   gradparity_unit_tests(checkpoint gradparity::checkpoint)
   gradparity_unit_tests(zoo gp_zoo)
+  add_subdirectory(native)
 endif()

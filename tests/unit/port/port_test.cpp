@@ -1,0 +1,167 @@
+#include <cmath>
+#include <random>
+
+#include "port/locate.h"
+#include "port/pairing.h"
+#include "tensors.h"
+
+namespace gradparity::port {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::Field;
+using ::testing::FieldsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+auto refused(const std::string& text) {
+  return ::testing::ThrowsMessage<UsageError>(HasSubstr(text));
+}
+
+TEST(Renames, ReplaceWholePartsOnceAndInTurn) {
+  const Renames rename({"q=q_proj", R"(block(\d+)=layers.$1)", "^=model."});
+  EXPECT_EQ(rename("block12.seq.q.q"), "model.layers.12.seq.q_proj.q");
+  EXPECT_THAT(Renames({"a=b", "b=c", "a=d"}).idle({"a.weight"}), ElementsAre("a=d"));
+  EXPECT_THAT([] { Renames({"blocks"}); }, refused("FROM=TO"));
+  EXPECT_THAT([] { Renames({"a(=b"}); }, refused("not a regular expression"));
+}
+
+Evaluation survey(const std::vector<std::string>& names,
+                  std::map<std::string, std::string> tied = {}) {
+  Evaluation seen{.tied = std::move(tied)};
+  for (const std::string& name : names) seen.weights.push_back(tensor<float>({1, 2}, name));
+  return seen;
+}
+
+TEST(Pairing, AnyNameOfATiedWeightWillDo) {
+  const WeightPairing found =
+      pair_weights(survey({"head.w", "extra"}, {{"embed.w", "head.w"}}),
+                   survey({"embed.w", "pooler"}, {{"head.w", "embed.w"}}), Renames());
+  EXPECT_THAT(found.compared, ElementsAre(FieldsAre("head.w", "embed.w")));
+  EXPECT_THAT(found.mistied, IsEmpty());
+  EXPECT_THAT(found.port_only, ElementsAre("extra"));
+  EXPECT_THAT(found.reference_only, ElementsAre("pooler"));
+}
+
+TEST(Pairing, FindsATieThatOnlyOneSideHas) {
+  const Evaluation tied = survey({"embed.w"}, {{"head.w", "embed.w"}});
+  const Evaluation apart = survey({"embed.w", "head.w"});
+  const WeightPairing untied = pair_weights(apart, tied, Renames());
+  EXPECT_EQ(untied.copied.size(), 2);
+  EXPECT_THAT(untied.mistied,
+              ElementsAre(Field(&Finding::message, HasSubstr("one tensor in the reference"))));
+  const WeightPairing overtied = pair_weights(tied, apart, Renames());
+  EXPECT_THAT(overtied.mistied,
+              ElementsAre(Field(&Finding::message, HasSubstr("one tensor in the port"))));
+  EXPECT_THAT(overtied.reference_only, IsEmpty());
+}
+
+TEST(Pairing, NamesBothShapesAndRefusesRulesThatMergeNames) {
+  Evaluation longer = survey({});
+  longer.weights.push_back(tensor<float>({1, 2, 3}, "a"));
+  EXPECT_THAT(pair_weights(longer, survey({"a"}), Renames()).misshapen,
+              ElementsAre(Field(&Finding::message, "a: the port has [3], the reference [2]")));
+  EXPECT_THAT(
+      [] {
+        pair_weights(survey({"a", "b"}), survey({"a"}), Renames({"b=a"}));
+      },
+      refused("turns both a and b into a"));
+}
+
+TEST(Pairing, InputsWithNoNameInCommonGoByKind) {
+  const Evaluation port{.inputs = {{tensor<int64_t>({1}, "labels")}, {tensor<float>({1}, "x")}}};
+  const Evaluation reference{.inputs = {{tensor<float>({1}, "0")}, {tensor<int64_t>({1}, "1")}}};
+  EXPECT_THAT(pair_inputs(port, reference, Renames()),
+              ElementsAre(FieldsAre("x", "0"), FieldsAre("labels", "1")));
+  EXPECT_THAT([&] { pair_inputs({}, reference, Renames()); },
+              refused("no input like the reference's '0'"));
+}
+
+/// Dot products of seeded numbers, summed forwards or backwards, and times `factor`.
+template <class Element>
+Snapshot sums(unsigned seed, bool backwards, double factor) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal;
+  std::vector<Element> results(100);
+  for (Element& sum : results) {
+    std::vector<Element> terms(32);
+    for (Element& term : terms) term = static_cast<Element>(normal(random)) * normal(random);
+    if (backwards) std::ranges::reverse(terms);
+    for (const Element term : terms) sum += term;
+    sum *= static_cast<Element>(factor);
+  }
+  return tensor(results);
+}
+
+/// A factor of zero stands for a port that does not run in float64.
+Standing standing(unsigned seed, double narrow_factor, double wide_factor) {
+  const Snapshot reference = sums<float>(seed, false, 1),
+                 port = sums<float>(seed, true, narrow_factor);
+  const Snapshot wide_reference = sums<double>(seed, false, 1),
+                 wide_port = sums<double>(seed, true, wide_factor);
+  return gauge({}, {&reference, &port, &wide_reference, wide_factor == 0 ? nullptr : &wide_port})
+      .standing;
+}
+
+TEST(Gauge, TellsAnotherOrderOfSumsFromAFaultOfAFewPartsInAMillion) {
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    SCOPED_TRACE(seed);
+    EXPECT_EQ(standing(seed, 1, 1), Standing::vanishes);
+    EXPECT_EQ(standing(seed, 1, 1 + 3e-8), Standing::rounding);  // A constant written as a float.
+    EXPECT_EQ(standing(seed, 1 + 2e-6, 1 + 2e-6), Standing::fault);
+    EXPECT_EQ(standing(seed, 1 + 2e-5, 1), Standing::fault);  // Only in the float32 code.
+    EXPECT_EQ(standing(seed, 1, 0), Standing::rounding);
+    EXPECT_EQ(standing(seed, 1 + 2e-6, 0), Standing::doubtful);
+    EXPECT_EQ(standing(seed, 1 + 2e-5, 0), Standing::fault);
+  }
+}
+
+TEST(Gauge, AReferenceThatDiffersFromItselfClearsNothing) {
+  const Snapshot reference = sums<float>(1, false, 1), port = sums<float>(2, false, 1);
+  const Snapshot wide_reference = sums<double>(3, false, 1), wide_port = sums<double>(4, false, 1);
+  EXPECT_EQ(gauge({}, {&reference, &port, &wide_reference, &wide_port}).standing,
+            Standing::doubtful);
+}
+
+TEST(Gauge, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
+  const Snapshot tiny = tensor<float>({1e-20F}), zero = tensor<float>({0}),
+                 huge = tensor<float>({INFINITY});
+  EXPECT_EQ(gauge({}, {&tiny, nullptr}).standing, Standing::fault);
+  EXPECT_EQ(gauge({}, {&tiny, &huge}).standing, Standing::fault);
+  EXPECT_EQ(gauge({}, {&zero, nullptr}).standing, Standing::equal);
+}
+
+/// Words such as "(a" and ")a" open and close a call; "!" marks a gross and "~" a subtle
+/// difference. Modules named B are blocks.
+std::optional<std::string> blamed(const std::string& pass) {
+  std::vector<Edge> edges;
+  std::istringstream words(pass);
+  for (std::string word; words >> word;) {
+    Reading reading;
+    if (word.size() > 2) {
+      reading = {
+          Standing::fault,
+          {{}, Relation::differs, {.error_norm = word[2] == '!' ? 1 : 1e-5, .reference_norm = 1}}};
+    }
+    edges.push_back({word.substr(1, 1), word[0] == '(', word[1] == 'B', reading});
+  }
+  const std::optional<Parting> parting = first_parting(edges);
+  return parting ? std::optional(parting->module) : std::nullopt;
+}
+
+TEST(Locate, BlamesTheModuleWhoseOwnCodeRanLast) {
+  EXPECT_EQ(blamed("(a (q )q! (k )k (o! )o! )a!"), "q");
+  EXPECT_EQ(blamed("(a (q )q (o! )o! )a!"), "a");
+  EXPECT_EQ(blamed("(a )a (b! )b!"), "");
+  EXPECT_EQ(blamed("(a (q )q )a"), std::nullopt);
+}
+
+TEST(Locate, PassesOverAGrossDifferenceThatGoesAwayButNotASubtleOne) {
+  EXPECT_EQ(blamed("(a (q )q! )a (b )b!"), "b");
+  EXPECT_EQ(blamed("(m (r )r! (B )B (n )n! )m!"), "n");
+  EXPECT_EQ(blamed("(m (r )r! )m! (t (B )B )t"), "r");
+  EXPECT_EQ(blamed("(a (q )q~ )a"), "q");
+}
+
+}  // namespace
+}  // namespace gradparity::port

@@ -1,7 +1,5 @@
 #include "probe.h"
 
-#include <torch/csrc/autograd/function.h>
-
 #include "float64.h"
 #include "tensors.h"
 
@@ -16,6 +14,12 @@ Tensors copies(Tensors tensors) {
   const Unseen unseen;
   for (at::Tensor& one : tensors) one = one.defined() ? one.clone() : one;
   return tensors;
+}
+
+std::vector<uint64_t> storage_addresses(const Tensors& tensors) {
+  std::vector<uint64_t> addresses(tensors.size());
+  std::ranges::transform(tensors, addresses.begin(), storage_address);
+  return addresses;
 }
 
 /// What a hook on the embeddings does: the first floating input requires a gradient.
@@ -69,6 +73,7 @@ void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
 }
 
 void Probe::plan(CheckpointCall& call, Tensors& inputs) {
+  follow_functions();
   const Unseen unseen;
   intervene(call, inputs);
   last_site_ = {call.site.file, call.site.line};
@@ -92,34 +97,45 @@ int Probe::region_of(const CheckpointCall& call) const {
              : -1;
 }
 
-void Probe::begin(const CheckpointCall& call, Phase phase, const Tensors& /*inputs*/) {
-  opening_ = false;
-  const int region = region_of(call);
-  if (region < 0) return;
+void Probe::open_span(int region, bool again, std::optional<uint64_t> function) {
   const Unseen unseen;
-  state_.begin(region, phase == Phase::recomputation);
-  recorder_.open_span(region, phase == Phase::recomputation);
+  state_.begin(region, again);
+  recorder_.open_span(region, again);
   modules_.push_back(recorder_.region(region).module);
-  span_backwards_.push_back(backwards_);
+  spans_.push_back({region, again, backwards_, c10::GradMode::is_enabled(), function});
+}
+
+void Probe::close_span(bool raised, const std::vector<uint64_t>& results) {
+  const Unseen unseen;
+  const OpenSpan span = spans_.back();
+  spans_.pop_back();
+  modules_.pop_back();
+  recorder_.close_span(raised, /*stopped_early=*/false, results);
+  state_.end(span.region, span.again);
+}
+
+void Probe::begin(const CheckpointCall& call, Phase phase, const Tensors& /*inputs*/) {
+  if (phase == Phase::recomputation && backwards_ > spans_.back().backwards) follow_functions();
+  opening_ = false;
+  if (region_of(call) >= 0) open_span(region_of(call), phase == Phase::recomputation);
 }
 
 void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs) {
   const int region = region_of(call);
   if (region < 0) return;
-  const Unseen unseen;
+  end_function(outputs == nullptr);
   std::vector<uint64_t> results;
   if (phase == Phase::forward && outputs != nullptr) {
-    for (const at::Tensor& one : *outputs) results.push_back(storage_address(one));
-    if (trial_.tracing == Tracing::full)
+    results = storage_addresses(*outputs);
+    if (trial_.tracing == Tracing::full) {
       recorder_.region(region).outputs = tracer_.values_of(*outputs);
+    }
   }
-  span_backwards_.pop_back();
-  modules_.pop_back();
-  recorder_.close_span(outputs == nullptr, /*stopped_early=*/false, results);
-  state_.end(region, phase == Phase::recomputation);
+  close_span(outputs == nullptr, results);
 }
 
 void Probe::begin_backward(bool chosen) {
+  follow_functions();
   // The caller's line is unknown. That of the first region in its way is also the one in its error.
   recorder_.begin_backward(chosen ? std::optional(last_site_) : std::nullopt);
   ++backwards_;
@@ -127,10 +143,12 @@ void Probe::begin_backward(bool chosen) {
 
 void Probe::end_backward() {
   --backwards_;
+  while (spans_.back().backwards > backwards_) close_span(std::uncaught_exceptions() > 0, {});
   recorder_.end_backward();
 }
 
 void Probe::enter(const torch::nn::Module& module, at::Tensor& /*input*/) {
+  follow_functions();
   if (const int index = tree_.index_of(module); index >= 0) enter_module(index);
 }
 
@@ -144,12 +162,17 @@ void Probe::enter_module(int module) {
 }
 
 void Probe::leave_module(bool raised) {
+  end_function(raised);
   modules_.pop_back();
   recorder_.leave(raised);
 }
 
 void Probe::within_module(int module, const std::function<void()>& body) {
-  const int parent = tree_.modules[module].parent;
+  int parent = tree_.modules[module].parent;
+  while (parent > 0 && parent != modules_.back() &&
+         tree_.modules[parent].kind == ModuleKind::list) {
+    parent = tree_.modules[parent].parent;
+  }
   if (parent >= 0 && parent != modules_.back()) {
     return within_module(parent, [&] { within_module(module, body); });
   }
@@ -161,16 +184,6 @@ void Probe::within_module(int module, const std::function<void()>& body) {
     throw;
   }
   leave_module(/*raised=*/false);
-}
-
-/// False while autograd runs its own formulas. A custom Function that records a graph in its
-/// backward is recomputing.
-bool Probe::subject_is_running() const {
-  if (opening_) return false;
-  if (backwards_ == span_backwards_.back()) return true;
-  if (!c10::GradMode::is_enabled()) return false;
-  const auto node = torch::autograd::get_current_node();
-  return node && node->name().starts_with("torch::autograd::CppNode");
 }
 
 /// A module that is not run through call() still shows by the operators that take its weights.
@@ -190,12 +203,18 @@ void Probe::run(Operator& call) {
     tuner_.adapt(call);
     trial_.float64 ? run_in_float64(call) : call.run();
   };
-  if (!subject_is_running()) return plain();
+  follow_functions();
+  const OpenSpan span = spans_.back();
+  // What else runs in a backward is one of autograd's own formulas.
+  if (opening_ || backwards_ != span.backwards) return plain();
   const auto traced = [&] {
     trial_.tracing == Tracing::off ? plain() : tracer_.trace(call, plain);
   };
-  const int module = unannounced_module(call);
+  // A custom Function's own formula may read a weight, which is no call of its module.
+  const bool formula = span.function && span.again && !c10::GradMode::is_enabled();
+  const int module = formula ? -1 : unannounced_module(call);
   module < 0 ? traced() : within_module(module, traced);
+  if (span.function) last_results_ = storage_addresses(call.tensors());
 }
 
 }  // namespace gradparity::native

@@ -19,7 +19,10 @@ class Probe : RegionObserver, ModuleObserver {
   Probe& operator=(const Probe&) = delete;
   ~Probe() override;
 
-  void begin_pass() { planned_ = 0; }
+  void begin_pass() {
+    planned_ = 0;
+    functions_.clear();
+  }
   /// Runs `body` as a call of the module with this index.
   void within_module(int module, const std::function<void()>& body);
   /// The handler for an OperatorMode.
@@ -34,17 +37,29 @@ class Probe : RegionObserver, ModuleObserver {
   void enter(const torch::nn::Module& module, at::Tensor& input) override;
   void leave(const torch::nn::Module& module, const Tensors* outputs) override;
 
+  void open_span(int region, bool again, std::optional<uint64_t> function = {});
+  void close_span(bool raised, const std::vector<uint64_t>& results);
+  /// Before each event: ends and begins the spans of custom Functions. See functions.cpp.
+  void follow_functions();
+  void end_function(bool raised);
   void enter_module(int module);
   void leave_module(bool raised);
   void intervene(CheckpointCall& call, Tensors& inputs);
   /// The index of the call's region, or -1 if it was made in an earlier step.
   [[nodiscard]] int region_of(const CheckpointCall& call) const;
-  [[nodiscard]] bool subject_is_running() const;
   [[nodiscard]] int unannounced_module(const Operator& call) const;
 
   struct Known {
     int region = -1;
     size_t step = 0;
+  };
+
+  struct OpenSpan {
+    int region = -1;
+    bool again = false;
+    int backwards = 0;
+    bool grad_enabled = true;          ///< As it began.
+    std::optional<uint64_t> function;  ///< The sequence number of a custom Function's node.
   };
 
   const Tree& tree_;
@@ -59,8 +74,10 @@ class Probe : RegionObserver, ModuleObserver {
   /// True while a checkpoint is doing its own work, before it calls the region's function.
   bool opening_ = false;
   std::vector<int> modules_{-1};
-  int backwards_ = 0;                   ///< Runs of the engine that have not ended.
-  std::vector<int> span_backwards_{0};  ///< That count, as each open span found it.
+  int backwards_ = 0;                        ///< Runs of the engine that have not ended.
+  std::vector<OpenSpan> spans_{OpenSpan{}};  ///< The first stands for the step itself.
+  std::map<uint64_t, int> functions_;        ///< The region of each custom Function, by its node.
+  std::vector<uint64_t> last_results_;
 };
 
 }  // namespace gradparity::native

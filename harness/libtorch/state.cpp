@@ -1,6 +1,7 @@
 #include "state.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/autocast_mode.h>
 
 #include "engine/structure.h"
 #include "tensors.h"
@@ -20,6 +21,17 @@ StateWatcher::StateWatcher(const Subject& subject, const Tree& tree, const Trial
   for (const Watched& watched : subject.watched) add_watched(watched, tree);
   for (const Tree::Leaf& leaf : tree.buffers) add_leaf(leaf);
   for (const Tree::Leaf& leaf : tree.parameters) add_leaf(leaf);
+  places_.push_back({{"torch.autocast_cpu_enabled", Holder::autocast},
+                     [] {
+                       const char* text =
+                           at::autocast::is_autocast_enabled(at::kCPU) ? "true" : "false";
+                       return Reading{text, text};
+                     },
+                     [](bool) -> Restore {
+                       return [on = at::autocast::is_autocast_enabled(at::kCPU)] {
+                         at::autocast::set_autocast_enabled(at::kCPU, on);
+                       };
+                     }});
   const at::Generator generator = at::detail::getDefaultCPUGenerator();
   places_.push_back(
       {{"torch", Holder::generator},

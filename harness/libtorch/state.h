@@ -8,7 +8,8 @@
 namespace gradparity::native {
 
 /// Records how slots change around each region, and restores them for recomputation when asked.
-/// The slots are the parameters, the buffers, the default generator and what the subject watches.
+/// The slots are the parameters, the buffers, autocast, the default generator and what the subject
+/// watches.
 class StateWatcher {
  public:
   StateWatcher(const Subject& subject, const Tree& tree, const Trial& trial, Tracer& tracer,

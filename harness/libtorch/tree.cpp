@@ -11,7 +11,8 @@ std::string short_type(const torch::nn::Module& module) {
 }
 
 /// By name and form, so that the layers of other libraries count as well as torch::nn's.
-ModuleKind kind_of(const Tree::Node& node, const std::string& type) {
+ModuleKind kind_of(const Tree::Node& node) {
+  const std::string type = short_type(*node.module);
   if (node.module->named_parameters(/*recurse=*/false).contains("weight")) {
     if (type == "Linear")
       return node.path.ends_with("lm_head") ? ModuleKind::head : ModuleKind::linear;
@@ -36,7 +37,7 @@ Tree::Tree(torch::nn::Module& root) { add(root, "", -1); }
 void Tree::add(torch::nn::Module& module, const std::string& path, int parent) {
   const auto [entry, is_new] = indices_.try_emplace(&module, static_cast<int>(modules.size()));
   const int index = entry->second;
-  if (is_new) modules.push_back({path, &module, parent});
+  if (is_new) modules.push_back({path, &module, parent, kind_of({path, &module})});
   const std::string prefix = path.empty() ? "" : path + ".";
   for (const bool parameter : {true, false}) {
     for (const auto& item :
@@ -66,10 +67,9 @@ const Tree::Leaf* Tree::find(const at::Tensor& tensor) const {
 
 std::vector<ModuleInfo> Tree::module_infos() const {
   std::vector<ModuleInfo> infos;
-  for (const Node& node : modules) {
-    const std::string type = short_type(*node.module);
-    infos.push_back({node.path, type, kind_of(node, type)});
-  }
+  infos.reserve(modules.size());
+  for (const Node& node : modules)
+    infos.push_back({node.path, short_type(*node.module), node.kind});
   return infos;
 }
 

@@ -16,6 +16,7 @@ class Tree {
     std::string path;
     torch::nn::Module* module = nullptr;
     int parent = -1;
+    ModuleKind kind = ModuleKind::other;
   };
   struct Leaf {
     std::string name;

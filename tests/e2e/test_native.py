@@ -4,7 +4,18 @@ import json
 import subprocess
 
 import pytest
-from harness import FP32, ROOT, SUBJECTS, causes, environment, gradparity, kinds, not_passing, run
+from harness import (
+    FP32,
+    ONE_PROCESS,
+    ROOT,
+    SUBJECTS,
+    causes,
+    environment,
+    gradparity,
+    kinds,
+    not_passing,
+    run,
+)
 
 PLUGIN = ROOT / "build" / "tests" / "native" / "libsubjects.so"
 TYPES = ["bart", "gpt2", "llama", "opt", "t5", "vit"]
@@ -78,8 +89,14 @@ def test_healthy_subjects_pass_and_a_death_costs_only_its_case(twins):
     assert {case["status"] for case in twins.cases(":never_checkpoints")} == {"unsupported"}
 
 
-def test_a_checkpoint_of_the_users_own_is_judged_too(twins):
-    assert "wrong_grad" in kinds(twins.case(":homemade_checkpoint", checkpoint="non-reentrant"))
+def test_a_checkpoint_written_as_a_custom_function_is_judged_and_diagnosed(tmp_path):
+    subjects = [f"{PLUGIN}:homemade_forgets_{what}" for what in ("the_generator", "autocast")]
+    axes = ["--checkpoint", "reentrant", "--precision", "fp32,bf16", "--backward", "outside"]
+    done = run(tmp_path, *subjects, *axes, *ONE_PROCESS)
+    assert causes(done.case("the_generator", precision="fp32")) == {"rng-not-replayed"}
+    assert causes(done.case("autocast", precision="bf16")) == {"autocast-not-restored"}
+    healthy = done.case("autocast", precision="fp32")
+    assert (healthy["status"], healthy["regions"]) == ("pass", 3)
 
 
 def test_the_real_reducer_refuses_a_gradient_that_is_ready_twice(tmp_path):

@@ -19,7 +19,7 @@ std::shared_ptr<Net> with_dropout() {
   return net;
 }
 
-/// A checkpoint as LibTorch's users write it, which forgets the random state.
+/// A checkpoint as LibTorch's users write it, which restores neither random state nor autocast.
 struct Homemade : torch::autograd::Function<Homemade> {
   static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& x, Block* block) {
     context->save_for_backward({x});
@@ -36,6 +36,15 @@ struct Homemade : torch::autograd::Function<Homemade> {
     return {x.grad(), Tensor()};
   }
 };
+
+Tensor homemade(Net& self, const Tensor& x) {
+  Tensor hidden = self.stem(x);
+  for (int i = 0; i < 3; ++i) {
+    hidden = hidden + (self.options ? Homemade::apply(hidden, &self.block(i))
+                                    : self.block(i).forward(hidden));
+  }
+  return hidden;
+}
 
 }  // namespace
 
@@ -144,16 +153,9 @@ GRADPARITY_SUBJECT(block_used_twice) {
       [](Net& self, const Tensor& x) { return self.run(0, self.stack(self.stem(x))); });
 }
 
-GRADPARITY_SUBJECT(homemade_checkpoint) {
-  return subject_of(with_dropout(), [](Net& self, const Tensor& x) {
-    Tensor hidden = self.stem(x);
-    for (int i = 0; i < 3; ++i) {
-      hidden = hidden + (self.options ? Homemade::apply(hidden, &self.block(i))
-                                      : self.block(i).forward(hidden));
-    }
-    return hidden;
-  });
-}
+GRADPARITY_SUBJECT(homemade_forgets_the_generator) { return subject_of(with_dropout(), homemade); }
+
+GRADPARITY_SUBJECT(homemade_forgets_autocast) { return subject_of(homemade); }
 
 // The cast is no fault, but it keeps the sums of the reentrant flavour in float32.
 GRADPARITY_SUBJECT(healthy_cast_to_float) {

@@ -96,8 +96,10 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
       const auto [earlier, is_first] = claimed.try_emplace(found->second, own.name);
       const bool two_there = match != nullptr && match != found->second && is_first;
       if (parameter && (two_there || earlier->second != own.name)) {
-        result.mistied.push_back(
-            tie_finding(two_there ? matched_as : earlier->second, name, two_there));
+        std::pair names{two_there ? matched_as : earlier->second, name};
+        // The finding goes to the module that borrows the weight in the reference.
+        if (!reference.tied.contains(found->first)) std::swap(names.first, names.second);
+        result.mistied.push_back(tie_finding(names.first, names.second, two_there));
         mistied.insert({own.name, earlier->second});
       }
       if (match == nullptr) std::tie(match, matched_as) = std::tie(found->second, name);

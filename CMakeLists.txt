@@ -14,7 +14,6 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
-option(GRADPARITY_LIBTORCH "Build the parts that need LibTorch" OFF)
 option(GRADPARITY_TESTS "Build the unit tests" ON)
 option(GRADPARITY_BENCH "Build the benchmarks" OFF)
 
@@ -27,6 +26,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 set(GRADPARITY_PACKAGE ${CMAKE_BINARY_DIR}/package/gradparity)
 
 include(cmake/cuda.cmake)
+include(cmake/locate_torch.cmake)
 include(cmake/part.cmake)
 
 add_subdirectory(cases)

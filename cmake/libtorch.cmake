@@ -1,14 +1,7 @@
-# gradparity::libtorch: the LibTorch in GRADPARITY_TORCH_DIR, or else the one inside the torch that
-# Python_EXECUTABLE has installed.
+# gradparity::libtorch: the LibTorch in GRADPARITY_TORCH_DIR.
 #
 # TorchConfig.cmake is not used: for a CUDA wheel it demands the CUDA Toolkit and links every CUDA
-# library, which makes each start slow. The package is located without being imported.
-if(NOT GRADPARITY_TORCH_DIR)
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c
-            "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    OUTPUT_VARIABLE GRADPARITY_TORCH_DIR OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-endif()
+# library, which makes each start slow.
 if(NOT EXISTS "${GRADPARITY_TORCH_DIR}/lib/libtorch_cpu.so")
   message(FATAL_ERROR "No LibTorch in '${GRADPARITY_TORCH_DIR}': install torch, or set GRADPARITY_TORCH_DIR")
 endif()

@@ -30,7 +30,9 @@ def units(build, folders):
     grouped = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"])
-        wanted = any(file.is_relative_to(folder) for folder in folders) and not file.is_relative_to(build)
+        # The build compiles the sources of some folders as one unit already.
+        place = ROOT / file.relative_to(build) if file.parent.name == "Unity" else file
+        wanted = any(place.is_relative_to(folder) for folder in folders) and not place.is_relative_to(build)
         if wanted and file.suffix == ".cpp":
             # Highway includes such a file again for each instruction set.
             alone = file.name if "HWY_TARGET_INCLUDE" in file.read_text() else ""

@@ -118,7 +118,7 @@ std::string command_again(const Arguments& arguments) {
 int run(const Arguments& arguments) {
   if (!arguments.has("against")) throw UsageError{"port needs --against SUBJECT, the reference"};
   const Conclusion conclusion(arguments);
-  const auto workers = static_cast<int>(arguments.integer("jobs", usable_cores(), 1, 4096));
+  const auto workers = static_cast<int>(arguments.integer("jobs", 0, 1, 4096));
   const port::Renames rename(arguments.has("rename") ? arguments.flags.at("rename")
                                                      : std::vector<std::string>());
   Hosts hosts(arguments.program);
@@ -136,7 +136,9 @@ int run(const Arguments& arguments) {
   result.reproduce = command_again(arguments);
   result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!own.modes.empty()) {
-    report.models.push_back(run_with_progress({{own, &hosts.parent(own)}}, workers).models.at(0));
+    const std::vector<Job> jobs{{own, &hosts.parent(own)}};
+    report.models.push_back(
+        run_with_progress(jobs, workers > 0 ? workers : affordable_workers(jobs)).models.at(0));
   }
   return conclusion.publish(report);
 }
@@ -148,7 +150,7 @@ Command port_command() {
       {"against", "SUBJECT", "the reference, whose weights and batch both sides get"},
       {"rename", "FROM=TO", "turn a part of the port's names into the reference's; repeatable"},
       {"no-matrix", "", "only compare the two, and leave out the port's checkpointing cases"},
-      {"jobs", "N", "workers for those cases (default: one for each core)"}};
+      {"jobs", "N", "workers for those cases (default: as cores and memory allow)"}};
   for (const auto& more : {plan_flags(), Conclusion::flags()})
     flags.insert(flags.end(), more.begin(), more.end());
   return {"port",

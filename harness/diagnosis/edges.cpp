@@ -122,7 +122,7 @@ Found reentrant_grad(Inquiry& inquiry) {
       Cause::reentrant_grad,
       trace.path(trace.failure->module),
       site,
-      {"This line asks for the gradients of chosen tensors, through a reentrant region."},
+      {"The subject asks for the gradients of chosen tensors, through a reentrant region."},
       "Use non-reentrant checkpointing.",
       std::move(cure)};
 }

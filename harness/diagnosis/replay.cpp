@@ -65,7 +65,7 @@ Found inplace_edit(Inquiry& inquiry) {
       return Diagnosis{
           Cause::inplace_edit,
           trace.path(op->module),
-          op->site,
+          op->site.file.empty() ? region.site : op->site,
           {fmt::format("`{}` in {} edits an input of {}.", op->name,
                        module_words(trace, op->module), region_words(trace, step, region))},
           "Let the edit work on a copy: clone the tensor first, or use the out-of-place operator.",

@@ -61,7 +61,7 @@ Checked libtorch::check_case(const std::string& subject, const std::string& mode
   if (std::getenv(kServing) != nullptr) become_host();
   static WarmParent parent(second_run(arguments));
   const Request request{native::kLinked + subject, {mode_of(mode_label)}};
-  Schedule done = run_jobs({{request, &parent}}, 1, [](const auto&, const auto&) {});
+  Schedule done = run_jobs({{request, &parent}}, 1, {});
   CaseResult& result = done.models.at(0).cases.at(0);
   result.reproduce.clear();  // The test's own name does that.
   if (result.status == Status::pass) return {Checked::Outcome::passed};

@@ -67,6 +67,8 @@ class LibTorchHost : public Host {
     return recipe_.self_contained && !large_;
   }
 
+  std::vector<std::string> sources() override { return {files_read().begin(), files_read().end()}; }
+
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
     guarded(Ending::raised, [&] {
       if (!built_) build();

@@ -124,6 +124,9 @@ void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs)
   const int region = region_of(call);
   if (region < 0) return;
   end_function(outputs == nullptr);
+  for (const at::Tensor& one : outputs != nullptr && !call.bypass ? *outputs : Tensors()) {
+    if (one.defined()) recorder_.span_result(fingerprint_of(one));
+  }
   std::vector<uint64_t> results;
   if (phase == Phase::forward && outputs != nullptr) {
     results = storage_addresses(*outputs);

@@ -30,6 +30,7 @@ const Registry& load_plugin(const std::string& file) {
   static std::map<std::filesystem::path, Registry> loaded;
   const std::filesystem::path path = std::filesystem::canonical(file);
   if (const auto known = loaded.find(path); known != loaded.end()) return known->second;
+  files_read().insert(path);
   Registry others = std::exchange(registry(), {});
   const void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   Registry own = std::exchange(registry(), std::move(others));
@@ -66,6 +67,11 @@ Recipe pick(const Registry& among, const std::string& name) {
 }
 
 }  // namespace
+
+std::set<std::string>& files_read() {
+  static std::set<std::string> all;
+  return all;
+}
 
 std::vector<std::string> expand_subject(const std::string& subject) {
   const SubjectName parsed = parse_subject(subject);

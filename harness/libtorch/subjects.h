@@ -2,6 +2,8 @@
 
 #include <gradparity/subject.h>
 
+#include <set>
+
 #include "cases/request.h"
 
 // From a subject's name to the code that builds it. All of these throw UsageError.
@@ -21,6 +23,9 @@ struct Recipe {
 std::vector<std::string> expand_subject(const std::string& subject);
 
 Recipe find_subject(const std::string& subject, const Options& options);
+
+/// The plug-ins and configs that this process has read.
+std::set<std::string>& files_read();
 
 /// `place` is a model type, a config file or a folder.
 Recipe zoo_recipe(const std::string& place, const Options& options);

@@ -10,6 +10,8 @@
 namespace gradparity::native {
 namespace {
 
+namespace fs = std::filesystem;
+
 Subject as_subject(const std::shared_ptr<zoo::Model>& model) {
   // As in a user's model, a tied weight is then known by each of its names.
   const auto modules = model->named_modules();
@@ -33,9 +35,8 @@ Subject as_subject(const std::shared_ptr<zoo::Model>& model) {
 }  // namespace
 
 Recipe zoo_recipe(const std::string& place, const Options& options) {
-  const bool stored =
-      std::ranges::count(zoo::model_types(), place) == 0 &&
-      (place.find_first_of("./") != std::string::npos || std::filesystem::exists(place));
+  const bool stored = std::ranges::count(zoo::model_types(), place) == 0 &&
+                      (place.find_first_of("./") != std::string::npos || fs::exists(place));
   zoo::Config config = stored ? zoo::Config::read(place) : zoo::small_config(place);
   if (!stored && (options.pretrained || options.size == Size::full)) {
     throw UsageError{fmt::format(
@@ -45,10 +46,12 @@ Recipe zoo_recipe(const std::string& place, const Options& options) {
   std::string note = options.pretrained ? "pretrained weights" : "full size, random weights";
   if (!stored) note = "built-in small config, random weights";
   if (stored && !options.pretrained && options.size == Size::shrunk) note = config.shrink();
-  std::filesystem::path weights;
-  if (options.pretrained) {
-    weights = std::filesystem::is_directory(place) ? std::filesystem::path(place)
-                                                   : std::filesystem::absolute(place).parent_path();
+  fs::path weights;
+  if (stored) {
+    const fs::path file =
+        fs::absolute(fs::is_directory(place) ? fs::path(place) / "config.json" : fs::path(place));
+    files_read().insert(file);
+    if (options.pretrained) weights = file.parent_path();
   }
   const std::string text = config.json();
   const std::string type = config.text("model_type", "");

@@ -71,8 +71,7 @@ void Evidence::read() {
   const auto wide_theirs = compared(wide_reference_, &Pair::reference);
   double largest_gradient = 0;
   for (const Snapshot& one : reference.gradients) {
-    largest_gradient =
-        std::max(largest_gradient, difference({}, &one, &one).difference.reference_norm);
+    largest_gradient = std::max(largest_gradient, one.norm);
   }
   readings.clear();
   for (size_t i = 0; i < ours.size(); ++i) {

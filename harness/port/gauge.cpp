@@ -19,6 +19,8 @@ bool present(const Snapshot* one) { return one != nullptr && one->present; }
 
 Snapshot widened(const Snapshot& one) {
   Snapshot wide{one.role, one.name, true, {kDLFloat, 64, 1}, one.shape};
+  wide.norm = one.norm;
+  wide.non_finite = one.non_finite;
   wide.bytes.resize(2 * one.bytes.size());
   for (size_t at = 0; at < one.bytes.size(); at += sizeof(float)) {
     float narrow = 0;
@@ -30,10 +32,8 @@ Snapshot widened(const Snapshot& one) {
 }
 
 /// A gradient of zeros and no gradient at all leave a parameter where it is.
-bool zero_or_absent(const Key& key, const Snapshot* one) {
-  if (!present(one)) return true;
-  const Difference own = difference(key, one, one).difference;
-  return own.reference_norm == 0 && own.non_finite_reference == 0;
+bool zero_or_absent(const Snapshot* one) {
+  return !present(one) || (one->norm == 0 && one->non_finite == 0);
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ Reading gauge(const Key& key, const Samples& samples, double scale) {
   if (plain.relation == Relation::equal || plain.relation == Relation::unused)
     return {Standing::equal, plain};
   if (plain.relation == Relation::missing || plain.relation == Relation::appeared) {
-    if (zero_or_absent(key, samples.reference) && zero_or_absent(key, samples.port)) {
+    if (zero_or_absent(samples.reference) && zero_or_absent(samples.port)) {
       return {Standing::equal, {key, Relation::unused}};
     }
   }

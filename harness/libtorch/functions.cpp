@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include "probe.h"
+#include "tensors.h"
 
 namespace gradparity::native {
 namespace {
@@ -22,9 +23,14 @@ void Probe::end_function(bool raised) {
   if (span.again) {
     const auto node = torch::autograd::get_current_node();
     if (!node || node->sequence_nr() != span.function) close_span(raised, {});
-  } else if (c10::GradMode::is_enabled() || last_node() != span.function) {
+  } else if (c10::GradMode::is_enabled() || last_node() != last_node_) {
     close_span(raised, last_results_);
   }
+}
+
+void Probe::ran_in_function(const Operator& call) {
+  last_results_ = storage_addresses(call.tensors());
+  last_node_ = last_node();  // Autocast gives a weight's cached cast a node even here.
 }
 
 void Probe::follow_functions() {
@@ -35,8 +41,9 @@ void Probe::follow_functions() {
       return;
     // Its inputs are unknown. If none required a gradient, it shows as a missing one.
     const int region = recorder_.add_region({.kind = RegionKind::function, .fed = true});
-    functions_[last_node()] = region;
-    return open_span(region, /*again=*/false, last_node());
+    last_node_ = last_node();
+    functions_[last_node_] = region;
+    return open_span(region, /*again=*/false, last_node_);
   }
   const auto node = functions_.empty() ? nullptr : torch::autograd::get_current_node();
   const auto found = node ? functions_.find(node->sequence_nr()) : functions_.end();

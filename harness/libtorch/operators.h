@@ -53,9 +53,17 @@ class OperatorMode {
   c10::impl::IncludeDispatchKeyGuard included_{kModeKey};
 };
 
-/// While it lives, operators bypass the OperatorMode.
+/// While it lives, operators bypass the OperatorMode. torch's own guard would also undo a change to
+/// autocast that is made meanwhile.
 class Unseen {
-  c10::impl::ExcludeDispatchKeyGuard excluded_{kModeKey};
+ public:
+  Unseen() { c10::impl::tls_set_dispatch_key_excluded(kModeKey, true); }
+  Unseen(const Unseen&) = delete;
+  Unseen& operator=(const Unseen&) = delete;
+  ~Unseen() { c10::impl::tls_set_dispatch_key_excluded(kModeKey, before_); }
+
+ private:
+  bool before_ = c10::impl::tls_is_dispatch_key_excluded(kModeKey);
 };
 
 }  // namespace gradparity::native

@@ -16,12 +16,6 @@ Tensors copies(Tensors tensors) {
   return tensors;
 }
 
-std::vector<uint64_t> storage_addresses(const Tensors& tensors) {
-  std::vector<uint64_t> addresses(tensors.size());
-  std::ranges::transform(tensors, addresses.begin(), storage_address);
-  return addresses;
-}
-
 /// What a hook on the embeddings does: the first floating input requires a gradient.
 void feed(Tensors& inputs) {
   const auto first = std::ranges::find_if(
@@ -217,7 +211,7 @@ void Probe::run(Operator& call) {
   const bool formula = span.function && span.again && !c10::GradMode::is_enabled();
   const int module = formula ? -1 : unannounced_module(call);
   module < 0 ? traced() : within_module(module, traced);
-  if (span.function) last_results_ = storage_addresses(call.tensors());
+  if (span.function) ran_in_function(call);
 }
 
 }  // namespace gradparity::native

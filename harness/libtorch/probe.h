@@ -42,6 +42,7 @@ class Probe : RegionObserver, ModuleObserver {
   /// Before each event: ends and begins the spans of custom Functions. See functions.cpp.
   void follow_functions();
   void end_function(bool raised);
+  void ran_in_function(const Operator& call);
   void enter_module(int module);
   void leave_module(bool raised);
   void intervene(CheckpointCall& call, Tensors& inputs);
@@ -77,7 +78,9 @@ class Probe : RegionObserver, ModuleObserver {
   int backwards_ = 0;                        ///< Runs of the engine that have not ended.
   std::vector<OpenSpan> spans_{OpenSpan{}};  ///< The first stands for the step itself.
   std::map<uint64_t, int> functions_;        ///< The region of each custom Function, by its node.
+  /// As the last operator of the running Function left them.
   std::vector<uint64_t> last_results_;
+  uint64_t last_node_ = 0;
 };
 
 }  // namespace gradparity::native

@@ -41,6 +41,12 @@ uint64_t storage_address(const at::Tensor& tensor) {
   return tensor.has_storage() ? reinterpret_cast<uint64_t>(tensor.storage().data()) : 0;
 }
 
+std::vector<uint64_t> storage_addresses(const Tensors& tensors) {
+  std::vector<uint64_t> addresses(tensors.size());
+  std::ranges::transform(tensors, addresses.begin(), storage_address);
+  return addresses;
+}
+
 uint64_t fingerprint_of(const at::Tensor& tensor) {
   return tensor.is_nested() || storage_address(tensor) == 0 ? 0 : fingerprint(*View(tensor).get());
 }

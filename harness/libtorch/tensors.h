@@ -20,6 +20,7 @@ class View {
 
 /// Zero for a tensor with no storage of its own, such as a sparse one.
 uint64_t storage_address(const at::Tensor& tensor);
+std::vector<uint64_t> storage_addresses(const Tensors& tensors);
 uint64_t fingerprint_of(const at::Tensor& tensor);
 
 /// As Python spells it, such as "bfloat16".

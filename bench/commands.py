@@ -131,8 +131,21 @@ def memory(folder: Path) -> None:
     print(f"  a plain step takes {baseline / 1e9:.2f} GB: {own / baseline:.2f} times that")
 
 
+def native(folder: Path) -> None:
+    # In turns, so that other work on the machine slows both alike.
+    rounds = [
+        [
+            seconds(GRADPARITY, "run", subject, "--out", folder, statuses=(0,))
+            for subject in ("native:llama", "hf:llama")
+        ]
+        for _ in range(3)
+    ]
+    own, python = map(min, zip(*rounds))
+    print(f"native:llama, 40 cases: {own:.1f} s; hf:llama {python:.1f} s: {own / python:.2f} of the time")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (suite, watch, one_model, diagnosis, stored, memory)}
+    parts = {part.__name__: part for part in (suite, watch, one_model, diagnosis, stored, memory, native)}
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[wanted](Path(scratch))

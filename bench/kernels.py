@@ -53,7 +53,7 @@ def main() -> None:
     if args.threads < 1:
         parser.error("--threads must be at least 1")
     if not args.binary.is_file():
-        parser.error(f"{args.binary} is missing: build kernels_bench with -DGRADPARITY_BENCH=ON")
+        parser.error(f"{args.binary} is missing: ./dev bench builds it")
     torch.set_num_threads(args.threads)
 
     seconds, size = kernel_runs(args.binary, args.threads, args.clock)

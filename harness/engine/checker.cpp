@@ -22,6 +22,11 @@ double first_loss_scale(double largest_gradient) {
   return std::exp2(std::clamp(std::floor(std::log2(256 / largest_gradient)), -24.0, 48.0));
 }
 
+/// A counter that runs ahead, or a rare draw that is not replayed, may take this long to show.
+constexpr int kLongerSteps = 24;
+
+uint64_t loose_state(const Run& run) { return run.main().steps.back().loose_state; }
+
 std::string output_of(const Run& run) {
   return run.output + (run.failure ? run.failure->traceback : "");
 }
@@ -89,7 +94,7 @@ Trial Checker::settle(const Mode& mode, std::vector<std::string>& notes) {
 CaseResult Checker::decide(const Mode& mode) {
   if (refusal_) return *refusal_;
   std::vector<std::string> notes;
-  const Trial trial = settle(mode, notes);
+  Trial trial = settle(mode, notes);
   const Run& control = lab_.run(control_of(trial));
   if (control.failure) {
     CaseResult result =
@@ -108,6 +113,18 @@ CaseResult Checker::decide(const Mode& mode) {
   }
 
   CaseResult result = judge(lab_, trial);
+  if (result.status == Status::pass && loose_state(lab_.run(trial)) != loose_state(control)) {
+    Trial longer = trial;
+    longer.steps = kLongerSteps;
+    if (!lab_.run(control_of(longer)).failure) {
+      trial = longer;
+      result = judge(lab_, trial);
+    }
+    notes.push_back(
+        fmt::format("checkpointing leaves a generator or a module's attribute in another "
+                    "state, so {} steps were compared",
+                    trial.steps));
+  }
   const Run& run = lab_.run(trial);
   const Observation& seen = run.main();
   for (const std::string& note : seen.notes) {

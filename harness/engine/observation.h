@@ -62,6 +62,8 @@ struct StepRecord {
   std::map<std::string, std::vector<int>> accumulations;
   /// Where the subject itself asked for the gradients of chosen tensors.
   std::vector<Site> partial_backwards;
+  /// A hash of the generators, and of the modules' plain attributes that the steps have changed.
+  uint64_t loose_state = 0;
   std::vector<Op> ops;
   std::vector<Change> changes;
   std::vector<Holding> holdings;
@@ -69,7 +71,7 @@ struct StepRecord {
 
   void serialize(auto& archive) {
     archive(complete, tensors, regions, spans, calls, held_bytes, accumulations, partial_backwards,
-            ops, changes, holdings, writes);
+            loose_state, ops, changes, holdings, writes);
   }
 };
 

@@ -64,6 +64,7 @@ class Recorder {
   void holding(Holding holding) { step().holdings.push_back(std::move(holding)); }
   void write(Write write);
 
+  void loose_state(uint64_t hash) { step().loose_state = hash; }
   /// Null for a gradient that is None. Only tensors on the CPU.
   void tensor(Role role, const std::string& name, const DLTensor* values);
 

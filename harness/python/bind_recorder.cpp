@@ -64,6 +64,7 @@ void bind_recorder(nb::module_& module) {
       .def("enter", &Recorder::enter)
       .def("leave", &Recorder::leave)
       .def("open_span", &Recorder::open_span)
+      .def("loose_state", &Recorder::loose_state)
       .def("span_result", &Recorder::span_result)
       .def("close_span", &Recorder::close_span)
       .def("compiled", &Recorder::compiled)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradparity import batches, flavours, interpose, parallel, switches
+from gradparity import batches, flavours, interpose, loose_state, parallel, switches
 from gradparity.float64 import widen
 from gradparity.objective import Objective
 from gradparity.outline import describe
@@ -52,6 +52,7 @@ class Session:
         self.inputs: list[tuple[str, Tensor]] = []
         self.forwards = 0
         seed_all(options.seed + 1 + rank.index)
+        self.loose_at_first = loose_state.read(self.modules)
         interpose.active = self.probe
 
     def _prepare_model(self) -> None:
@@ -177,6 +178,7 @@ class Session:
             for key, buffer in module._buffers.items():
                 if buffer is not None and not buffer.is_meta and not nn.parameter.is_lazy(buffer):
                     self.recorder.tensor("buffer", prefix + key, view(buffer))
+        self.recorder.loose_state(abs(hash(frozenset(loose_state.read(self.modules) - self.loose_at_first))))
         self.wrapper.clear()
         self.inputs, self.forwards = [], 0
 

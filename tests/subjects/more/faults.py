@@ -3,6 +3,7 @@ faults.py:NoisyRouter and faults.py:NoisyRouterMended, which has the catalogue's
 A comment marks the line of each fault, with its cause and its module."""
 
 import contextvars
+import random
 from functools import partial
 from types import SimpleNamespace
 
@@ -261,3 +262,32 @@ class SharedKeys(Net):
         for layer in self.layers:
             x = self.call(layer, x, keys)  # fault: cache-dropped layers.1
         return x, 0
+
+
+@subject
+class RareSkip(Net):
+    """Two steps seldom meet the draw that skips a layer."""
+
+    class layer(Mixer):
+        def forward(self, x):
+            draw = float(torch.rand(())) if self.mended else random.random()  # fault: rng-not-replayed layers.0
+            return super().forward(x, 0.0 if draw < 0.03 else None)
+
+
+@subject
+class LateSchedule(Net):
+    """The counter matters only from its tenth call on."""
+
+    class layer(Mixer):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+
+        def forward(self, x):
+            self.calls += 0 if self.mended else 1  # fault: state-mutated layers.0
+            return super().forward(x, 0.5 if self.calls >= 10 else None)
+
+    def body(self, x):
+        for layer in self.layers:
+            layer.calls += 1 if self.mended else 0
+        return super().body(x)

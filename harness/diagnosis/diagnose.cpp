@@ -113,7 +113,22 @@ const Diagnoser::Study& Diagnoser::study(Lab& lab, const Trial& trial) {
   return studies_[trial] = {kinds_of(result), chain_of(lab, trial, result)};
 }
 
+bool Diagnoser::restoring_is_enough(Lab& lab, const Trial& trial, CaseResult& result) {
+  Trial plainest = simplifications(trial).front();
+  plainest.mode.checkpoint = Checkpoint::non_reentrant;
+  plainest.mode.tuning = Tuning::full;
+  const std::vector<Diagnosis>& chain = study(lab, plainest).chain;
+  if (chain.size() != 1 || !chain[0].cure || chain[0].cure->trial.restored.empty()) return false;
+  Trial remedied = trial;
+  remedied.restored = chain[0].cure->trial.restored;
+  if (judge(lab, remedied).status != Status::pass) return false;
+  for (Finding& finding : result.findings) tell(chain, true, finding);
+  return true;
+}
+
 void Diagnoser::diagnose(Lab& lab, const Trial& trial, CaseResult& result) {
+  const bool drift_alone = kinds_of(result) == std::set{Kind::state_drift};
+  if (drift_alone && restoring_is_enough(lab, trial, result)) return;
   for (const Trial& simpler : simplifications(trial)) {
     const Study& known = study(lab, simpler);
     if (known.chain.empty()) continue;

@@ -23,6 +23,8 @@ class Diagnoser {
   };
 
   const Study& study(Lab& lab, const Trial& trial);
+  /// State drifts alike in every flavour and tuning, so one study can serve them all.
+  bool restoring_is_enough(Lab& lab, const Trial& trial, CaseResult& result);
   void diagnose(Lab& lab, const Trial& trial, CaseResult& result);
 
   std::map<Trial, Study> studies_;

@@ -15,6 +15,17 @@ size_t faulty_tensors(const CaseResult& result, std::optional<Kind> kind = {}) {
   return count;
 }
 
+/// Whether the first step has a fault that takes no experiment to show, so that one step's trace
+/// is enough.
+bool fails_at_once(Lab& lab, const Trial& trial) {
+  const Run& run = lab.run(trial);
+  if (run.failure) return run.failure->step == 0;
+  return std::ranges::any_of(deltas(lab.run(control_of(trial)), run), [](const Delta& one) {
+    return one.key.step == 0 &&
+           (one.relation == Relation::missing || one.relation == Relation::unequal);
+  });
+}
+
 }  // namespace
 
 std::set<Kind> kinds_of(const CaseResult& result) {
@@ -54,6 +65,7 @@ std::set<Kind> Inquiry::value_kinds() const {
 const Observation& Inquiry::trace(Trial of) {
   of.mode.parallel = Parallel::none;
   of.tracing = Tracing::full;
+  if (fails_at_once(lab, trial)) of.steps = 1;
   return lab.run(of).main();
 }
 
@@ -61,6 +73,7 @@ const Observation& Inquiry::writes(const std::vector<std::string>& slots) {
   Trial watched = trial;
   watched.mode.parallel = Parallel::none;
   watched.watched = slots;
+  if (fails_at_once(lab, trial)) watched.steps = 1;
   return lab.run(watched).main();
 }
 

@@ -16,6 +16,7 @@ from gradparity.tensors import fingerprint
 
 ABSENT = object()
 PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, torch.dtype, torch.device)
+SIMPLEST = frozenset([type(None), bool, int, str])
 GENERATORS = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
 
 # Hashing every weight at every edge of every region would cost more than the step.
@@ -34,8 +35,12 @@ def _generator_state(generator: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 def token(value: Any, depth: int = 4) -> Any:
     """Equal for as long as the value is unchanged, inside as well."""
+    if type(value) in SIMPLEST:
+        return value
     if isinstance(value, PLAIN):
         return value if value == value else "nan"
+    if isinstance(value, torch.nn.Module):
+        return id(value)
     if isinstance(value, Tensor):
         if torch.nn.parameter.is_lazy(value):
             return id(value)

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from gradparity.frames import is_own
-from gradparity.slot_values import ABSENT, GENERATORS, PLAIN
+from gradparity.slot_values import ABSENT, GENERATORS, PLAIN, SIMPLEST
 
 _MODULE_OWN = frozenset(vars(nn.Module())) - {"training", "_forward_hooks", "_forward_pre_hooks"}
+_PYTHON_OWN = frozenset(["__builtins__", "__spec__", "__loader__", "__warningregistry__", "__slotnames__"])
 _DEPTH = 6
 
 
@@ -35,9 +36,7 @@ def _of_dict(
     prefix: str, holder: str, module: int, items: Any, hidden: frozenset[str] = frozenset()
 ) -> Store:
     def read() -> dict[Any, Any]:
-        return {
-            key: value for key, value in items.items() if key not in hidden and not str(key).startswith("__")
-        }
+        return {key: items[key] for key in items if key not in hidden} if hidden else dict(items)
 
     def write(key: Any, value: Any) -> None:
         if value is ABSENT:
@@ -90,13 +89,14 @@ class _Walk:
     def add(self, store: Store, depth: int) -> None:
         self.stores.append(store)
         for key, value in store.read().items():
-            self.visit(value, f"{store.prefix}{key}", store.holder, store.module, depth + 1)
+            if type(value) not in SIMPLEST:
+                self.visit(value, f"{store.prefix}{key}", store.holder, store.module, depth + 1)
 
     def own_module(self, name: str | None, depth: int) -> None:
         module = sys.modules.get(name or "")
         if module and is_own(getattr(module, "__file__", None) or "<") and id(vars(module)) not in self.seen:
             self.seen.add(id(vars(module)))
-            self.add(_of_dict(f"{module.__name__}.", "global", -1, vars(module)), min(depth, 2))
+            self.add(_of_dict(f"{module.__name__}.", "global", -1, vars(module), _PYTHON_OWN), min(depth, 2))
 
     def visit(self, value: Any, name: str, holder: str, module: int, depth: int) -> None:
         if isinstance(value, (*PLAIN, *GENERATORS, Tensor)) or depth > _DEPTH or id(value) in self.seen:
@@ -145,7 +145,7 @@ class _Walk:
 
     def own_class(self, cls: type, depth: int) -> None:
         if is_own(getattr(sys.modules.get(cls.__module__), "__file__", None) or "<"):
-            store = _of_dict(f"{cls.__name__}.", "global", -1, vars(cls))
+            store = _of_dict(f"{cls.__name__}.", "global", -1, vars(cls), _PYTHON_OWN)
             store.write = lambda key, value: (
                 delattr(cls, key) if value is ABSENT else setattr(cls, key, value)
             )
@@ -154,9 +154,18 @@ class _Walk:
 
 
 def find(
-    model: nn.Module, indices: dict[int, int], function: Any = None, args: Any = (), kwargs: Any = None
+    model: nn.Module,
+    indices: dict[int, int],
+    wanted: list[str] | None,
+    function: Any = None,
+    args: Any = (),
+    kwargs: Any = None,
 ) -> list[Store]:
-    """The stores that a model, or a region of it with this function and these arguments, can reach."""
+    """The stores that a model, or a region of it with this function and these arguments, can reach.
+
+    With `wanted`, only those that may hold slots of these names.
+    """
+    prefixes = {name[: end + 1] for name in wanted or () for end, one in enumerate(name) if one == "."} | {""}
     walk = _Walk()
     named = list(model.named_modules())
     walk.seen.update(id(module) for _, module in named)
@@ -171,13 +180,16 @@ def find(
     )
     for path, module in named:
         prefix, index = f"{path or 'model'}.", indices.get(id(module), -1)
-        walk.add(_of_dict(prefix, "attribute", index, vars(module), _MODULE_OWN), 1)
-        for holder, items in (
-            ("buffer", module._buffers),
-            ("parameter", module._parameters),
-            ("attribute", module._modules),
-        ):
-            walk.stores.append(_of_dict(prefix, holder, index, items))
-        walk.visit(type(module), "", "global", -1, 1)
-    on_gpu = any(parameter.is_cuda for parameter in model.parameters())
-    return [*walk.stores, *_settings("cuda" if on_gpu else "cpu")]
+        if wanted is None or prefix in prefixes:
+            walk.add(_of_dict(prefix, "attribute", index, vars(module), _MODULE_OWN), 1)
+            tables = {
+                "buffer": module._buffers,
+                "parameter": module._parameters,
+                "attribute": module._modules,
+            }
+            walk.stores += [_of_dict(prefix, holder, index, items) for holder, items in tables.items()]
+        if id(type(module)) not in walk.seen:
+            walk.visit(type(module), "", "global", -1, 1)
+    on_gpu = any(one.is_cuda for _, module in named for one in module._parameters.values() if one is not None)
+    stores = [*walk.stores, *_settings("cuda" if on_gpu else "cpu")]
+    return [store for store in stores if wanted is None or store.prefix in prefixes]

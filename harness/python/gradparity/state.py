@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
 from gradparity import frames, slots
-from gradparity.slot_values import ABSENT, GENERATORS, keep, text, token
+from gradparity.slot_values import ABSENT, GENERATORS, PLAIN, keep, text, token
 from gradparity.slots import Store
 from gradparity.tensors import size_in_bytes, tensors_in
 from gradparity.tracing import identity
@@ -23,7 +23,11 @@ class Reading(NamedTuple):
     key: Any
     value: Any
     token: Any
-    text: str
+    contents: str  # Of a container, which may have changed by the time that its text is needed.
+
+    @property
+    def text(self) -> str:
+        return self.contents or text(self.value)
 
     def slot(self, name: str) -> tuple[str, str, int]:
         return (
@@ -43,12 +47,18 @@ def _read(stores: list[Store], only: list[str] | None = None) -> Readings:
             for key, value in store.read().items():
                 name = f"{store.prefix}{key}"
                 if (only is None or name in only) and name not in found:
-                    found[name] = Reading(store, key, value, token(value), text(value))
+                    found[name] = Reading(
+                        store,
+                        key,
+                        value,
+                        token(value),
+                        text(value) if isinstance(value, (dict, list)) else "",
+                    )
     return found
 
 
 def _absent(like: Reading) -> Reading:
-    return Reading(like.store, like.key, ABSENT, ABSENT, text(ABSENT))
+    return Reading(like.store, like.key, ABSENT, ABSENT, "")
 
 
 class RegionState:
@@ -99,6 +109,7 @@ class StateWatcher:
     def __init__(self, trial: Trial, recorder: Any, model: nn.Module, indices: dict[int, int]) -> None:
         self.trial, self.recorder, self.model, self.indices = trial, recorder, model, indices
         self.full = trial.tracing == "full"
+        self.wanted = None if self.full else [*trial.restored, *trial.watched]
         self.lines = LineWatcher(recorder, trial.watched)
 
     def read(self, stores: list[Store]) -> Readings:
@@ -109,13 +120,13 @@ class StateWatcher:
         if not (self.full or self.trial.restored or self.trial.watched):
             return None
         with torch._C.DisableTorchFunction():
-            stores = slots.find(self.model, self.indices, function, args, kwargs)
+            stores = slots.find(self.model, self.indices, self.wanted, function, args, kwargs)
         self.lines.adopt(stores)
         return RegionState(self, region, stores)
 
     @contextlib.contextmanager
     def switching(self) -> Iterator[None]:
-        stores = slots.find(self.model, self.indices) if self.full or self.trial.watched else []
+        stores = slots.find(self.model, self.indices, self.wanted) if self.full or self.trial.watched else []
         before = self.read(stores)
         self.lines.adopt(stores)
         with self.lines.watching():
@@ -140,6 +151,8 @@ class StateWatcher:
 
     def holdings(self, region: int, readings: Readings, wanted: Callable[[Tensor], bool]) -> None:
         for name, reading in readings.items() if self.full else ():
+            if isinstance(reading.value, (*PLAIN, nn.Module, nn.Parameter)):
+                continue
             for _, tensor in tensors_in(reading.value, depth=3):
                 if not isinstance(tensor, nn.Parameter) and wanted(tensor):
                     self._hold(reading.slot(name), region, tensor, ("", 0))
@@ -179,8 +192,7 @@ class LineWatcher:
 
     def adopt(self, stores: list[Store]) -> None:
         self.check()
-        prefixes = {name[: name.rfind(".") + 1] for name in self.names} | {""}
-        self.stores = [store for store in stores if self.names and store.prefix in prefixes]
+        self.stores = [one for one in stores if any(name.startswith(one.prefix) for name in self.names)]
         self.last = _read(self.stores, self.names)
 
     def check(self) -> None:

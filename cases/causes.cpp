@@ -69,6 +69,12 @@ constexpr std::array<CauseEntry, Names<Cause>::values.size()> kCatalogue{{
      "A checkpoint keeps its inputs in order to recompute from them. If the region, or code after "
      "it, edits one in place, the value that the forward saw is gone.",
      "Use the out-of-place operator, or give the region a copy.", "x = x * 1.5  # not x *= 1.5"},
+    {Cause::leaf_edited, "The switch makes a leaf of a tensor that the model edits in place",
+     "So that reentrant regions get a gradient, the switch has the output of a frozen embedding "
+     "require one. That makes it a leaf, and autograd refuses an in-place edit of a leaf, in "
+     "either flavour.",
+     "Use the out-of-place operator, or clone the embedding's output before editing it.",
+     "hidden = self.embed(ids)\nhidden = hidden + positions  # not hidden += positions"},
     {Cause::custom_function, "A custom Function or custom checkpoint misbehaves",
      "A hand-written autograd Function runs only when checkpointing is on, or acts differently "
      "under it, and does not hand back the gradient of what its forward computed.",

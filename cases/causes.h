@@ -18,6 +18,7 @@ enum class Cause {
   autocast_not_restored,
   autocast_cache,
   inplace_edit,
+  leaf_edited,
   custom_function,
   activations_retained,
   reentrant_grad,
@@ -40,31 +41,14 @@ enum class Cause {
 template <>
 struct Names<Cause> {
   static constexpr std::string_view what = "cause";
-  static constexpr std::array values{"frozen-inputs",
-                                     "hidden-tensor",
-                                     "rng-not-replayed",
-                                     "state-mutated",
-                                     "context-lost",
-                                     "late-binding",
-                                     "autocast-not-restored",
-                                     "autocast-cache",
-                                     "inplace-edit",
-                                     "custom-function",
-                                     "activations-retained",
-                                     "reentrant-grad",
-                                     "grad-mode",
-                                     "unused-output",
-                                     "early-stop",
-                                     "different-path",
-                                     "cache-dropped",
-                                     "switch-ignored",
-                                     "flavour-ignored",
-                                     "reduced-twice",
-                                     "unused-search",
-                                     "device-unknown",
-                                     "recomputation-removed",
-                                     "port-differs",
-                                     "unknown"};
+  static constexpr std::array values{
+      "frozen-inputs",  "hidden-tensor", "rng-not-replayed",      "state-mutated",
+      "context-lost",   "late-binding",  "autocast-not-restored", "autocast-cache",
+      "inplace-edit",   "leaf-edited",   "custom-function",       "activations-retained",
+      "reentrant-grad", "grad-mode",     "unused-output",         "early-stop",
+      "different-path", "cache-dropped", "switch-ignored",        "flavour-ignored",
+      "reduced-twice",  "unused-search", "device-unknown",        "recomputation-removed",
+      "port-differs",   "unknown"};
 };
 
 /// One entry of the catalogue.

@@ -16,13 +16,16 @@ constexpr size_t kMostCauses = 3;
 
 /// Narrow interventions come before broad ones: the other flavour mends many faults, so it says
 /// little until the rest are ruled out.
-constexpr std::array kSuspects{
-    suspects::device_unknown,  suspects::recomputation_removed, suspects::emptied_input,
-    suspects::flavour_ignored, suspects::switch_ignored,        suspects::wrapper,
-    suspects::different_path,  suspects::frozen_inputs,         suspects::autocast_cache,
-    suspects::reentrant_grad,  suspects::inplace_edit,          suspects::early_stop,
-    suspects::changed_slot,    suspects::custom_function,       suspects::activations_retained,
-    suspects::grad_mode,       suspects::unused_output,         suspects::hidden_tensor};
+constexpr std::array kSuspects{suspects::device_unknown,  suspects::recomputation_removed,
+                               suspects::emptied_input,   suspects::flavour_ignored,
+                               suspects::switch_ignored,  suspects::wrapper,
+                               suspects::leaf_edited,     suspects::different_path,
+                               suspects::frozen_inputs,   suspects::autocast_cache,
+                               suspects::reentrant_grad,  suspects::inplace_edit,
+                               suspects::early_stop,      suspects::changed_slot,
+                               suspects::custom_function, suspects::activations_retained,
+                               suspects::grad_mode,       suspects::unused_output,
+                               suspects::hidden_tensor};
 
 Diagnosis inquire(Inquiry& inquiry) {
   if (inquiry.run().steps.empty()) return suspects::untraceable(inquiry);

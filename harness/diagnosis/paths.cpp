@@ -60,6 +60,34 @@ void try_wrapping(Inquiry& inquiry, Diagnosis& found) {
 
 }  // namespace
 
+Found leaf_edited(Inquiry& inquiry) {
+  const std::optional<Failure>& failure = inquiry.run().failure;
+  if (!failure || failure->backward || inquiry.trace().steps.empty()) return {};
+  const Observation& trace = inquiry.trace();
+  const Ops ops = forward_ops(trace.steps.back());
+  if (ops.empty()) return {};
+  const Op& edit = *ops.back();
+  const bool in_place = edit.name.ends_with('_') || edit.name == "setitem";
+  if (!in_place || !edit.outputs.empty() || edit.inputs.empty() || !edit.inputs[0].requires_grad)
+    return {};
+  // The operator that allocated the tensor, and not a view of it, gave it no graph.
+  const uint64_t storage = edit.inputs[0].storage;
+  const auto made = std::find_if(ops.rbegin(), ops.rend(), [&](const Op* op) {
+    return std::ranges::count(op->outputs, storage, &Value::storage) > 0 &&
+           std::ranges::count(op->inputs, storage, &Value::storage) == 0;
+  });
+  if (made == ops.rend() || requires_grad(**made)) return {};
+  if (!has_kind(judge(inquiry.lab, with(inquiry.trial, Intervention::bypass)), Kind::crash))
+    return {};
+  Diagnosis found{Cause::leaf_edited, trace.path(edit.module), edit.site};
+  found.kinds = {Kind::crash};
+  found.evidence = {
+      fmt::format("With the switch on, the result of `{}` in {} is made to require a gradient, and "
+                  "`{}` then edits it.",
+                  (*made)->name, module_words(trace, (*made)->module), edit.name)};
+  return found;
+}
+
 Found different_path(Inquiry& inquiry) {
   const Trial bypass = with(inquiry.trial, Intervention::bypass);
   if (inquiry.value_kinds().empty()) return {};
@@ -73,8 +101,9 @@ Found different_path(Inquiry& inquiry) {
   const Observation& run = inquiry.trace(bypass);
   const auto divergence = forward_divergence(control, run, Sought::values);
   // A checkpoint of the subject's own cannot be bypassed, so there only the first forward tells.
-  const bool custom = own_function(run, control) != nullptr ||
-                      std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed);
+  const bool custom =
+      own_function(run, control) != nullptr ||
+      (!run.failure && std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed));
   if (custom && !(divergence && divergence->step == 0 && found.kinds.contains(Kind::wrong_loss))) {
     return {};
   }

@@ -25,6 +25,7 @@ Found recomputation_removed(Inquiry& inquiry);
 Found emptied_input(Inquiry& inquiry);
 
 // paths.cpp: other code runs with checkpointing than without.
+Found leaf_edited(Inquiry& inquiry);
 Found different_path(Inquiry& inquiry);
 Found custom_function(Inquiry& inquiry);
 Found grad_mode(Inquiry& inquiry);

@@ -35,22 +35,28 @@ Found switch_ignored(Inquiry& inquiry) {
   if (!inquiry.has(Kind::ineffective)) return {};
   const Observation& run = inquiry.run();
   const Observation& control = inquiry.lab.run(control_of(inquiry.trial)).main();
-  const auto has_regions = [&](auto& step) { return !switched_regions(step, control).empty(); };
-  if (std::ranges::any_of(run.steps, has_regions) || own_function(run, control) != nullptr) {
-    return {};
-  }
-  Diagnosis found{.cause = Cause::switch_ignored, .kinds = {Kind::ineffective}};
   const std::vector<std::string>& blocks = inquiry.trial.layout.blocks;
-  if (!blocks.empty()) found.module = caller_of(run, blocks.front());
+  const std::vector<std::string> uncovered = coverage(run, blocks).uncovered;
+  const auto recomputes = [&](const StepRecord& step) {
+    return std::ranges::any_of(switched_regions(step, control), [&](int index) {
+      return step.regions[index].recomputed || uncovered.empty();
+    });
+  };
+  if (std::ranges::any_of(run.steps, recomputes) || own_function(run, control) != nullptr)
+    return {};
+  Diagnosis found{.cause = Cause::switch_ignored, .kinds = {Kind::ineffective}};
+  if (!uncovered.empty()) found.module = caller_of(run, uncovered.front());
   if (const std::vector<Write> writes = switch_writes(inquiry); !writes.empty()) {
     found.site = writes.back().site;
-    found.evidence.push_back(fmt::format("The switch sets {}, and the forward checkpoints nothing.",
-                                         writes.back().slot));
+    found.evidence.push_back(
+        fmt::format("The switch sets {}, and no block that the loss depends on is checkpointed.",
+                    writes.back().slot));
   } else {
     for (const Op& op : inquiry.trace().steps.at(0).ops) {
       if (found.site.file.empty() && run.path(op.module) == found.module) found.site = op.site;
     }
-    found.evidence.emplace_back("With the switch on, the forward never calls a checkpoint.");
+    found.evidence.emplace_back(
+        "With the switch on, no block that the loss depends on is checkpointed.");
   }
   if (Attempt wrapped = inquiry.attempt(with(inquiry.trial, Intervention::wrap_blocks), "")) {
     found.cure = std::move(wrapped);

@@ -291,3 +291,18 @@ class LateSchedule(Net):
         for layer in self.layers:
             layer.calls += 1 if self.mended else 0
         return super().body(x)
+
+
+@subject
+class PositionsInPlace(Net):
+    def __init__(self, mended):
+        super().__init__(mended)
+        self.tokens.requires_grad_(False)
+
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
+        self.flavour = gradient_checkpointing_kwargs
+        self.tokens.register_forward_hook(lambda module, args, output: output.requires_grad_())
+
+    def body(self, x):
+        positions = torch.linspace(0, 1, x.shape[1])[:, None]
+        return super().body(x + positions if self.mended else x.add_(positions))  # fault: leaf-edited -

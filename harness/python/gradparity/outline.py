@@ -30,14 +30,15 @@ def _head(model: nn.Module) -> nn.Module | None:
 
 def describe(model: nn.Module, recorder: Any) -> None:
     head = _head(model)
-    modules = [(path, type(module).__name__, _kind(module, head)) for path, module in model.named_modules()]
+    named = list(model.named_modules())
+    modules = [(path, type(module).__name__, _kind(module, head)) for path, module in named]
     parameters = [
         (name, 0 if nn.parameter.is_lazy(one) else one.numel(), _SIGNIFICANDS.get(one.dtype, 0))
         for name, one in model.named_parameters()
     ]
     recorder.describe(modules, parameters)
     if any(
-        type(module).__name__ == "OptimizedModule" or getattr(module, "_compiled_call_impl", None)
-        for module in model.modules()
+        type(module).__name__ == "OptimizedModule" or vars(module).get("_compiled_call_impl")
+        for _, module in named
     ):
         recorder.note("torch.compile is turned off here, so the eager model was checked")

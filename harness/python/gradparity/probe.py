@@ -50,7 +50,7 @@ class Probe:
         # True while a checkpoint is doing its own work, before it calls the region's function.
         self.opening = False
         self.regions = 0
-        self.cuda = any(one.is_cuda for one in model.parameters())
+        self.cuda = torch.cuda.is_initialized()
         self.mode: TorchFunctionMode | None = None
         if trial.float64:
             self.mode = Float64()

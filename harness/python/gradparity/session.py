@@ -64,7 +64,8 @@ class Session:
             torch.set_default_dtype(torch.float64)
         if trial.weight_jitter:
             jitter_weights(model, trial.weight_jitter, trial.jitter)
-        model.train()
+        if not (self.subject.self_contained and model.training):
+            model.train()
         switches.switch_off(model)
         torch.set_autocast_cache_enabled("cast-cache-off" not in trial.interventions)
         if "kv-cache-off" in trial.interventions:

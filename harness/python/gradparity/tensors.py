@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils.dlpack import to_dlpack
 
 from gradparity import _engine, gpu
@@ -48,6 +49,9 @@ def _readable(tensor: Tensor) -> Tensor:
 
 def view(tensor: Tensor) -> Any:
     """A DLPack capsule of the values: dense, real, and on the CPU."""
+    ordinary = type(tensor) in (Tensor, Parameter) and tensor.layout is torch.strided and tensor.is_cpu
+    if ordinary and tensor.dtype in _READABLE and not tensor.is_neg():
+        return to_dlpack(tensor)
     return to_dlpack(_readable(tensor).cpu())
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/rounding.h"
 #include "engine/verdict.h"
 
 namespace gradparity {
@@ -15,15 +16,20 @@ size_t faulty_tensors(const CaseResult& result, std::optional<Kind> kind = {}) {
   return count;
 }
 
-/// Whether the first step has a fault that takes no experiment to show, so that one step's trace
-/// is enough.
-bool fails_at_once(Lab& lab, const Trial& trial) {
+/// The steps that it takes for a fault to show, which is as far as a trace need go.
+int steps_to_fault(Lab& lab, const Trial& trial) {
   const Run& run = lab.run(trial);
-  if (run.failure) return run.failure->step == 0;
-  return std::ranges::any_of(deltas(lab.run(control_of(trial)), run), [](const Delta& one) {
-    return one.key.step == 0 &&
-           (one.relation == Relation::missing || one.relation == Relation::unequal);
-  });
+  if (run.failure) return std::max(run.failure->step + 1, 1);
+  int steps = trial.steps;
+  std::vector<Delta> differing;
+  for (const Delta& one : deltas(lab.run(control_of(trial)), run)) {
+    if (one.relation == Relation::differs) differing.push_back(one);
+    if (is_plain_fault(one)) steps = std::min(steps, one.key.step + 1);
+  }
+  for (const Key& key : explain_differences(lab, trial, differing).faults) {
+    steps = std::min(steps, key.step + 1);
+  }
+  return steps;
 }
 
 }  // namespace
@@ -65,7 +71,7 @@ std::set<Kind> Inquiry::value_kinds() const {
 const Observation& Inquiry::trace(Trial of) {
   of.mode.parallel = Parallel::none;
   of.tracing = Tracing::full;
-  if (fails_at_once(lab, trial)) of.steps = 1;
+  of.steps = steps_to_fault(lab, trial);
   return lab.run(of).main();
 }
 
@@ -73,7 +79,7 @@ const Observation& Inquiry::writes(const std::vector<std::string>& slots) {
   Trial watched = trial;
   watched.mode.parallel = Parallel::none;
   watched.watched = slots;
-  if (fails_at_once(lab, trial)) watched.steps = 1;
+  watched.steps = steps_to_fault(lab, trial);
   return lab.run(watched).main();
 }
 

@@ -16,11 +16,6 @@ namespace {
 
 using Deltas = std::vector<Delta>;
 
-bool is_plain_fault(const Delta& delta) {
-  return delta.relation != Relation::equal && delta.relation != Relation::unused &&
-         delta.relation != Relation::differs;
-}
-
 /// A gradient that is gone, or an integer that differs, is a fault only if chance cannot do it.
 /// Drops those that do not repeat, and gives the reason for doubt if there were any.
 std::string drop_chance(Lab& lab, const Trial& trial, Deltas& faults) {
@@ -88,6 +83,11 @@ void add_disagreement(const Run& control, const Run& run, CaseResult& result) {
 }
 
 }  // namespace
+
+bool is_plain_fault(const Delta& delta) {
+  return delta.relation != Relation::equal && delta.relation != Relation::unused &&
+         delta.relation != Relation::differs;
+}
 
 bool has_kind(const CaseResult& result, Kind kind) {
   return std::ranges::count(result.findings, kind, &Finding::kind) > 0;

@@ -14,6 +14,9 @@ CaseResult judge(Lab& lab, const Trial& trial);
 /// "raises in the backward of step 1: ...", with the rank if there are several.
 std::string failure_words(const Run& run);
 
+/// Whether the two sides differ in a way that rounding cannot explain.
+bool is_plain_fault(const Delta& delta);
+
 bool has_kind(const CaseResult& result, Kind kind);
 
 }  // namespace gradparity

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
+#include "engine/exactness.h"
 #include "engine/room.h"
 #include "engine/trace.h"
 
@@ -55,39 +55,6 @@ bool beyond_float32(const Deltas& differing) {
 Deltas only_differing(Deltas all) {
   std::erase_if(all, [](const Delta& delta) { return delta.relation != Relation::differs; });
   return all;
-}
-
-/// A loss with the bits of a 16-bit type could be equal by chance.
-bool is_fine(const Snapshot& loss) {
-  constexpr uint32_t kBeyondHalf = 0x1fff;
-  uint32_t low = 0;
-  std::memcpy(&low, loss.bytes.data(), std::min(sizeof low, loss.bytes.size()));
-  return loss.type.bits >= 32 && (low & kBeyondHalf) != 0;
-}
-
-/// Whether the forward gave the control's very loss and each recomputation its forward's very
-/// results, with no custom Function beside the control's. Only backward's sums can then differ.
-bool replays_exactly(const Run& control, const Run& run) {
-  for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
-    if (own_function(run.ranks[rank], control.ranks[rank]) != nullptr) return false;
-    for (const StepRecord& step : run.ranks[rank].steps) {
-      const auto coarse = [](const Snapshot& one) {
-        return one.role == Role::loss && !is_fine(one);
-      };
-      const auto same = [&](const Span& span) {
-        const Region& region = step.regions[span.region];
-        return !span.again || !region.is_checkpoint() ||
-               (span.result != 0 && region.span >= 0 &&
-                span.result == step.spans[region.span].result);
-      };
-      const auto loose = [](const Call& call) { return call.backward && call.span < 0; };
-      if (std::ranges::any_of(step.tensors, coarse) || !std::ranges::all_of(step.spans, same) ||
-          std::ranges::any_of(step.calls, loose)) {
-        return false;
-      }
-    }
-  }
-  return true;
 }
 
 /// Weights and gradients of eight bytes each, and as much again for the rest.

@@ -55,7 +55,10 @@ Delta difference(const Key& key, const Snapshot* reference, const Snapshot* othe
 }
 
 Reading gauge(const Key& key, const Samples& samples, double scale) {
-  const Delta plain = difference(key, samples.reference, samples.port);
+  // Like state, an output may hold infinities on purpose, and they must be in the same places.
+  Delta plain = difference({key.role == Role::gradient ? key.role : Role::buffer},
+                           samples.reference, samples.port);
+  plain.key = key;
   if (plain.relation == Relation::equal || plain.relation == Relation::unused)
     return {Standing::equal, plain};
   if (plain.relation == Relation::missing || plain.relation == Relation::appeared) {

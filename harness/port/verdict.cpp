@@ -33,6 +33,8 @@ std::string how(const Delta& delta) {
       return "exists only in the port";
     case Relation::not_finite:
       return "is not finite in the port";
+    case Relation::unequal:
+      return "is infinite in other places";
     default:
       return fmt::format("is off by {:.2g} of its size", delta.relative());
   }

@@ -131,6 +131,13 @@ TEST(Gauge, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
   EXPECT_EQ(gauge({}, {&zero, nullptr}).standing, Standing::equal);
 }
 
+TEST(Gauge, AnOutputMustBeInfiniteInTheSamePlaces) {
+  const Snapshot first = tensor<float>({-INFINITY, 1, 2}),
+                 second = tensor<float>({1, -INFINITY, 2});
+  EXPECT_EQ(gauge({}, {&first, &second}).standing, Standing::fault);
+  EXPECT_EQ(gauge({}, {&first, &first}).standing, Standing::equal);
+}
+
 /// Words such as "(a" and ")a" open and close a call; "!" marks a gross and "~" a subtle
 /// difference. Modules named B are blocks.
 std::optional<std::string> blamed(const std::string& pass) {

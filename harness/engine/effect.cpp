@@ -51,9 +51,10 @@ Retention retention(const StepRecord& step, const StepRecord& control,
     if (region.span < 0) continue;
     const int outer = checkpoint_around(step, step.spans[region.span].parent);
     if (std::ranges::count(regions, outer) > 0) continue;
-    // A custom checkpoint does its bookkeeping inside its own forward.
+    // A custom checkpoint does its bookkeeping inside its own forward. DeepSpeed's keeps the CPU's
+    // state a second time, as that of its accelerator.
     const int64_t own =
-        region.kind == RegionKind::function ? region.input_bytes + kRandomStateBytes : 0;
+        region.kind == RegionKind::function ? region.input_bytes + 2 * kRandomStateBytes : 0;
     sum.kept += std::max<int64_t>(region.kept_bytes - own, 0);
     sum.outputs += region.output_bytes;
   }
@@ -107,6 +108,21 @@ bool carries_gradient(const Observation& run, const StepRecord& step, const Regi
   });
 }
 
+/// The flavours beyond torch's two take the place of torch's function, so they reach a custom
+/// checkpoint only if it is their library's own.
+bool takes(const Region& region, Checkpoint flavour) {
+  if (region.kind != RegionKind::function) return true;
+  switch (flavour) {
+    case Checkpoint::deepspeed:
+    case Checkpoint::deepspeed_offload:
+      return region.function.starts_with("deepspeed.");
+    case Checkpoint::xla:
+      return region.function.starts_with("torch_xla.");
+    default:
+      return region.function.starts_with("bmtrain.");
+  }
+}
+
 }  // namespace
 
 std::string byte_words(int64_t bytes) {
@@ -141,10 +157,12 @@ Effect judge_effect(Lab& lab, const Trial& trial) {
   int otherwise = 0;
   bool recomputed = loose;
   bool needed = false;
+  bool taken = trial.mode.checkpoint <= Checkpoint::non_reentrant;
   for (const StepRecord& step : run.steps) {
     for (const int index : switched_regions(step, control)) {
       const Region& region = step.regions[index];
       ++regions;
+      taken = taken || takes(region, trial.mode.checkpoint);
       // Selective checkpointing and the like may leave nothing to redo in some regions, not all.
       recomputed = recomputed || (region.recomputed && region.made_bytes != 0);
       needed = needed || carries_gradient(run, step, region);
@@ -158,7 +176,11 @@ Effect judge_effect(Lab& lab, const Trial& trial) {
   }
 
   Effect effect;
-  if (otherwise > 0 || (as_asked == 0 && (regions > 0 || loose))) {
+  if (!taken && (regions > 0 || loose)) {
+    effect.unsupported =
+        fmt::format("the subject has a checkpoint of its own, whose place {} cannot take",
+                    name(trial.mode.checkpoint));
+  } else if (otherwise > 0 || (as_asked == 0 && (regions > 0 || loose))) {
     const char* other = want_reentrant ? "non-reentrant" : "reentrant";
     if (run.flavour_fixed) {
       effect.unsupported = fmt::format(

@@ -6,6 +6,7 @@ import pytest
 from harness import ROOT, causes, not_passing, run
 
 SUBJECTS = ROOT / "tests" / "ranks" / "subjects.py"
+CUSTOM = "custom_checkpoint_drops_autocast.py"
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +16,8 @@ def result(tmp_path_factory):
         {"subject": f"{SUBJECTS}:healthy", "checkpoint": "all"},
         {"subject": f"{SUBJECTS}:healthy", "checkpoint": "selective,deepspeed", "precision": "bf16"},
         {"subject": f"{SUBJECTS}:with_memory", "checkpoint": "deepspeed,deepspeed-offload"},
-        {"subject": f"{SUBJECTS}:own_deepspeed", "checkpoint": "reentrant"},
+        {"subject": f"{SUBJECTS}:own_deepspeed", "checkpoint": "reentrant,deepspeed-offload"},
+        {"subject": str(SUBJECTS.parents[1] / "subjects" / CUSTOM), "checkpoint": "deepspeed"},
     ]
     (folder / "suite.json").write_text(json.dumps(suite))
     axes = ["--precision", "fp32", "--backward", "outside", "--tuning", "full", "--parallel", "none"]
@@ -49,9 +51,15 @@ def test_the_shim_is_recorded_where_it_acts(result):
 
 
 def test_a_model_that_calls_deepspeed_itself_is_not_blamed_for_the_cpu(result):
-    case = result.case("own_deepspeed")
-    assert not_passing([case]) == []
-    assert any("shim" in note for note in case["notes"])
+    assert not_passing(result.cases("own_deepspeed")) == []
+    assert any(
+        "cloned" in note for note in result.case("own_deepspeed", checkpoint="deepspeed-offload")["notes"]
+    )
+
+
+def test_a_flavour_that_never_ran_does_not_pass(result):
+    case = result.case(CUSTOM)
+    assert case["status"] == "unsupported" and "a checkpoint of its own" in case["reason"]
 
 
 def test_deepspeed_does_not_restore_autocast(result):

@@ -32,7 +32,7 @@ class Model(nn.Module):
         self.region = lambda *args: checkpoint(*args, use_reentrant=use_reentrant)
 
     def memory(self, first):
-        return 1
+        return first.new_ones(WIDTH)
 
     def forward(self, inputs):
         hidden = first = self.embed(inputs)

@@ -68,3 +68,13 @@ def prepare(setting: Setting) -> None:
 
 def checkpoint_function(flavour: str, plain: Checkpoint) -> Checkpoint:
     return functools.partial(_FUNCTIONS[flavour], plain) if flavour in _FUNCTIONS else plain
+
+
+def title(function: type) -> str:
+    """The name of a custom Function, with its library's if that is one of the flavours."""
+    library = function.__module__.partition(".")[0]
+    return (
+        f"{library}.{function.__name__}"
+        if library in ("deepspeed", "torch_xla", "bmtrain")
+        else function.__name__
+    )

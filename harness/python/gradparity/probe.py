@@ -153,7 +153,7 @@ class Probe:
         code = next((one for one in args if callable(one)), None)
         if code is not None and "inputs-require-grad" in self.trial.interventions and torch.is_grad_enabled():
             args = _fed(args)
-        region = self._add_region("function", cls.__name__, code, args, False)
+        region = self._add_region("function", flavours.title(cls), code, args, False)
         state = self.watcher.region(region, code, args, kwargs) if code is not None else None
         with self.watcher.stashes(region):
             result = self._span(region, state, False, functools.partial(apply, *args, **kwargs))

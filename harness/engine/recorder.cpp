@@ -146,6 +146,11 @@ void Recorder::begin_backward(const std::optional<Site>& partial) {
 
 void Recorder::end_backward() { --backwards_; }
 
+void Recorder::region_memory(int index, int64_t grown, int64_t results) {
+  region(index).kept_bytes = grown - results;
+  region(index).output_bytes = results;
+}
+
 void Recorder::end_forward(std::optional<int64_t> device_bytes) {
   forward_over_ = true;
   progress_ = {progress_.step, true, 0};

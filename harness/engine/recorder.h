@@ -52,6 +52,9 @@ class Recorder {
   /// Any run of the autograd engine. `partial` is the site of one for chosen tensors.
   void begin_backward(const std::optional<Site>& partial);
   void end_backward();
+  /// On a device that the ledger cannot see: what a region's forward left allocated, and how much
+  /// of that its results take.
+  void region_memory(int index, int64_t grown, int64_t results);
   /// Call once the forward's temporaries are gone. Where the ledger cannot see the device's
   /// memory, the host gives the bytes that the forward left allocated.
   void end_forward(std::optional<int64_t> device_bytes = {});

@@ -46,7 +46,7 @@ class ExchangeGroup : public c10d::ProcessGroup {
  private:
   /// Every rank's tensor, stacked.
   at::Tensor gather(const at::Tensor& tensor) {
-    const at::Tensor own = tensor.contiguous();
+    const at::Tensor own = tensor.cpu().contiguous();
     std::vector<std::string> all =
         exchange_.gather({static_cast<const char*>(own.const_data_ptr()), own.nbytes()});
     std::vector<at::Tensor> parts;

@@ -122,7 +122,7 @@ void evaluate_subject(const Subject& subject, uint64_t seed, const port::Given& 
   load(tree, given.weights);
   subject.model->eval();
   const Batch batch = batch_of(given);
-  seed_generator(seed + 1);
+  seed_generators(seed + 1);
 
   const DefaultFloat64 wide(given.float64);
   std::optional<OperatorMode> mode;

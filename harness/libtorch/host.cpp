@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "device.h"
 #include "evaluate.h"
 #include "reports/text.h"
 #include "schedule/serve.h"
@@ -47,19 +48,20 @@ class LibTorchHost : public Host {
     return expand_subject(subject);
   }
 
-  std::map<std::string, std::string> warm(const std::vector<Request>& /*requests*/) override {
+  std::map<std::string, std::string> warm(const std::vector<Request>& requests) override {
+    if (requests.at(0).options.device == Device::cuda) load_cuda();
     return {{"libtorch", TORCH_VERSION}};
   }
 
   bool open(const std::string& subject, const Options& options) override {
-    if (options.device != Device::cpu) {
-      throw HostError({Ending::unsupported, "LibTorch subjects run on the CPU alone"});
+    if (options.device == Device::xla) {
+      throw HostError({Ending::unsupported, "xla is for Python subjects alone"});
     }
     options_ = options;
-    guarded(Ending::bad_subject, [&] {
-      recipe_ = find_subject(subject, options);
-      build();
-    });
+    guarded(Ending::bad_subject, [&] { recipe_ = find_subject(subject, options); });
+    // The user's code may start the device, and a fork of that would be useless.
+    if (!recipe_.self_contained && options.device != Device::cpu) return false;
+    guarded(Ending::bad_subject, [&] { build(); });
     int64_t parameters = 0;
     for (const Tree::Leaf& one : Tree(*built_->model).parameters) parameters += one.tensor.numel();
     large_ = parameters > kLargeFrom;
@@ -71,11 +73,11 @@ class LibTorchHost : public Host {
 
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
     guarded(Ending::raised, [&] {
-      if (!built_) build();
+      if (!built_) build(recipe_.self_contained ? at::kCPU : start_device(options_.device, rank));
       if (large_) at::set_num_threads(rank.threads);
       if (!recipe_.note.empty()) recorder.note(recipe_.note);
       if (trial.mode.parallel != Parallel::none && !exchange_) exchange_.emplace(rank);
-      session_.emplace(*std::exchange(built_, {}), trial, options_.seed, rank.index,
+      session_.emplace(*std::exchange(built_, {}), trial, options_, rank,
                        exchange_ ? &*exchange_ : nullptr, recorder);
     });
   }
@@ -98,8 +100,8 @@ class LibTorchHost : public Host {
   }
 
  private:
-  void build() {
-    seed_generator(options_.seed);
+  void build(at::Device device = at::kCPU) {
+    seed_generators(options_.seed, device);
     built_ = recipe_.build();
   }
 

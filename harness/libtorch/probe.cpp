@@ -1,5 +1,6 @@
 #include "probe.h"
 
+#include "device.h"
 #include "float64.h"
 #include "tensors.h"
 
@@ -32,13 +33,14 @@ Flavour flavour_of(Checkpoint checkpoint) {
 }
 
 Probe::Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const Trial& trial,
-             Recorder& recorder)
+             at::Device device, Recorder& recorder)
     : tree_(tree),
       tuner_(tuner),
       trial_(trial),
+      device_(device),
       recorder_(recorder),
       tracer_(tree, recorder, trial.tracing == Tracing::full),
-      state_(subject, tree, trial, tracer_, recorder) {
+      state_(subject, tree, trial, device, tracer_, recorder) {
   observe_regions(this);
   observe_modules(this);
 }
@@ -96,15 +98,23 @@ void Probe::open_span(int region, bool again, std::optional<uint64_t> function) 
   state_.begin(region, again);
   recorder_.open_span(region, again);
   modules_.push_back(recorder_.region(region).module);
-  spans_.push_back({region, again, backwards_, c10::GradMode::is_enabled(), function});
+  spans_.push_back(
+      {region, again, backwards_, c10::GradMode::is_enabled(), function, allocated_bytes(device_)});
 }
 
-void Probe::close_span(bool raised, const std::vector<uint64_t>& results) {
+Probe::Results::Results(const Tensors& tensors)
+    : addresses(storage_addresses(tensors)), device_bytes(allocated_for(tensors)) {}
+
+void Probe::close_span(bool raised, const Results& results) {
   const Unseen unseen;
   const OpenSpan span = spans_.back();
   spans_.pop_back();
   modules_.pop_back();
-  recorder_.close_span(raised, /*stopped_early=*/false, results);
+  recorder_.close_span(raised, /*stopped_early=*/false, results.addresses);
+  if (span.allocated && !span.again) {
+    recorder_.region_memory(span.region, *allocated_bytes(device_) - *span.allocated,
+                            results.device_bytes);
+  }
   state_.end(span.region, span.again);
 }
 
@@ -121,9 +131,9 @@ void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs)
   for (const at::Tensor& one : outputs != nullptr && !call.bypass ? *outputs : Tensors()) {
     if (one.defined()) recorder_.span_result(fingerprint_of(one));
   }
-  std::vector<uint64_t> results;
+  Results results;
   if (phase == Phase::forward && outputs != nullptr) {
-    results = storage_addresses(*outputs);
+    results = Results(*outputs);
     if (trial_.tracing == Tracing::full) {
       recorder_.region(region).outputs = tracer_.values_of(*outputs);
     }

@@ -14,7 +14,7 @@ Flavour flavour_of(Checkpoint checkpoint);
 class Probe : RegionObserver, ModuleObserver {
  public:
   Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const Trial& trial,
-        Recorder& recorder);
+        at::Device device, Recorder& recorder);
   Probe(const Probe&) = delete;
   Probe& operator=(const Probe&) = delete;
   ~Probe() override;
@@ -37,8 +37,16 @@ class Probe : RegionObserver, ModuleObserver {
   void enter(const torch::nn::Module& module, at::Tensor& input) override;
   void leave(const torch::nn::Module& module, const Tensors* outputs) override;
 
+  /// Of a region's forward. Holding the tensors themselves would keep them alive.
+  struct Results {
+    Results() = default;
+    explicit Results(const Tensors& tensors);
+    std::vector<uint64_t> addresses;
+    int64_t device_bytes = 0;
+  };
+
   void open_span(int region, bool again, std::optional<uint64_t> function = {});
-  void close_span(bool raised, const std::vector<uint64_t>& results);
+  void close_span(bool raised, const Results& results);
   /// Before each event: ends and begins the spans of custom Functions. See functions.cpp.
   void follow_functions();
   void end_function(bool raised);
@@ -61,11 +69,13 @@ class Probe : RegionObserver, ModuleObserver {
     int backwards = 0;
     bool grad_enabled = true;          ///< As it began.
     std::optional<uint64_t> function;  ///< The sequence number of a custom Function's node.
+    std::optional<int64_t> allocated;  ///< On a GPU, as it began.
   };
 
   const Tree& tree_;
   const Tuner& tuner_;
   const Trial& trial_;
+  at::Device device_;
   Recorder& recorder_;
   Tracer tracer_;
   StateWatcher state_;
@@ -79,7 +89,7 @@ class Probe : RegionObserver, ModuleObserver {
   std::vector<OpenSpan> spans_{OpenSpan{}};  ///< The first stands for the step itself.
   std::map<uint64_t, int> functions_;        ///< The region of each custom Function, by its node.
   /// As the last operator of the running Function left them.
-  std::vector<uint64_t> last_results_;
+  Results last_results_;
   uint64_t last_node_ = 0;
 };
 

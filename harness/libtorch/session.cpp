@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <fmt/core.h>
 
+#include "device.h"
 #include "float64.h"
 #include "host.h"
 #include "tensors.h"
@@ -28,13 +29,13 @@ const Trial& supported(const Trial& trial) {
   return trial;
 }
 
-/// What a `with torch.autocast("cpu", ...)` block does.
+/// What a `with torch.autocast(...)` block does.
 class AutocastBlock {
  public:
-  explicit AutocastBlock(const Trial& trial) {
-    at::autocast::set_autocast_enabled(at::kCPU, trial.mode.precision != Precision::fp32);
+  AutocastBlock(const Trial& trial, at::DeviceType device) : device_(device) {
+    at::autocast::set_autocast_enabled(device, trial.mode.precision != Precision::fp32);
     at::autocast::set_autocast_dtype(
-        at::kCPU, trial.mode.precision == Precision::fp16 ? at::kHalf : at::kBFloat16);
+        device, trial.mode.precision == Precision::fp16 ? at::kHalf : at::kBFloat16);
     at::autocast::set_autocast_cache_enabled(!trial.has(Intervention::cast_cache_off));
     at::autocast::increment_nesting();
   }
@@ -43,21 +44,26 @@ class AutocastBlock {
   ~AutocastBlock() {
     at::autocast::decrement_nesting();
     at::autocast::clear_cache();
-    at::autocast::set_autocast_enabled(at::kCPU, false);
+    at::autocast::set_autocast_enabled(device_, false);
   }
+
+ private:
+  at::DeviceType device_;
 };
 
 }  // namespace
 
-Session::Session(Subject subject, const Trial& trial, uint64_t seed, int rank, Exchange* exchange,
-                 Recorder& recorder)
+Session::Session(Subject subject, const Trial& trial, const Options& options, const Rank& rank,
+                 Exchange* exchange, Recorder& recorder)
     : subject_(std::move(subject)),
       trial_(supported(trial)),
-      seed_(seed),
+      seed_(options.seed),
+      device_(start_device(options.device, rank)),
       recorder_(recorder),
       tuner_(*subject_.model, trial_),
       tree_(*subject_.model),
-      probe_(subject_, tree_, tuner_, trial_, recorder) {
+      probe_(subject_, tree_, tuner_, trial_, device_, recorder) {
+  if (!device_.is_cpu()) subject_.model->to(device_);
   if (trial.float64) widen_model(tree_);
   if (trial.weight_jitter > 0) jitter_weights(tree_, trial.weight_jitter, trial.jitter);
   subject_.model->train();
@@ -71,7 +77,7 @@ Session::Session(Subject subject, const Trial& trial, uint64_t seed, int rank, E
       if (gradient.defined()) recorder.accumulated(name);
     });
   }
-  seed_generator(seed + 1 + rank);
+  seed_generators(seed_ + 1 + rank.index, device_);
 }
 
 void Session::switch_on() {
@@ -100,11 +106,12 @@ void Session::train(const Pass& pass) {
   std::vector<Batch> batches;
   batches.reserve(pass.batches.size());
   for (const int index : pass.batches)
-    batches.push_back(draw_batch(subject_, seed_, index, trial_.float64));
+    batches.push_back(draw_batch(subject_, seed_, index, trial_.float64, device_));
+  const std::optional<int64_t> before = allocated_bytes(device_);
   probe_.begin_pass();
   const DefaultFloat64 wide(trial_.float64);
   const OperatorMode mode([this](Operator& call) { probe_.run(call); });
-  std::optional<AutocastBlock> autocast(trial_);
+  std::optional<AutocastBlock> autocast(std::in_place, trial_, device_.type());
   at::Tensor loss;
   for (const Batch& batch : batches) {
     const at::Tensor one =
@@ -112,7 +119,7 @@ void Session::train(const Pass& pass) {
     loss = loss.defined() ? loss + one : one;
   }
   if (trial_.mode.backward == Backward::outside) autocast.reset();
-  recorder_.end_forward();
+  recorder_.end_forward(before ? std::optional(*allocated_bytes(device_) - *before) : before);
   const auto trains = [](const Tree::Leaf& one) { return one.tensor.requires_grad(); };
   if (loss.requires_grad() || !inputs_.empty() || std::ranges::any_of(tree_.parameters, trains)) {
     (loss * pass.loss_scale).backward();

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "ddp.h"
+#include "engine/host.h"
 #include "probe.h"
 
 namespace gradparity::native {
@@ -11,8 +12,8 @@ namespace gradparity::native {
 /// results. `exchange` is null without a parallel mode.
 class Session {
  public:
-  Session(Subject subject, const Trial& trial, uint64_t seed, int rank, Exchange* exchange,
-          Recorder& recorder);
+  Session(Subject subject, const Trial& trial, const Options& options, const Rank& rank,
+          Exchange* exchange, Recorder& recorder);
 
   void train(const Pass& pass);
   void collect(double divisor);
@@ -24,6 +25,7 @@ class Session {
   Subject subject_;
   const Trial trial_;
   uint64_t seed_;
+  at::Device device_;
   Recorder& recorder_;
   Tuner tuner_;
   Tree tree_;

@@ -1,6 +1,5 @@
 #include "state.h"
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/autocast_mode.h>
 
 #include "engine/structure.h"
@@ -15,26 +14,33 @@ constexpr int64_t kLargestHashed = 1 << 18;
 }  // namespace
 
 StateWatcher::StateWatcher(const Subject& subject, const Tree& tree, const Trial& trial,
-                           Tracer& tracer, Recorder& recorder)
+                           at::Device device, Tracer& tracer, Recorder& recorder)
     : trial_(trial), tracer_(tracer), recorder_(recorder) {
   if (trial.tracing != Tracing::full && trial.restored.empty()) return;
   for (const Watched& watched : subject.watched) add_watched(watched, tree);
   for (const Tree::Leaf& leaf : tree.buffers) add_leaf(leaf);
   for (const Tree::Leaf& leaf : tree.parameters) add_leaf(leaf);
-  places_.push_back({{"torch.autocast_cpu_enabled", Holder::autocast},
-                     [] {
+  add_device(at::kCPU);
+  if (!device.is_cpu()) add_device(device);
+}
+
+void StateWatcher::add_device(at::Device device) {
+  const at::DeviceType type = device.type();
+  places_.push_back({{device.is_cpu() ? "torch.autocast_cpu_enabled" : "torch.autocast_enabled",
+                      Holder::autocast},
+                     [type] {
                        const char* text =
-                           at::autocast::is_autocast_enabled(at::kCPU) ? "true" : "false";
+                           at::autocast::is_autocast_enabled(type) ? "true" : "false";
                        return Reading{text, text};
                      },
-                     [](bool) -> Restore {
-                       return [on = at::autocast::is_autocast_enabled(at::kCPU)] {
-                         at::autocast::set_autocast_enabled(at::kCPU, on);
+                     [type](bool) -> Restore {
+                       return [type, on = at::autocast::is_autocast_enabled(type)] {
+                         at::autocast::set_autocast_enabled(type, on);
                        };
                      }});
-  const at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const at::Generator generator = at::globalContext().defaultGenerator(device);
   places_.push_back(
-      {{"torch", Holder::generator},
+      {{device.is_cpu() ? "torch" : "torch.cuda", Holder::generator},
        [=] {
          return Reading{std::to_string(fingerprint_of(generator.get_state())), "a generator"};
        },

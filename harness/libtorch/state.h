@@ -8,12 +8,12 @@
 namespace gradparity::native {
 
 /// Records how slots change around each region, and restores them for recomputation when asked.
-/// The slots are the parameters, the buffers, autocast, the default generator and what the subject
+/// The slots are the parameters, the buffers, autocast, the default generators and what the subject
 /// watches.
 class StateWatcher {
  public:
-  StateWatcher(const Subject& subject, const Tree& tree, const Trial& trial, Tracer& tracer,
-               Recorder& recorder);
+  StateWatcher(const Subject& subject, const Tree& tree, const Trial& trial, at::Device device,
+               Tracer& tracer, Recorder& recorder);
 
   /// Around each run of a region's code. Runs nest.
   void begin(int region, bool again);
@@ -39,6 +39,7 @@ class StateWatcher {
   };
 
   Reading read_tensor(const at::Tensor& tensor);
+  void add_device(at::Device device);
   void add_leaf(const Tree::Leaf& leaf);
   void add_watched(const Watched& watched, const Tree& tree);
   Edge take(bool copy);

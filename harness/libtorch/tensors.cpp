@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "device.h"
 #include "kernels/compare.h"
 #include "operators.h"
 
@@ -53,22 +54,23 @@ uint64_t fingerprint_of(const at::Tensor& tensor) {
 
 std::string type_name(at::ScalarType type) { return std::string(c10::getDtypeNames(type).first); }
 
-void seed_generator(uint64_t seed) {
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  generator.set_current_seed(seed);
+void seed_generators(uint64_t seed, at::Device device) {
+  for (at::Generator& generator : default_generators(device)) generator.set_current_seed(seed);
 }
 
-Batch draw_batch(const Subject& subject, uint64_t seed, int index, bool float64) {
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const at::Tensor state = generator.get_state();
+Batch draw_batch(const Subject& subject, uint64_t seed, int index, bool float64,
+                 at::Device device) {
+  std::vector<std::pair<at::Generator, at::Tensor>> states;
+  for (const at::Generator& one : default_generators(device))
+    states.emplace_back(one, one.get_state());
   // The generator reads 32 bits, and these must differ from the seeds of weights and dropout.
-  seed_generator(seed + 0x9e3779b9ULL * (index + 1));
+  seed_generators(seed + 0x9e3779b9ULL * (index + 1), device);
   Batch batch = subject.batch(index);
-  generator.set_state(state);
+  for (auto& [generator, state] : states) generator.set_state(state);
   for (auto& [name, tensor] : batch) {
     if (!tensor.defined()) continue;
     const auto type = float64 && tensor.is_floating_point() ? at::kDouble : tensor.scalar_type();
-    tensor = tensor.detach().to(type).clone().set_requires_grad(tensor.requires_grad());
+    tensor = tensor.detach().to(device, type).clone().set_requires_grad(tensor.requires_grad());
   }
   return batch;
 }

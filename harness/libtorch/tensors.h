@@ -26,11 +26,12 @@ uint64_t fingerprint_of(const at::Tensor& tensor);
 /// As Python spells it, such as "bfloat16".
 std::string type_name(at::ScalarType type);
 
-/// Seeds the default generator of the CPU.
-void seed_generator(uint64_t seed);
+/// Seeds the default generators of the CPU and of `device`.
+void seed_generators(uint64_t seed, at::Device device = at::kCPU);
 
 /// A private copy of the subject's batch `index`, which depends on nothing else but `seed`.
-Batch draw_batch(const Subject& subject, uint64_t seed, int index, bool float64);
+Batch draw_batch(const Subject& subject, uint64_t seed, int index, bool float64,
+                 at::Device device = at::kCPU);
 
 /// The outputs that a gradient can be taken of. Throws if there are none.
 Batch floating_outputs(const Outputs& outputs);

@@ -65,7 +65,7 @@ void jitter_weights(const Tree& tree, double share, int seed) {
     if (!one.tensor.is_floating_point()) continue;
     const at::Tensor weight = one.tensor.detach();
     const at::Tensor moves = at::rand(weight.sizes(), generator, at::kDouble) * 4 - 2;
-    weight.copy_(weight * (1 + share * moves));
+    weight.copy_(weight * (1 + share * moves.to(weight.device())));
   }
 }
 

@@ -98,11 +98,7 @@ void bind_recorder(nb::module_& module) {
              return self.add_region({parse<RegionKind>(kind), function, site(where), bypassed,
                                      grad_enabled, fed, input_bytes});
            })
-      .def("region_memory",
-           [](Recorder& self, int region, int64_t grown, int64_t results) {
-             self.region(region).kept_bytes = grown - results;
-             self.region(region).output_bytes = results;
-           })
+      .def("region_memory", &Recorder::region_memory)
       .def("region_inputs",
            [](Recorder& self, int region, const PyValues& given) {
              self.region(region).inputs = values(given);

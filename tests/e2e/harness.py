@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+PLUGIN = ROOT / "build" / "tests" / "native" / "libsubjects.so"
 SUBJECTS = ROOT / "tests" / "subjects"
 EXECUTABLE = ROOT / "build" / "package" / "gradparity" / "bin" / "gradparity"
 ONE_PROCESS = ["--parallel", "none", "--tuning", "full"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from harness import ONE_PROCESS, SUBJECTS, kinds, not_passing, run
+from harness import ONE_PROCESS, PLUGIN, SUBJECTS, causes, kinds, not_passing, run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="there is no GPU")
 EXPECTED = json.loads((SUBJECTS / "expected.json").read_text())
@@ -39,3 +39,12 @@ def test_memory_is_counted_on_the_device(result):
 def test_real_models_raise_no_false_alarm_in_any_precision(tmp_path):
     pytest.importorskip("transformers")
     assert not_passing(run(tmp_path, "hf:llama", "hf:t5", "hf:bart", *CUDA, *ONE_PROCESS).cases()) == []
+
+
+@pytest.mark.skipif(not PLUGIN.exists(), reason="built without GRADPARITY_LIBTORCH")
+def test_the_libtorch_host_gives_the_verdicts_that_it_gives_on_a_cpu(tmp_path):
+    faulty = [f"{PLUGIN}:{name}" for name in ("frozen_inputs", "rng_state_not_preserved")]
+    done = run(tmp_path, "native:all", *faulty, *CUDA)
+    assert not_passing([case for name in ("llama", "t5", "vit") for case in done.cases(f":{name}")]) == []
+    assert all(causes(case) == {"rng-not-replayed"} for case in done.cases(":rng_state_not_preserved"))
+    assert {"frozen-inputs"} in [causes(case) for case in done.cases(":frozen_inputs")]

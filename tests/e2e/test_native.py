@@ -7,6 +7,7 @@ import pytest
 from harness import (
     FP32,
     ONE_PROCESS,
+    PLUGIN,
     ROOT,
     SUBJECTS,
     causes,
@@ -17,7 +18,6 @@ from harness import (
     run,
 )
 
-PLUGIN = ROOT / "build" / "tests" / "native" / "libsubjects.so"
 TYPES = ["bart", "gpt2", "llama", "opt", "t5", "vit"]
 # Each has a twin of the same name in tests/subjects.
 FAULTS = {
@@ -34,6 +34,13 @@ FAULTS = {
 }
 
 pytestmark = pytest.mark.skipif(not PLUGIN.exists(), reason="built without GRADPARITY_LIBTORCH")
+
+
+def test_a_gpu_that_is_not_there_is_refused(tmp_path):
+    done = gradparity(
+        "run", "native:llama", "--device", "cuda", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""}
+    )
+    assert done.returncode == 2 and done.stderr.strip().endswith("finds no GPU")
 
 
 def test_each_model_of_the_zoo_passes_its_default_matrix(tmp_path):

@@ -86,7 +86,7 @@ def classes_in(name: str, settings: dict[str, Any], folder: str, trust_remote_co
         nearest = _models.nearest(model_type, list(known))
         raise BadSubject(f"{name}: unknown model type '{model_type}': did you mean '{nearest}'?")
     listed = [head for _, head in known[model_type]]
-    cls: Any = getattr(transformers, names[0], None) if names else hf_config.natural_class(model_type)
+    cls = getattr(transformers, names[0], None) if names else hf_config.natural_class(model_type)
     if not hasattr(cls, "config_class"):
         nearest = _models.nearest(names[0], listed)
         raise BadSubject(f"{name}: unknown class '{names[0]}': did you mean '{nearest}'?")

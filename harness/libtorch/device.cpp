@@ -1,0 +1,66 @@
+#include "device.h"
+
+#include <ATen/DeviceAccelerator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <torch/version.h>
+#include <unistd.h>
+
+#include "cases/error.h"
+
+namespace gradparity::native {
+
+void load_cuda() {
+  if (dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
+    throw UsageError{
+        fmt::format("--device cuda: torch {} finds no GPU: {}", TORCH_VERSION, dlerror())};
+  }
+  // Asking starts the driver, which no later fork could use.
+  const pid_t asker = fork();
+  if (asker == 0) _exit(at::hasCUDA() ? 0 : 1);
+  int status = 1;
+  if (asker < 0 || waitpid(asker, &status, 0) < 0 || status != 0) {
+    throw UsageError{fmt::format("--device cuda: torch {} finds no GPU", TORCH_VERSION)};
+  }
+}
+
+at::Device start_device(Device kind, const Rank& rank) {
+  if (kind == Device::cpu) return at::kCPU;
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
+  at::globalContext().setBenchmarkCuDNN(false);
+  // The ranks exchange gradients through the host, so they may share a GPU.
+  const auto index = static_cast<at::DeviceIndex>(rank.index % at::accelerator::deviceCount());
+  at::accelerator::setDeviceIndex(index);
+  return {at::kCUDA, index};
+}
+
+std::vector<at::Generator> default_generators(at::Device device) {
+  std::vector<at::Generator> all{at::globalContext().defaultGenerator(at::kCPU)};
+  if (!device.is_cpu()) all.push_back(at::globalContext().defaultGenerator(device));
+  return all;
+}
+
+std::optional<int64_t> allocated_bytes(at::Device device) {
+  if (device.is_cpu()) return {};
+  const auto stats = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
+  return stats.allocated_bytes[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)]
+      .current;
+}
+
+int64_t allocated_for(const std::vector<at::Tensor>& tensors) {
+  constexpr size_t kGrain = 512;  // The allocator rounds each block up to this.
+  std::set<const void*> seen;
+  size_t bytes = 0;
+  for (const at::Tensor& one : tensors) {
+    if (!one.defined() || !one.is_cuda() || !one.has_storage()) continue;
+    if (seen.insert(one.storage().data()).second) {
+      bytes += (one.storage().nbytes() + kGrain - 1) / kGrain * kGrain;
+    }
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+}  // namespace gradparity::native

@@ -52,12 +52,10 @@ def suite(folder: Path) -> None:
     subjects = [f"hf:{name}" for name in MODELS.split()]
     own = seconds(GRADPARITY, "run", *subjects, *TWELVE_CASES, "--jobs", 2, "--out", folder / "out")
     floor = imports + steps / 2
-    print(
-        f"20 models x 12 cases: {own:.1f} s; pytest -n 2 {baseline:.1f} s, {baseline / own:.2f} times as long"
-    )
-    print(
-        f"  floor {floor:.1f} s (imports {imports:.1f} s, steps {steps:.1f} s of CPU): {own / floor:.2f} times that"
-    )
+    print(f"20 models x 12 cases: {own:.1f} s")
+    print(f"  pytest -n 2: {baseline:.1f} s, {baseline / own:.2f} times as long")
+    print(f"  floor: {floor:.1f} s, of which it is {own / floor:.2f} times")
+    print(f"  (imports {imports:.1f} s, and {steps:.1f} s of steps on two cores)")
 
 
 def watch(folder: Path) -> None:

@@ -36,9 +36,8 @@ def measure(dtype: torch.dtype) -> None:
     whole = torch.empty(sum(one.numel() for one in references), dtype=dtype, device="cuda")
     target = torch.empty_like(whole)
     copy = best(lambda: target.copy_(whole))
-    print(
-        f"{dtype}: {own * 1e3:.1f} ms, {baseline / own:.1f} times allclose, {copy / own:.0%} of copy bandwidth"
-    )
+    ratios = f"{baseline / own:.1f} times allclose, {copy / own:.0%} of copy bandwidth"
+    print(f"{dtype}: {own * 1e3:.1f} ms, {ratios}")
 
 
 if __name__ == "__main__":

@@ -270,8 +270,8 @@ class RareSkip(Net):
 
     class layer(Mixer):
         def forward(self, x):
-            draw = float(torch.rand(())) if self.mended else random.random()  # fault: rng-not-replayed layers.0
-            return super().forward(x, 0.0 if draw < 0.03 else None)
+            u = float(torch.rand(())) if self.mended else random.random()  # fault: rng-not-replayed layers.0
+            return super().forward(x, 0.0 if u < 0.03 else None)
 
 
 @subject

@@ -74,8 +74,13 @@ Retention last_retention(Lab& lab, Trial trial) {
   return retention(step, control.main().steps.back(), switched_regions(step, control.main()));
 }
 
-void judge_memory(Lab& lab, const Trial& trial, Effect& effect) {
+void judge_memory(Lab& lab, Trial trial, Effect& effect) {
   Retention held = last_retention(lab, trial);
+  if (held.holding() && trial.mode.checkpoint == Checkpoint::selective) {
+    // Its policy keeps the results of matrix products on purpose, and those may be most of all.
+    trial.mode.checkpoint = Checkpoint::non_reentrant;
+    held = last_retention(lab, trial);
+  }
   if (held.holding() && trial.mode.precision != Precision::fp32) {
     // Autocast's cache keeps the casts of weights, and those are no activations.
     held = last_retention(lab, with(trial, Intervention::cast_cache_off));

@@ -7,6 +7,7 @@ from harness import ROOT, causes, not_passing, run
 
 SUBJECTS = ROOT / "tests" / "ranks" / "subjects.py"
 CUSTOM = "custom_checkpoint_drops_autocast.py"
+STASHES = "function_stashes_on_ctx.py"
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +16,8 @@ def result(tmp_path_factory):
     suite = [
         {"subject": f"{SUBJECTS}:healthy", "checkpoint": "all"},
         {"subject": f"{SUBJECTS}:healthy", "checkpoint": "selective,deepspeed", "precision": "bf16"},
+        {"subject": "gradparity.sample:build", "checkpoint": "selective"},
+        {"subject": str(SUBJECTS.parents[1] / "subjects" / STASHES), "checkpoint": "selective"},
         {"subject": f"{SUBJECTS}:with_memory", "checkpoint": "deepspeed,deepspeed-offload"},
         {"subject": f"{SUBJECTS}:own_deepspeed", "checkpoint": "reentrant,deepspeed-offload"},
         {"subject": str(SUBJECTS.parents[1] / "subjects" / CUSTOM), "checkpoint": "deepspeed"},
@@ -33,6 +36,11 @@ def test_a_healthy_model_passes(result, flavour):
 
 def test_selective_checkpointing_passes_under_autocast(result):
     assert not_passing(result.cases("healthy", checkpoint="selective", precision="bf16")) == []
+
+
+def test_what_the_selective_policy_keeps_is_no_fault_and_what_the_model_keeps_is(result):
+    assert not_passing(result.cases("sample:build")) == []
+    assert causes(result.case(STASHES)) == {"activations-retained"}
 
 
 @pytest.mark.parametrize(("flavour", "device"), [("xla", "xla"), ("bmtrain", "cuda")])

@@ -42,6 +42,10 @@ json enabled(const json& file, Precision precision) {
   return section(file, std::string(name(precision))).value("enabled", json(false));
 }
 
+bool casts(const json& file, Precision precision) {
+  return precision != Precision::fp32 && enabled(file, precision) != false;
+}
+
 void fit_sizes(json& zero, int64_t elements, Notes& notes) {
   std::vector<std::string> lowered;
   for (const auto& [key, usual, parts] : kLimits) {
@@ -78,7 +82,7 @@ void fit_device(json& zero, Device device, Notes& notes) {
 void fit_precision(const json& file, Precision precision, json& config, Notes& notes) {
   for (const Precision half : {Precision::bf16, Precision::fp16}) {
     const std::string key(name(half));
-    if (half == precision && enabled(file, half) != false) {
+    if (half == precision && casts(file, half)) {
       config[key] = {{"enabled", true}};
       // The loss comes scaled already, by the same factor on both sides.
       if (half == Precision::fp16) config[key]["loss_scale"] = 1;
@@ -103,6 +107,10 @@ bool uses_zero(const Mode& mode) { return mode.parallel >= Parallel::zero1; }
 bool uses_deepspeed_checkpoint(const Mode& mode) {
   return mode.checkpoint == Checkpoint::deepspeed ||
          mode.checkpoint == Checkpoint::deepspeed_offload;
+}
+
+bool casts_weights(const std::string& config, const Mode& mode) {
+  return uses_zero(mode) && casts(parsed(config), mode.precision);
 }
 
 Axes with_deepspeed_defaults(Axes axes, const std::string& config) {

@@ -21,6 +21,9 @@ std::string read_deepspeed_config(const std::filesystem::path& path);
 /// Gives the axes that the user left out the values that the config asks for.
 Axes with_deepspeed_defaults(Axes axes, const std::string& config);
 
+/// Whether ZeRO gives the weights the mode's precision, in the place of autocast.
+bool casts_weights(const std::string& config, const Mode& mode);
+
 struct DeepSpeedSetup {
   std::string json;
   std::vector<std::string> notes;  ///< What was changed or left out, and why.

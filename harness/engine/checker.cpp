@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "cases/deepspeed.h"
 #include "cases/matrix.h"
 #include "engine/deltas.h"
 #include "engine/effect.h"
@@ -52,7 +53,8 @@ CaseResult refusal(const Failure& failure, const std::string& reason) {
           .output = failure.traceback};
 }
 
-Checker::Checker(Runner& runner, Diagnose diagnose) : lab_(runner), diagnose_(std::move(diagnose)) {
+Checker::Checker(Runner& runner, Diagnose diagnose, std::string deepspeed_config)
+    : lab_(runner), diagnose_(std::move(diagnose)), deepspeed_config_(std::move(deepspeed_config)) {
   const Run survey = runner.run({.steps = 1});
   const Observation& seen = survey.main();
   if (!seen.modules.empty()) model_.model_class = seen.modules.front().type;
@@ -71,7 +73,10 @@ Checker::Checker(Runner& runner, Diagnose diagnose) : lab_(runner), diagnose_(st
 }
 
 Trial Checker::settle(const Mode& mode, std::vector<std::string>& notes) {
-  Trial trial{.mode = mode, .checkpointing = true, .layout = layout_};
+  Trial trial{.mode = mode,
+              .checkpointing = true,
+              .cast_weights = casts_weights(deepspeed_config_, mode),
+              .layout = layout_};
   const auto control = [&]() -> const Run& { return lab_.run(control_of(trial)); };
   if (mode.precision == Precision::fp16) trial.loss_scale = first_loss_scale(largest_gradient_);
   if (const auto& failure = control().failure;

@@ -17,7 +17,7 @@ using Diagnose = std::function<void(Lab&, const Trial&, CaseResult&)>;
 class Checker {
  public:
   /// Runs the subject once as it is, to learn its structure and whether it runs at all.
-  Checker(Runner& runner, Diagnose diagnose);
+  Checker(Runner& runner, Diagnose diagnose, std::string deepspeed_config = "");
 
   /// The subject's class, size and notes, with no cases.
   [[nodiscard]] const ModelResult& model() const { return model_; }
@@ -32,6 +32,7 @@ class Checker {
 
   Lab lab_;
   Diagnose diagnose_;
+  std::string deepspeed_config_;
   ModelResult model_;
   std::optional<CaseResult> refusal_;  ///< What every case is, if the subject cannot run.
   Layout layout_;

@@ -11,6 +11,8 @@
 
 namespace gradparity {
 
+constexpr int kWrapperTag = -2;
+
 StepRecord& Recorder::step() {
   return observation_.steps.empty() ? observation_.setup : observation_.steps.back();
 }
@@ -75,6 +77,8 @@ void Recorder::mark_recomputed() {
   const Span& span = step().spans[spans_.back().index];
   if (span.again) region(span.region).recomputed = true;
 }
+
+void Recorder::in_wrapper(bool inside) { ledger::set_tag(inside ? kWrapperTag : -1); }
 
 void Recorder::enter(int module) {
   pass_exception(false);
@@ -163,7 +167,7 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
   }
   record.held_bytes = 0;
   for (const ledger::Block& block : ledger::live()) {
-    record.held_bytes += block.bytes;
+    if (block.tag != kWrapperTag) record.held_bytes += block.bytes;
     for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
       if (record.spans[span].again) break;
       region(record.spans[span].region).kept_bytes += block.bytes;

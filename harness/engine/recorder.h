@@ -38,6 +38,9 @@ class Recorder {
   void initial_weight(const std::string& name, const DLTensor& values);
 
   // While a pass runs. `raised` says that an exception is on its way out.
+  /// What a distributed wrapper allocates before it calls the model is no activation, and its
+  /// threads free that at moments of their own.
+  static void in_wrapper(bool inside);
   void enter(int module);
   void leave(bool raised);
   /// Gives the region's index. The host fills in Region's members down to `outputs`.

@@ -17,6 +17,7 @@ Trial in_fp32(Trial trial) {
   trial.mode.precision = Precision::fp32;
   trial.mode.backward = Backward::outside;
   trial.loss_scale = 1;
+  trial.cast_weights = false;
   return trial;
 }
 

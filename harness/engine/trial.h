@@ -56,6 +56,9 @@ struct Trial {
   int steps = 2;
   double loss_scale = 1;
   bool repeat_batch = false;  ///< Every pass gets the subject's first batch.
+  /// The weights have the precision's type, and there is no autocast. A DeepSpeed config asks for
+  /// that, and experiments in one process must keep it, or they would meet other faults.
+  bool cast_weights = false;
   bool float64 = false;
   /// Above zero, the loss is scaled by a factor that is no power of two and the gradients are
   /// scaled back. That changes every rounding of the backward pass, and nothing else.
@@ -76,8 +79,8 @@ struct Trial {
   auto operator<=>(const Trial&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
-    archive(checkpointing, steps, loss_scale, repeat_batch, float64, jitter, weight_jitter, repeat,
-            tracing, interventions, only_region, restored, watched, layout);
+    archive(checkpointing, steps, loss_scale, repeat_batch, cast_weights, float64, jitter,
+            weight_jitter, repeat, tracing, interventions, only_region, restored, watched, layout);
   }
 };
 

@@ -47,6 +47,7 @@ nb::dict members(const Trial& trial) {
   for (const AxisValue& one : axis_values(trial.mode)) all[nb::cast(one.axis)] = one.value;
   all["reentrant"] = is_reentrant(trial.mode.checkpoint);
   all["checkpointing"] = trial.checkpointing;
+  all["cast_weights"] = trial.cast_weights && !trial.float64;
   all["float64"] = trial.float64;
   all["jitter"] = trial.jitter;
   all["weight_jitter"] = trial.weight_jitter;

@@ -70,6 +70,7 @@ void bind_recorder(nb::module_& module) {
       .def("compiled", &Recorder::compiled)
       .def("end_backward", &Recorder::end_backward)
       .def("end_forward", &Recorder::end_forward, nb::arg("device_bytes").none())
+      .def_static("in_wrapper", &Recorder::in_wrapper)
       .def("initial_weight",
            [](Recorder& self, Text path, nb::handle capsule) {
              self.initial_weight(path, *tensor(capsule));

@@ -53,7 +53,8 @@ void work(Host& host, Channel& channel) {
     return;
   }
   ForkRunner runner(host, job.options, job.threads, reusable);
-  Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{});
+  Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{},
+                  job.options.deepspeed_json);
   const ModelResult& model = checker.model();
   channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes}));
   answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });

@@ -35,6 +35,7 @@ def result(tmp_path_factory):
         entry("raises", parallel="none,ddp", checkpoint=BOTH),
         entry("hangs", parallel="none,ddp", checkpoint=BOTH, timeout=10),
         {"subject": f"{SUBJECTS}:configured", "tuning": "full", "deepspeed-config": str(CONFIG)},
+        {"subject": f"{SUBJECTS}:typed_by_input", "tuning": "full", "deepspeed-config": str(CONFIG)},
     ]
     (folder / "suite.json").write_text(json.dumps(suite))
     return run(folder / "out", folder / "suite.json", "--jobs", 1, cwd=folder, env={"RANKS_TEST": MARK})
@@ -116,6 +117,20 @@ def test_a_deepspeed_config_chooses_the_modes_and_says_what_it_could_not_have(re
     for words in ("offload_optimizer", "overlap_comm", "reduce_bucket_size", "cast to bf16", "tensorboard"):
         assert words in notes
     assert not (result.folder.parent / "logs").exists()
+
+
+def test_autocast_is_not_blamed_where_the_config_casts_the_weights(result):
+    (finding,) = result.case("typed_by_input", checkpoint="deepspeed-offload")["findings"]
+    assert (finding["kind"], finding["cause"]) == ("crash", "inplace-edit")
+    assert finding["remedy"]["verified"]
+    assert "autocast" not in json.dumps(finding)
+
+
+def test_what_a_wrapper_allocates_for_itself_is_not_counted_as_held(result):
+    alone, wrapped = (
+        result.case("repeated_block", parallel=one, checkpoint="non-reentrant") for one in ("none", "ddp")
+    )
+    assert wrapped["memory"] == alone["memory"]
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,9 @@ def test_unused_parameters_are_counted_and_are_no_failure(runs):
 def test_a_pass_gives_its_memory_its_regions_and_the_test_that_cleared_it(runs):
     case = runs[0].case("frozen_inputs.py:build_fixed", checkpoint="non-reentrant", precision="fp32")
     assert case["regions"] == 3
-    assert 0 < case["memory"]["checkpointed"] < case["memory"]["control"] / 2
+    # Two GELU inputs (the first needs no gradient) and three LoRA results go; three random states come.
+    freed, added = 4 * 8 * 12 * (2 * 64 + 3 * 2), 3 * 5056
+    assert case["memory"]["control"] - case["memory"]["checkpointed"] == freed - added
     assert case["cleared"] == "equal bits"
 
 

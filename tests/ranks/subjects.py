@@ -32,7 +32,7 @@ class Model(nn.Module):
         self.region = lambda *args: checkpoint(*args, use_reentrant=use_reentrant)
 
     def memory(self, first):
-        return first.new_ones(WIDTH)
+        return self.head.bias.new_ones(WIDTH)
 
     def forward(self, inputs):
         hidden = first = self.embed(inputs)
@@ -69,6 +69,17 @@ class WithMemory(Model):
 
 def with_memory():
     return subject(WithMemory())
+
+
+class TypedByInput(Model):
+    """It asks the first region's input for its type, after DeepSpeed has put an fp32 scalar there."""
+
+    def memory(self, first):
+        return first.new_ones(WIDTH)
+
+
+def typed_by_input():
+    return subject(TypedByInput())
 
 
 class OwnDeepSpeed(Model):

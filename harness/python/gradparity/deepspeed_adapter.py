@@ -93,10 +93,7 @@ class Zero(Wrapper):
         )
         config = _settings(setup, recorder)
         self.whole = trial.parallel != "zero3"
-        self.half = (
-            {"fp16": torch.float16, "bf16": torch.bfloat16}[precision] if precision in config else None
-        )
-        if options.device == "cuda" and trial.precision != "fp32" and not self.half:
+        if options.device == "cuda" and trial.precision != "fp32" and not trial.cast_weights:
             # The engine turns CUDA's autocast off around the forward, and puts it back afterwards.
             objective.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(True))
         self.module = deepspeed.initialize(

@@ -66,8 +66,6 @@ class Wrapper:
 
     # Whether each rank's parameters are the whole tensors.
     whole = True
-    # The type to which it casts the weights, in the place of autocast.
-    half: torch.dtype | None = None
     # -1 where the device's memory cannot be counted.
     held: int | None = None
 

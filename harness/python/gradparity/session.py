@@ -39,6 +39,7 @@ class Session:
         self.subject, self.model, self.trial, self.recorder = subject, model, trial, recorder
         setting = parallel.Setting(trial, options, recorder)
         self.device = parallel.start(rank, setting)
+        self.half = _TYPES[trial.precision] if trial.cast_weights else None
         self._prepare_model()
         self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
         describe(model, recorder)
@@ -64,6 +65,8 @@ class Session:
             torch.set_default_dtype(torch.float64)
         if trial.weight_jitter:
             jitter_weights(model, trial.weight_jitter, trial.jitter)
+        if self.half and trial.parallel == "none":
+            model.to(self.half)  # As DeepSpeed does in the case that this trial stands in for.
         if not (self.subject.self_contained and model.training):
             model.train()
         switches.switch_off(model)
@@ -112,8 +115,8 @@ class Session:
 
     def _batch(self, index: int) -> Any:
         def place(tensor: Tensor) -> Tensor:
-            if self.wrapper.half and tensor.is_floating_point():
-                tensor = tensor.to(self.wrapper.half)
+            if self.half and tensor.is_floating_point():
+                tensor = tensor.to(self.half)
             return (widen(tensor) if self.trial.float64 else tensor).to(self.device)
 
         batch = batches.batch(self.subject, index, place)
@@ -122,7 +125,7 @@ class Session:
         return batch
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if self.trial.precision == "fp32" or self.wrapper.half:
+        if self.trial.precision == "fp32" or self.half:
             return contextlib.nullcontext()
         autocast = torch.autocast(self.device.type, _TYPES[self.trial.precision])
         if not autocast._enabled:
@@ -137,7 +140,13 @@ class Session:
             for path, one in tensors_in(batch)
             if one.requires_grad and not isinstance(one, nn.Parameter)
         ]
-        loss = self.wrapper.module(lambda: batch)
+
+        def hand_batch() -> Any:
+            self.recorder.in_wrapper(False)
+            return batch
+
+        self.recorder.in_wrapper(True)
+        loss = self.wrapper.module(hand_batch)
         with torch._C.DisableTorchFunction():
             self.recorder.tensor("loss", f"loss{suffix}", view(loss))
         return loss

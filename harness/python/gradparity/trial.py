@@ -32,6 +32,7 @@ class Trial:
     step: str
     reentrant: bool
     checkpointing: bool
+    cast_weights: bool
     float64: bool
     jitter: int
     weight_jitter: float

@@ -26,7 +26,7 @@ struct Key {
   Form form;
 };
 
-bool is(const char* role, const std::string& key) {
+bool is_layer_key(const char* role, const std::string& key) {
   return matches(shrinking().at("layers").at(role), key);
 }
 
@@ -42,19 +42,19 @@ bool integers(const Json& list) {
 std::vector<Key> layer_keys(const Json& config, int depth) {
   std::vector<Key> keys;
   for (const auto& [name, value] : config.items()) {
-    if (integers(value) && is("members", name)) {
+    if (integers(value) && is_layer_key("members", name)) {
       keys.push_back({name, Form::kMembers});
-    } else if (integers(value) && is("taps", name)) {
+    } else if (integers(value) && is_layer_key("taps", name)) {
       keys.push_back({name, Form::kTaps});
-    } else if (integers(value) && is("stages", name)) {
+    } else if (integers(value) && is_layer_key("stages", name)) {
       keys.push_back({name, Form::kStages});
-    } else if (value.is_array() && std::ssize(value) >= depth && is("each", name)) {
+    } else if (value.is_array() && std::ssize(value) >= depth && is_layer_key("each", name)) {
       keys.push_back({name, Form::kEach});
-    } else if (value.is_number_integer() && is("leading", name)) {
+    } else if (value.is_number_integer() && is_layer_key("leading", name)) {
       keys.push_back({name, Form::kLeading});
-    } else if (value.is_number_integer() && is("trailing", name)) {
+    } else if (value.is_number_integer() && is_layer_key("trailing", name)) {
       keys.push_back({name, Form::kTrailing});
-    } else if (value.is_object() && is("overrides", name)) {
+    } else if (value.is_object() && is_layer_key("overrides", name)) {
       keys.push_back({name, Form::kOverrides});
     }
   }

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kReportSizeLimit = size_t{1} << 30;
 
-struct Writer {
+struct FormatWriter {
   std::string_view file;
   std::string (*whole)(const Report&);
   /// Null if the format has no file for each model.
@@ -31,7 +31,7 @@ struct Writer {
 };
 
 /// In the order of Format.
-constexpr std::array<Writer, Names<Format>::values.size()> kWriters{{
+constexpr std::array<FormatWriter, Names<Format>::values.size()> kWriters{{
     {"index.html", html_index, html_model, true},
     {"report.md", markdown_report, nullptr, true},
     {"junit.xml", junit_xml, nullptr, true},
@@ -39,7 +39,7 @@ constexpr std::array<Writer, Names<Format>::values.size()> kWriters{{
     {"compatibility.md", compatibility_markdown, nullptr, false},
 }};
 
-const Writer& writer(Format format) { return kWriters.at(static_cast<size_t>(format)); }
+const FormatWriter& writer(Format format) { return kWriters.at(static_cast<size_t>(format)); }
 
 /// From the first claim to the end of the process. The lock is on models/, since an update of
 /// expectations waits for the folder that holds them, which may be this one.
@@ -56,14 +56,14 @@ void hold(const fs::path& folder) {
 
 void claim_folder(const fs::path& folder) {
   if (folder.empty()) throw UsageError{"the folder for the report has an empty name"};
-  for (const Writer& one : kWriters) {
+  for (const FormatWriter& one : kWriters) {
     if (one.in_every_run) claim_file(folder / one.file);
   }
   fs::create_directories(folder / "models");
   hold(folder);
 }
 
-void remove_model_files(const Writer& format, const fs::path& folder,
+void remove_model_files(const FormatWriter& format, const fs::path& folder,
                         const std::set<std::string>& kept) {
   for (const fs::path& file : fs::directory_iterator(folder / "models")) {
     const std::string stem = file.stem();
@@ -74,12 +74,12 @@ void remove_model_files(const Writer& format, const fs::path& folder,
   }
 }
 
-void remove_format(const Writer& format, const fs::path& folder) {
+void remove_format(const FormatWriter& format, const fs::path& folder) {
   if (generated(folder / format.file)) fs::remove(folder / format.file);
   if (format.one_model != nullptr) remove_model_files(format, folder, {});
 }
 
-void write(const Writer& format, const Report& report, const fs::path& folder) {
+void write(const FormatWriter& format, const Report& report, const fs::path& folder) {
   claim_file(folder / format.file);
   fs::create_directories(format.one_model != nullptr ? folder / "models" : folder);
   replace_file(folder / format.file, format.whole(report));
@@ -115,7 +115,7 @@ void prepare_folder(const fs::path& folder) {
     // Replacing first proves that the folder can be written while the old report is still whole.
     const fs::path probe = folder / file_name(Format::json);
     replace_file(probe, kGeneratedMark);
-    for (const Writer& one : kWriters) remove_format(one, folder);
+    for (const FormatWriter& one : kWriters) remove_format(one, folder);
   });
 }
 
@@ -123,9 +123,9 @@ void write_folder(const Report& report, const fs::path& folder) {
   writing(folder, [&] {
     claim_folder(folder);
     // The others can be made again from report.json, so it goes first.
-    const Writer& first = writer(Format::json);
+    const FormatWriter& first = writer(Format::json);
     write(first, report, folder);
-    for (const Writer& one : kWriters) {
+    for (const FormatWriter& one : kWriters) {
       if (&one != &first && (one.in_every_run || generated(folder / one.file))) {
         write(one, report, folder);
       }

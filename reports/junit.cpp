@@ -13,7 +13,7 @@
 namespace gradparity {
 namespace {
 
-constexpr size_t kOutputLimit = 16 << 10;
+constexpr size_t kSystemOutLimit = 16 << 10;
 
 void set(pugi::xml_node node, const char* attribute, std::string_view text) {
   node.append_attribute(attribute) = one_line(text, 1000).c_str();
@@ -21,7 +21,7 @@ void set(pugi::xml_node node, const char* attribute, std::string_view text) {
 
 void add_output(pugi::xml_node node, std::string_view output) {
   if (output.empty()) return;
-  node.append_child("system-out").text() = printable(tail(output, kOutputLimit)).c_str();
+  node.append_child("system-out").text() = printable(tail(output, kSystemOutLimit)).c_str();
 }
 
 /// The element that a test holds; null for a pass.

@@ -12,7 +12,7 @@
 namespace gradparity {
 namespace {
 
-constexpr size_t kFewModels = 10;
+constexpr size_t kModelsInFull = 10;
 constexpr size_t kPageLimit = 900 << 10;
 
 /// A fenced block that no run of backticks in the text can close.
@@ -31,7 +31,7 @@ std::string table_head(const std::vector<std::string>& cells) {
   return table_row(cells) + table_row(std::vector<std::string>(cells.size(), "---"));
 }
 
-std::string grid_table(const ModelResult& model) {
+std::string mode_table(const ModelResult& model) {
   const Grid grid = grid_of(model);
   std::vector<std::string> head = grid.axes;
   for (const Grid::Column& column : grid.columns) {
@@ -79,7 +79,7 @@ std::string failure_text(const ToldFailure& failure) {
 std::string model_text(const ModelResult& model) {
   std::string out = fmt::format("## {}: {}\n\n", markdown_text(model.subject), name(status(model)));
   if (!identity(model).empty()) out += markdown_text(identity(model)) + "\n\n";
-  if (!model.cases.empty()) out += grid_table(model);
+  if (!model.cases.empty()) out += mode_table(model);
   std::string list = coverage(model).empty() ? "" : "- " + markdown_text(coverage(model)) + '\n';
   for (const std::string& note : notes(model)) list += "- " + markdown_text(note) + '\n';
   if (!list.empty()) out += list + '\n';
@@ -112,7 +112,7 @@ std::string markdown_report(const Report& report) {
 
   size_t left_out = 0;
   for (const auto& [standing, model] : models) {
-    if (models.size() > kFewModels && standing >= Status::pass) break;
+    if (models.size() > kModelsInFull && standing >= Status::pass) break;
     const std::string details = model_text(*model);
     if (out.size() + details.size() > kPageLimit) {
       ++left_out;

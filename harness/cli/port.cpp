@@ -115,7 +115,7 @@ std::string command_again(const Arguments& arguments) {
   return command + " --no-matrix";
 }
 
-int run(const Arguments& arguments) {
+int check_port(const Arguments& arguments) {
   if (!arguments.has("against")) throw UsageError{"port needs --against SUBJECT, the reference"};
   const Conclusion conclusion(arguments);
   const auto workers = static_cast<int>(arguments.integer("jobs", 0, 1, 4096));
@@ -159,7 +159,7 @@ Command port_command() {
           1,
           1,
           flags,
-          run};
+          check_port};
 }
 
 }  // namespace gradparity::cli

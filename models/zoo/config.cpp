@@ -15,7 +15,7 @@
 namespace gradparity::zoo {
 namespace {
 
-using Json = nlohmann::json;
+using Value = nlohmann::json;
 
 // Any config may have these. They describe the file, choose a kernel or steer generation.
 const std::set<std::string_view> inert_everywhere{"_attn_implementation",
@@ -76,7 +76,7 @@ const std::set<std::string_view> inert_everywhere{"_attn_implementation",
                                                   "use_bfloat16",
                                                   "use_cache"};
 
-bool is_whole(const Json& value, double least) {
+bool is_whole(const Value& value, double least) {
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
   return number >= least && number <= INT32_MAX && number == std::floor(number);
@@ -85,24 +85,24 @@ bool is_whole(const Json& value, double least) {
 }  // namespace
 
 struct Config::State {
-  Json options;
+  Value options;
   std::string origin;
   std::set<std::string> read;
 
-  [[nodiscard]] const Json* find(const std::string& key) const {
+  [[nodiscard]] const Value* find(const std::string& key) const {
     std::string path = "/" + key;
     std::ranges::replace(path, '.', '/');
-    const Json::json_pointer pointer(path);
+    const Value::json_pointer pointer(path);
     return options.contains(pointer) ? &options.at(pointer) : nullptr;
   }
 
-  const Json* take(const std::string& key) {
+  const Value* take(const std::string& key) {
     read.insert(key);
-    const Json* value = find(key);
+    const Value* value = find(key);
     return value == nullptr || value->is_null() ? nullptr : value;
   }
 
-  void list_unread(const Json& object, const std::string& prefix,
+  void list_unread(const Value& object, const std::string& prefix,
                    std::vector<std::string>& unread) const {
     for (const auto& item : object.items()) {
       const std::string key = prefix + item.key();
@@ -122,10 +122,10 @@ Config& Config::operator=(Config&&) noexcept = default;
 Config::~Config() = default;
 
 Config Config::parse(std::string_view text, std::string origin) {
-  Json options;
+  Value options;
   try {
-    options = Json::parse(text);
-  } catch (const Json::exception& error) {
+    options = Value::parse(text);
+  } catch (const Value::exception& error) {
     throw UsageError(fmt::format("{} is not JSON: {}", origin, error.what()));
   }
   if (!options.is_object()) throw UsageError(fmt::format("{} is not a JSON object", origin));
@@ -135,12 +135,11 @@ Config Config::parse(std::string_view text, std::string origin) {
 Config Config::read(const std::filesystem::path& path) {
   const auto file = is_directory(path) ? path / "config.json" : path;
   models::read_config(file);  // For its checks. What it leaves out must be refused here.
-  return Config(
-      std::make_unique<State>(State{gradparity::Json::read(file).value(), file.string()}));
+  return Config(std::make_unique<State>(State{Json::read(file).value(), file.string()}));
 }
 
 Config Config::with(std::string_view changes) const {
-  Json options = state_->options;
+  Value options = state_->options;
   options.update(parse(changes).state_->options);
   return Config(std::make_unique<State>(State{std::move(options), state_->origin}));
 }
@@ -150,19 +149,19 @@ std::string Config::json() const { return state_->options.dump(); }
 std::string Config::shrink() { return models::shrink(state_->options, models::Origin::kUser); }
 
 bool Config::contains(const std::string& key) const {
-  const Json* value = state_->find(key);
+  const Value* value = state_->find(key);
   return value != nullptr && !value->is_null();
 }
 
 std::int64_t Config::size(const std::string& key, std::int64_t fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr) return fallback;
   if (!is_whole(*value, 1)) refuse(key, "but must be a whole number from 1 to 2^31 - 1");
   return value->get<std::int64_t>();
 }
 
 double Config::number(const std::string& key, double fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr) return fallback;
   if (!value->is_number() || *value <= 0) refuse(key, "but must be a number above zero");
   return value->get<double>();
@@ -174,35 +173,35 @@ double Config::required_number(const std::string& key) {
 }
 
 double Config::probability(const std::string& key, double fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr) return fallback;
   if (!value->is_number() || *value < 0 || *value > 1) refuse(key, "but must be from 0 to 1");
   return value->get<double>();
 }
 
 bool Config::flag(const std::string& key, bool fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr) return fallback;
   if (!value->is_boolean()) refuse(key, "but must be true or false");
   return value->get<bool>();
 }
 
 std::string Config::text(const std::string& key, const std::string& fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr) return fallback;
   if (!value->is_string()) refuse(key, "but must be a string");
   return value->get<std::string>();
 }
 
 std::array<std::int64_t, 2> Config::area(const std::string& key, std::int64_t fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr || !value->is_array()) return {size(key, fallback), size(key, fallback)};
   if (value->size() != 2) refuse(key, "but must be one size or two");
   return {size(key + ".0", fallback), size(key + ".1", fallback)};
 }
 
 std::int64_t Config::count(const std::string& key, std::int64_t fallback) {
-  const Json* value = state_->take(key);
+  const Value* value = state_->take(key);
   if (value == nullptr) return fallback;
   if (!value->is_structured()) refuse(key, "but must be a list or an object");
   return static_cast<std::int64_t>(value->size());
@@ -212,7 +211,7 @@ std::optional<std::int64_t> Config::token(const std::string& key,
                                           std::optional<std::int64_t> fallback,
                                           std::int64_t vocabulary) {
   std::optional<std::int64_t> token = state_->find(key) == nullptr ? fallback : std::nullopt;
-  if (const Json* value = state_->take(key)) {
+  if (const Value* value = state_->take(key)) {
     if (!is_whole(*value, INT32_MIN)) refuse(key, "but must be a whole number");
     token = value->get<std::int64_t>();
   }
@@ -230,8 +229,8 @@ std::int64_t Config::heads(const std::string& key, std::int64_t fallback, std::i
 }
 
 void Config::only(const std::string& key, std::string_view implemented) {
-  const Json* value = state_->take(key);
-  if (value != nullptr && *value != Json::parse(implemented)) {
+  const Value* value = state_->take(key);
+  if (value != nullptr && *value != Value::parse(implemented)) {
     refuse(key, fmt::format("but the native model implements only {}", implemented));
   }
 }
@@ -249,7 +248,7 @@ void Config::refuse_unread() const {
 }
 
 void Config::refuse(const std::string& key, const std::string& problem) const {
-  const Json* value = state_->find(key);
+  const Value* value = state_->find(key);
   throw UsageError(fmt::format("{}: {} is {}, {}", state_->origin, key,
                                value == nullptr ? "not set" : value->dump(), problem));
 }

@@ -23,7 +23,7 @@ def commands(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_flags_and_axis_values_exist(page):
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    for link in re.findall(r"\]\((?!http)([^)#\s]+)[)#]", page.read_text()):
         assert (page.parent / link).exists(), link
     for words in commands(page):
         assert gradparity(*words, "--help").returncode == 0, words

@@ -8,15 +8,15 @@
 namespace gradparity {
 namespace {
 
-Json json(std::string_view text) { return Json::parse(text, "f.json"); }
+Json parsed(std::string_view text) { return Json::parse(text, "f.json"); }
 
 TEST(Json, TakesAByteOrderMarkCrlfAndComments) {
-  const Json read = json("\xef\xbb\xbf// top\r\n{\r\n\"a\": /* NaN \" */ \"x//NaN\" // end\r\n}");
+  const Json read = parsed("\xef\xbb\xbf// top\r\n{\r\n\"a\": /* NaN \" */ \"x//NaN\" // end\r\n}");
   EXPECT_EQ(read.at("a").text(), "x//NaN");
 }
 
 TEST(Json, TakesTheNumbersThatPythonWrites) {
-  const auto items = json("[5e7, 2.0, Infinity, -Infinity, NaN, \"NaN\"]").items();
+  const auto items = parsed("[5e7, 2.0, Infinity, -Infinity, NaN, \"NaN\"]").items();
   EXPECT_EQ(items[0].integer(), 50'000'000);
   EXPECT_EQ(items[1].integer(), 2);
   EXPECT_EQ(items[2].number(), INFINITY);
@@ -26,25 +26,25 @@ TEST(Json, TakesTheNumbersThatPythonWrites) {
 }
 
 TEST(Json, AnErrorNamesTheFileThePlaceAndTheCause) {
-  EXPECT_REFUSED(json(R"({"a": [0, {"b": 1.5}]})").at("a").items()[1].at("b").integer(),
+  EXPECT_REFUSED(parsed(R"({"a": [0, {"b": 1.5}]})").at("a").items()[1].at("b").integer(),
                  "f.json: a[1].b: expected a whole number, found 1.5");
-  EXPECT_REFUSED(json("{\n\"a\": 1,\n}"), "f.json: line 3: not valid JSON: JSON allows no comma");
-  EXPECT_REFUSED(json(R"({"sed": 1})").allow_keys({"seed", "size"}), "did you mean 'seed'?");
-  EXPECT_REFUSED(json(R"({"a": 1, "a": 2})"), "given twice");
-  EXPECT_REFUSED(json(" \r\n"), "the file is empty");
-  EXPECT_REFUSED(json(std::string_view("\xff\xfe{\0}\0", 6)), "save it as UTF-8");
+  EXPECT_REFUSED(parsed("{\n\"a\": 1,\n}"), "f.json: line 3: not valid JSON: JSON allows no comma");
+  EXPECT_REFUSED(parsed(R"({"sed": 1})").allow_keys({"seed", "size"}), "did you mean 'seed'?");
+  EXPECT_REFUSED(parsed(R"({"a": 1, "a": 2})"), "given twice");
+  EXPECT_REFUSED(parsed(" \r\n"), "the file is empty");
+  EXPECT_REFUSED(parsed(std::string_view("\xff\xfe{\0}\0", 6)), "save it as UTF-8");
 }
 
 TEST(Json, AWholeNumberMustFit) {
   for (const char* text : {"Infinity", "NaN", "1e19", "18446744073709551615", "true", "\"1\""}) {
-    EXPECT_REFUSED(json(text).integer(), "expected a whole number") << text;
+    EXPECT_REFUSED(parsed(text).integer(), "expected a whole number") << text;
   }
-  EXPECT_REFUSED(json("65").integer(1, 64), "from 1 to 64, found 65");
-  EXPECT_REFUSED(json("1e999"), "too large");
+  EXPECT_REFUSED(parsed("65").integer(1, 64), "from 1 to 64, found 65");
+  EXPECT_REFUSED(parsed("1e999"), "too large");
 }
 
 TEST(Json, DepthAndSizeHaveLimits) {
-  EXPECT_REFUSED(json(std::string(1'000'000, '[')), "nested more than 100 levels");
+  EXPECT_REFUSED(parsed(std::string(1'000'000, '[')), "nested more than 100 levels");
   const Scratch scratch;
   const auto file = scratch.write("large.json", "{}");
   std::filesystem::resize_file(file, kJsonSizeLimit + 1);
@@ -71,7 +71,7 @@ TEST(Json, ADamagedFileIsReadOrRefusedAndNothingElse) {
     text[random() % text.size()] = static_cast<char>(random());
     text.erase(random() % text.size(), random() % 3);
     try {
-      json(text).at("b").at("c").integer();
+      parsed(text).at("b").at("c").integer();
     } catch (const UsageError& error) {
       ++refused;
       EXPECT_THAT(error.what(), testing::StartsWith("f.json: "));

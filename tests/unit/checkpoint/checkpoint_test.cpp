@@ -262,7 +262,8 @@ TEST(Observer, SeesEachRunOfTheEngine) {
 TEST(Observer, ReplacesTheFirstFloatingInputOfAModule) {
   struct Sum : torch::nn::Module {
     static Tensor forward(const Tensor& count, Tensor& x, Tensor again, const Tensor& y) {
-      return count * (x + std::move(again)) + y;
+      again = x + again;
+      return count * again + y;
     }
   } sum;
   struct Doubler : ModuleObserver {

@@ -22,6 +22,11 @@ std::vector<float> counting(float from, int64_t bytes = kBytes) {
   return values;
 }
 
+std::vector<float> values_at(const void* start) {
+  const auto* first = static_cast<const float*>(start);
+  return {first, first + kBytes / sizeof(float)};
+}
+
 /// The offset, or -1 if the vault does not take it.
 int64_t put_in_a_fork(std::vector<float> values, uint64_t fingerprint) {
   vault::open();
@@ -57,9 +62,9 @@ int64_t mebibytes_used() {
 
 TEST(Vault, GivesTheWorkerWhatItsForkPut) {
   const auto bytes = vault::adopt(put_in_a_fork(counting(1), 1), kBytes, 1);
-  EXPECT_EQ(std::memcmp(bytes.get(), counting(1).data(), kBytes), 0);
+  EXPECT_EQ(values_at(bytes.get()), counting(1));
   vault::release(bytes.get(), kBytes);
-  EXPECT_EQ(std::memcmp(bytes.get(), counting(1).data(), kBytes), 0);
+  EXPECT_EQ(values_at(bytes.get()), counting(1));
 }
 
 TEST(Vault, LeavesSmallTensorsToTheMessage) { EXPECT_EQ(put_in_a_fork(counting(1, 64), 1), -1); }
@@ -71,18 +76,18 @@ TEST(Vault, StoresEqualTensorsOnceAndFreesThemWithTheirLastUser) {
   auto second = vault::adopt(offset, kBytes, 1);
   first.reset();
   EXPECT_EQ(mebibytes_used(), 1);
-  EXPECT_EQ(std::memcmp(second.get(), counting(1).data(), kBytes), 0);
+  EXPECT_EQ(values_at(second.get()), counting(1));
   second.reset();
   EXPECT_EQ(mebibytes_used(), 0);
   const auto anew = vault::adopt(put_in_a_fork(counting(1), 1), kBytes, 1);
-  EXPECT_EQ(std::memcmp(anew.get(), counting(1).data(), kBytes), 0);
+  EXPECT_EQ(values_at(anew.get()), counting(1));
 }
 
 TEST(Vault, KeepsApartTensorsThatOnlyShareAFingerprint) {
   const auto first = vault::adopt(put_in_a_fork(counting(1), 7), kBytes, 7);
   const auto second = vault::adopt(put_in_a_fork(counting(2), 7), kBytes, 7);
-  EXPECT_EQ(std::memcmp(first.get(), counting(1).data(), kBytes), 0);
-  EXPECT_EQ(std::memcmp(second.get(), counting(2).data(), kBytes), 0);
+  EXPECT_EQ(values_at(first.get()), counting(1));
+  EXPECT_EQ(values_at(second.get()), counting(2));
 }
 
 }  // namespace

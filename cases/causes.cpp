@@ -19,10 +19,12 @@ constexpr std::array<CauseEntry, Names<Cause>::values.size()> kCatalogue{{
      "A reentrant checkpoint tracks only the tensors that are its positional arguments and its "
      "direct results. One that comes in by keyword, closure, container, attribute or cache drags "
      "the outer graph into the region's own backward. One that leaves that way was made without "
-     "a graph, so its gradient is lost.",
+     "a graph, so its gradient is lost. One that comes in unseen and is returned gets the region "
+     "as its history, so the region's backward leads back to itself.",
      "Pass the tensor as a positional argument and return it as a result, or use non-reentrant "
      "checkpointing.",
-     "hidden, aux = checkpoint(block, hidden, memory, use_reentrant=True)"},
+     "hidden, aux = checkpoint(block, hidden, memory, use_reentrant=True)  # by position\n"
+     "hidden = checkpoint(block, hidden, memory=memory, use_reentrant=False)  # or any way"},
     {Cause::rng_not_replayed, "Random state is not replayed",
      "Checkpointing rewinds only torch's default generators, and only with preserve_rng_state. "
      "Python's random, numpy and a private generator move on, so the recomputation draws other "
@@ -126,6 +128,12 @@ constexpr std::array<CauseEntry, Names<Cause>::values.size()> kCatalogue{{
      "Have the switch reach the module that loops over the blocks, and checkpoint them there.",
      "for block in self.blocks:\n"
      "    hidden = checkpoint(block, hidden, **self.options) if self.options else block(hidden)"},
+    {Cause::switch_raises, "The switch raises",
+     "The model does not decline checkpointing, yet its switch raises before any step. In "
+     "transformers, the class declares support and none of its modules takes the setting.",
+     "Mend the switch, or leave it alone and put torch's checkpoint around each block.",
+     "class Block(GradientCheckpointingLayer):  # in transformers, in the place of nn.Module\n"
+     "    ..."},
     {Cause::flavour_ignored, "The flavour that was asked for is ignored",
      "The switch drops or overrides use_reentrant, or the call to checkpoint fixes it. Models "
      "with the old _set_gradient_checkpointing(value=...) never see it.",

@@ -28,6 +28,7 @@ enum class Cause {
   different_path,
   cache_dropped,
   switch_ignored,
+  switch_raises,
   flavour_ignored,
   reduced_twice,
   unused_search,
@@ -41,14 +42,33 @@ enum class Cause {
 template <>
 struct Names<Cause> {
   static constexpr std::string_view what = "cause";
-  static constexpr std::array values{
-      "frozen-inputs",  "hidden-tensor", "rng-not-replayed",      "state-mutated",
-      "context-lost",   "late-binding",  "autocast-not-restored", "autocast-cache",
-      "inplace-edit",   "leaf-edited",   "custom-function",       "activations-retained",
-      "reentrant-grad", "grad-mode",     "unused-output",         "early-stop",
-      "different-path", "cache-dropped", "switch-ignored",        "flavour-ignored",
-      "reduced-twice",  "unused-search", "device-unknown",        "recomputation-removed",
-      "port-differs",   "unknown"};
+  static constexpr std::array values{"frozen-inputs",
+                                     "hidden-tensor",
+                                     "rng-not-replayed",
+                                     "state-mutated",
+                                     "context-lost",
+                                     "late-binding",
+                                     "autocast-not-restored",
+                                     "autocast-cache",
+                                     "inplace-edit",
+                                     "leaf-edited",
+                                     "custom-function",
+                                     "activations-retained",
+                                     "reentrant-grad",
+                                     "grad-mode",
+                                     "unused-output",
+                                     "early-stop",
+                                     "different-path",
+                                     "cache-dropped",
+                                     "switch-ignored",
+                                     "switch-raises",
+                                     "flavour-ignored",
+                                     "reduced-twice",
+                                     "unused-search",
+                                     "device-unknown",
+                                     "recomputation-removed",
+                                     "port-differs",
+                                     "unknown"};
 };
 
 /// One entry of the catalogue.

@@ -6,6 +6,7 @@
 #include "diagnosis/clues.h"
 #include "diagnosis/suspects.h"
 #include "engine/deltas.h"
+#include "engine/verdict.h"
 
 namespace gradparity::suspects {
 namespace {
@@ -15,7 +16,7 @@ struct Crossing {
   const Region* region = nullptr;
   uint64_t tensor = 0;
   const Op* made = nullptr;
-  const Op* used = nullptr;
+  const Op* used = nullptr;  ///< Null if the region only returns it.
   bool inward = false;
 };
 
@@ -47,9 +48,26 @@ std::vector<Crossing> crossings(const StepRecord& step) {
   return found;
 }
 
+/// A tensor that a region returns, though it neither made it nor took it as a direct input.
+std::vector<Crossing> passed_through(const StepRecord& step) {
+  std::vector<Crossing> found;
+  for (const Region& region : step.regions) {
+    for (const Value& output : region.outputs) {
+      const Op* made = producer(step, output.id);
+      if (region.is_checkpoint() && output.floating() && made != nullptr &&
+          !among(region.inputs, output.id) &&
+          (made->span < 0 || !inside(step, made->span, region.span))) {
+        found.push_back({&region, output.id, made, nullptr, true});
+      }
+    }
+  }
+  return found;
+}
+
 /// " by keyword, as `memory`", or nothing if no slot was seen to hold it.
 std::string way(const StepRecord& step, const Crossing& crossing) {
   for (const Holding& one : step.holdings) {
+    if (crossing.inward && one.slot.name.starts_with("result[")) continue;
     if (one.tensor == crossing.tensor && &step.regions[one.region] == crossing.region) {
       return fmt::format(" by {}, as `{}`", name(one.slot.holder), one.slot.name);
     }
@@ -100,6 +118,12 @@ Found frozen_inputs(Inquiry& inquiry) {
     found.cure = inquiry.attempt(with(inquiry.trial, Intervention::inputs_require_grad),
                                  "with inputs that require a gradient");
     found.remedy = "Call requires_grad_() on the input of the first region.";
+    if (!inquiry.has(Kind::crash) && has_kind(found.cure->result, Kind::crash)) {
+      found.cure = inquiry.attempt_non_reentrant();
+      found.remedy =
+          "Use non-reentrant checkpointing: with an input that requires a gradient, the reentrant "
+          "backward raises.";
+    }
     if (const Op* op = producer(step, input->id); op != nullptr && !op->site.file.empty()) {
       found.module = trace.path(op->module);
       found.site = op->site;
@@ -134,16 +158,20 @@ Found hidden_tensor(Inquiry& inquiry) {
   // Only where every region records a graph does it show which tensors should have one.
   const Observation& trace = inquiry.trace(cure.trial);
   for (const StepRecord& step : trace.steps) {
-    const std::vector<Crossing> all = crossings(step);
+    std::vector<Crossing> all = crossings(step);
+    if (all.empty() && inquiry.has(Kind::crash)) all = passed_through(step);
     if (all.empty()) continue;
     // One that comes in has its graph walked twice, and one that goes out loses its gradient.
     const auto fits = std::ranges::find(all, inquiry.has(Kind::crash), &Crossing::inward);
     const Crossing& one = fits == all.end() ? all.front() : *fits;
+    const std::string use = one.used == nullptr
+                                ? "the region returns it"
+                                : fmt::format("`{}` in {} uses it", one.used->name,
+                                              module_words(trace, one.used->module));
     const std::string text =
-        fmt::format("The result of `{}` in {} {} {}{}, and `{}` in {} uses it.", one.made->name,
+        fmt::format("The result of `{}` in {} {} {}{}, and {}.", one.made->name,
                     module_words(trace, one.made->module), one.inward ? "enters" : "leaves",
-                    region_words(trace, step, *one.region), way(step, one), one.used->name,
-                    module_words(trace, one.used->module));
+                    region_words(trace, step, *one.region), way(step, one), use);
     return Diagnosis{Cause::hidden_tensor,
                      trace.path(one.inward ? one.region->module : one.made->module),
                      one.inward || one.made->site.file.empty() ? one.region->site : one.made->site,

@@ -48,7 +48,10 @@ std::set<Kind> mended(const CaseResult& before, const CaseResult& after) {
   const bool hidden =
       std::ranges::all_of(before.findings, &std::vector<std::string>::empty, &Finding::tensors) ||
       has_kind(before, Kind::crash);
-  if (!hidden && faulty_tensors(after) >= faulty_tensors(before) &&
+  // A region that backward now enters is recomputed for the first time, and its state may drift.
+  const bool entered = has_kind(before, Kind::missing_grad) && !has_kind(after, Kind::missing_grad);
+  const size_t unveiled = entered ? faulty_tensors(after, Kind::state_drift) : 0;
+  if (!hidden && faulty_tensors(after) - unveiled >= faulty_tensors(before) &&
       after.findings.size() >= before.findings.size()) {
     return {};
   }

@@ -63,10 +63,20 @@ Attempt restore(Inquiry& inquiry, const Candidates& some, const std::string& wor
   return inquiry.attempt(trial, words);
 }
 
-/// Drops each group of candidates that the cure can do without.
-void narrow(Inquiry& inquiry, Candidates& kept, Attempt& cure, const auto& group_of) {
+bool drifts(const Inquiry& inquiry, const Slot& slot) {
+  return std::ranges::any_of(inquiry.failed.findings, [&](const Finding& finding) {
+    return finding.kind == Kind::state_drift && std::ranges::count(finding.tensors, slot.name) > 0;
+  });
+}
+
+/// Drops each group of candidates that the cure can do without, unless one of them is `needed`.
+void narrow(Inquiry& inquiry, Candidates& kept, Attempt& cure, const auto& group_of,
+            const auto& needed) {
   std::set<decltype(group_of(kept.front()))> groups;
   for (const Candidate& one : kept) groups.insert(group_of(one));
+  for (const Candidate& one : kept) {
+    if (needed(one)) groups.erase(group_of(one));
+  }
   if (groups.size() > kMostNamesTried) return;
   for (const auto& group : groups) {
     Candidates rest = kept;
@@ -84,13 +94,9 @@ const Candidate& culprit(const Inquiry& inquiry, const Observation& trace, const
                          const std::optional<Divergence>& divergence) {
   return *std::ranges::max_element(kept, {}, [&](const Candidate& one) {
     const Slot& slot = one.change.slot;
-    const bool drifts = std::ranges::any_of(inquiry.failed.findings, [&](const Finding& finding) {
-      return finding.kind == Kind::state_drift &&
-             std::ranges::count(finding.tensors, slot.name) > 0;
-    });
     const std::string path = trace.path(slot.module);
     const bool near = divergence && within(trace.path(divergence->op().module), path);
-    return std::pair{drifts, near ? path.size() : 0};
+    return std::pair{drifts(inquiry, slot), near ? path.size() : 0};
   });
 }
 
@@ -177,11 +183,16 @@ Found changed_slot(Inquiry& inquiry) {
   if (kept.empty()) return {};
   Attempt cure = restore(inquiry, kept, "with all changed state restored for the recomputation");
   if (!cure) return {};
-  narrow(inquiry, kept, cure, [](const Candidate& one) { return one.cause; });
+  narrow(
+      inquiry, kept, cure, [](const Candidate& one) { return one.cause; },
+      [](const Candidate&) { return false; });
   // Layers of one kind name their state alike, so they are kept or dropped together.
-  narrow(inquiry, kept, cure, [](const Candidate& one) {
-    return one.change.slot.name.substr(one.change.slot.name.rfind('.') + 1);
-  });
+  narrow(
+      inquiry, kept, cure,
+      [](const Candidate& one) {
+        return one.change.slot.name.substr(one.change.slot.name.rfind('.') + 1);
+      },
+      [&](const Candidate& one) { return drifts(inquiry, one.change.slot); });
   // With two faults at once, this is the first and the next inquiry finds the other.
   Candidates first = kept;
   std::erase_if(first, [&](const Candidate& one) { return one.cause != kept.front().cause; });

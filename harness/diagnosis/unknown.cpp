@@ -13,6 +13,8 @@ Diagnosis untraceable(Inquiry& inquiry) {
   }
   found.evidence = {"It raises while checkpointing is switched on, before any step."};
   if (Attempt wrapped = inquiry.attempt(with(inquiry.trial, Intervention::wrap_blocks), "")) {
+    found.cause = Cause::switch_raises;
+    found.site = inquiry.run().failure->site;
     found.cure = std::move(wrapped);
     found.remedy = "Leave the switch alone, and put torch's checkpoint around each block.";
   }

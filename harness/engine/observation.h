@@ -77,12 +77,14 @@ struct StepRecord {
 
 /// A `list` only holds its children; a `sequence` calls them in turn. A `head` is a linear layer
 /// that is the model's output embedding.
-enum class ModuleKind { other, list, sequence, linear, convolution, head };
+/// `custom_linear` derives from a linear layer and has a forward of its own.
+enum class ModuleKind { other, list, sequence, linear, custom_linear, convolution, head };
 
 template <>
 struct Names<ModuleKind> {
   static constexpr std::string_view what = "kind of module";
-  static constexpr std::array values{"other", "list", "sequence", "linear", "convolution", "head"};
+  static constexpr std::array values{"other",         "list",        "sequence", "linear",
+                                     "custom-linear", "convolution", "head"};
 };
 
 struct ModuleInfo {

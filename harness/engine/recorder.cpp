@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <stdexcept>
 #include <system_error>
 
 #include "engine/compiler.h"
@@ -12,6 +13,8 @@
 namespace gradparity {
 
 constexpr int kWrapperTag = -2;
+/// For backward passes that a subject nests by itself.
+constexpr int kSpareLevels = 16;
 
 StepRecord& Recorder::step() {
   return observation_.steps.empty() ? observation_.setup : observation_.steps.back();
@@ -143,6 +146,11 @@ void Recorder::close_span(bool raised, bool stopped_early, const std::vector<uin
 }
 
 void Recorder::begin_backward(const std::optional<Site>& partial) {
+  // Each region adds one level at most, unless the graph leads from its inside back to itself.
+  if (backwards_ > kSpareLevels &&
+      backwards_ > kSpareLevels + std::ranges::count(step().regions, false, &Region::in_backward)) {
+    throw std::runtime_error("a region's backward calls itself without end, so it was stopped");
+  }
   mark_recomputed();
   if (partial && !here().backward) step().partial_backwards.push_back(*partial);
   ++backwards_;

@@ -52,7 +52,8 @@ class Recorder {
   void span_result(uint64_t fingerprint);
   /// `results` are the addresses of the storages that the region returns.
   void close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results);
-  /// Any run of the autograd engine. `partial` is the site of one for chosen tensors.
+  /// Any run of the autograd engine. `partial` is the site of one for chosen tensors. Throws if
+  /// the runs nest without end, which would take all of the time limit or of the memory.
   void begin_backward(const std::optional<Site>& partial);
   void end_backward();
   /// On a device that the ledger cannot see: what a region's forward left allocated, and how much

@@ -112,6 +112,10 @@ Paths adapter_targets(const Observation& survey, const Paths& called) {
     return paths;
   };
   Paths targets = of_kind(ModuleKind::linear);
+  // Such a layer may be a router that returns a tuple, so it is not the first choice.
+  if (targets.size() < 2) {
+    for (const std::string& path : of_kind(ModuleKind::custom_linear)) targets.push_back(path);
+  }
   // One linear layer is the classifier of a convolutional network.
   if (targets.size() < 2) {
     for (const std::string& path : of_kind(ModuleKind::convolution)) targets.push_back(path);

@@ -40,13 +40,6 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
   _exit(0);
 }
 
-/// Ending a process takes as long as a step, so nobody waits for it. The next group collects it.
-void collect_later(pid_t pid) {
-  static std::vector<pid_t> ending;
-  std::erase_if(ending, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
-  ending.push_back(pid);
-}
-
 }  // namespace
 
 Group::Group(Host& host, int ranks, int threads, const std::optional<Rank>& joined)

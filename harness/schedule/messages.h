@@ -16,7 +16,7 @@ namespace gradparity {
 /// From the scheduler to a warm parent. `fork` is followed by two descriptors: the worker's
 /// channel and its output.
 struct Command {
-  enum class Verb { expand, warm, fork, reap };
+  enum class Verb { expand, warm, fork, reap, dismiss };
   Verb verb = Verb::expand;
   std::vector<Request> requests;
   int pid = 0;

@@ -45,6 +45,12 @@ void settle_child(int fd, pid_t parent, int signal) {
   setrlimit(RLIMIT_CORE, &no_core);
 }
 
+void collect_later(pid_t pid) {
+  static std::vector<pid_t> ending;
+  std::erase_if(ending, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
+  ending.push_back(pid);
+}
+
 std::string exit_words(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exit status {}", WEXITSTATUS(status));
   return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));

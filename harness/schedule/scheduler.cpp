@@ -67,14 +67,18 @@ class Scheduler {
   }
 
  private:
+  [[nodiscard]] bool is_small(size_t job) const {
+    const ModelResult& model = result_.models[job];
+    return !model.model_class.empty() && model.parameters <= kMostShared;
+  }
+
   /// A subject that nobody has begun, or else the one with the most left to share.
   std::optional<size_t> next_job() {
     if (begun_ < jobs_.size()) return begun_++;
     std::optional<size_t> most;
     for (size_t job = 0; job < jobs_.size(); ++job) {
-      const ModelResult& model = result_.models[job];
-      const bool small = !model.model_class.empty() && model.parameters <= kMostShared;
-      if (pending_[job].empty() || (!small && std::ranges::count(workers_, job, &Worker::job) > 0))
+      if (pending_[job].empty() ||
+          (!is_small(job) && std::ranges::count(workers_, job, &Worker::job) > 0))
         continue;
       if (!most || pending_[job].size() > pending_[*most].size()) most = job;
     }
@@ -168,7 +172,11 @@ class Scheduler {
     while (auto message = worker.channel.poll()) {
       hear(worker, std::move(*message));
       if (worker.unit.empty() && !assign(worker)) {
-        parent.reap(worker.pid);
+        if (is_small(worker.job)) {
+          parent.dismiss(worker.pid);
+        } else {
+          parent.reap(worker.pid);
+        }
         return false;
       }
     }

@@ -103,6 +103,10 @@ Reply obey(Host& host, Channel& scheduler, const Command& command) {
       kill(-command.pid, SIGKILL);
       waitpid(command.pid, &reply.number, 0);
       break;
+    case Command::Verb::dismiss:
+      kill(-command.pid, SIGKILL);
+      collect_later(command.pid);
+      break;
   }
   return reply;
 }

@@ -92,4 +92,9 @@ std::string WarmParent::reap(pid_t worker) {
   return exit_words(reply().number);
 }
 
+void WarmParent::dismiss(pid_t worker) {
+  channel_.send(encode(Command{Command::Verb::dismiss, {}, worker}));
+  reply();
+}
+
 }  // namespace gradparity

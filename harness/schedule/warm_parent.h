@@ -38,6 +38,8 @@ class WarmParent {
   pid_t fork_worker(const Channel& channel, const Fd& output);
   /// Ends the worker with all that it started. Gives how it ended.
   std::string reap(pid_t worker);
+  /// The same, without waiting for its memory to be freed.
+  void dismiss(pid_t worker);
 
  private:
   Reply reply();

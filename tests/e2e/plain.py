@@ -38,6 +38,8 @@ def with_adapters(model, batch):
     head = probe.get_output_embeddings()
     names = [n for n, m in called.items() if type(m).__name__ in ("Linear", "Conv1D") and m is not head]
     if len(names) < 2:
+        names = [n for n, m in called.items() if isinstance(m, torch.nn.Linear) and m is not head]
+    if len(names) < 2:
         names += [n for n, m in called.items() if type(m).__name__ in ("Conv1d", "Conv2d") and m.groups == 1]
     peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules="|".join(names), init_lora_weights=False))
     return model
@@ -48,8 +50,14 @@ def train(model, batches, mode, checkpointing):
     model, results, calls, nodes = copy.deepcopy(model), {}, [], set()
     if checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": mode["checkpoint"] == "reentrant"})
+
+    def count(*_):
+        calls.append(torch._C._current_graph_task_id() != -1)
+        assert len(calls) < most_calls, "the backward does not end"
+
+    most_calls = 200 * len(list(model.modules()))
     for module in model.modules():
-        module.register_forward_pre_hook(lambda *_: calls.append(torch._C._current_graph_task_id() != -1))
+        module.register_forward_pre_hook(count)
     for seed in (torch.manual_seed, sys.modules["random"].seed, sys.modules["numpy"].random.seed):
         seed(1)
     for step in range(2):

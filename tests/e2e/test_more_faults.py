@@ -43,3 +43,10 @@ def test_the_fault_gets_its_cause_module_and_line(result, name):
 @pytest.mark.parametrize("name", ANSWERS)
 def test_the_remedy_of_the_catalogue_mends_it(result, name):
     assert not_passing(result.cases(f":{name}Mended")) == []
+
+
+def test_frozen_inputs_are_named_where_mending_them_unveils_a_crash(tmp_path):
+    flags = ["--parallel", "none", "--tuning", "lora", "--precision", "fp32", "--checkpoint", "reentrant"]
+    (finding,) = run(tmp_path, f"{FILE}:BiasHandedOn", *flags).case()["findings"]
+    assert (finding["cause"], finding["remedy"]["verified"]) == ("frozen-inputs", True)
+    assert "non-reentrant" in finding["remedy"]["text"]

@@ -19,6 +19,10 @@ def result(tmp_path_factory):
         *HEALTHY,
         {"subject": VIT, **quick},
         *({"subject": name, **quick, "tuning": "full"} for name in ("hf:pvt_v2", "hf:mobilevit")),
+        *(
+            {"subject": f"hf:{name}", **quick, "tuning": "lora"}
+            for name in ("falcon", "swiftformer", "wavlm")
+        ),
         *({"subject": str(ROOT / "examples" / name), **quick} for name in EXAMPLES),
     ]
     (folder / "suite.json").write_text(json.dumps({"schema": 1, "subjects": entries}))
@@ -50,6 +54,24 @@ def test_mobilevit_drifts_in_the_batch_norms_that_plain_pytorch_shows(result):
         assert set(finding["tensors"]) == plain.compare("hf:mobilevit", case["mode"])["state_drift"]
         assert finding["module"].endswith(".normalization")
         assert "self.normalization(" in finding["source"]
+
+
+def test_a_model_whose_linear_layers_are_a_subclass_gets_adapters(result):
+    assert not_passing(result.cases("hf:falcon")) == []
+
+
+def test_frozen_inputs_are_named_where_mending_them_unveils_a_drift(result):
+    (finding,) = result.case("hf:swiftformer", checkpoint="reentrant")["findings"]
+    assert (finding["cause"], finding["remedy"]["verified"]) == ("frozen-inputs", True)
+    assert "The case has a second cause: state-mutated." in finding["evidence"]
+
+
+def test_a_backward_that_never_ends_is_stopped_and_explained(result):
+    case = result.case("hf:wavlm", checkpoint="reentrant")
+    (finding,) = case["findings"]
+    assert "without end" in finding["message"] and "`position_bias`" in finding["evidence"][0]
+    assert (finding["cause"], finding["remedy"]["verified"]) == ("hidden-tensor", True)
+    assert plain.compare("hf:wavlm", case["mode"]) == {"crash": {"the backward does not end"}}
 
 
 def test_the_example_passes(result):

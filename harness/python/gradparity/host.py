@@ -69,6 +69,7 @@ class Host:
         faulthandler.enable()
         # What exists now is never scanned again, so its pages stay shared with the forks.
         gc.freeze()
+        gc.enable()
         return libraries.versions()
 
     def check_deepspeed(self, path: str, config: str) -> None:

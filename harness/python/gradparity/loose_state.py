@@ -8,17 +8,22 @@ from torch import nn
 
 from gradparity.slot_values import GENERATORS, token
 
-_NUMBERS = (bool, int, float)
+Modules = list[tuple[str, nn.Module]]
+State = set[tuple[str, str, object]]
+
+_KINDS = frozenset([bool, int, float, list, *GENERATORS])
 
 
-def read(modules: list[tuple[str, nn.Module]]) -> set[tuple[str, str, object]]:
+def read(modules: Modules) -> State:
+    return {
+        (prefix, key, len(value) if type(value) is list else token(value))
+        for prefix, module in modules
+        for key, value in vars(module).items()
+        if type(value) in _KINDS
+    }
+
+
+def hash_of_change(modules: Modules, before: State) -> int:
+    """The global generators count as they are, since every trial seeds them alike."""
     generators = [vars(random)["_inst"], np.random.mtrand._rand, torch.default_generator]
-    found = {("", str(index), token(one)) for index, one in enumerate(generators)}
-    for prefix, module in modules:
-        for key, value in vars(module).items():
-            kind = type(value)
-            if kind in _NUMBERS or kind in GENERATORS:
-                found.add((prefix, key, token(value)))
-            elif kind is list:
-                found.add((prefix, key, len(value)))
-    return found
+    return abs(hash((frozenset(read(modules) - before), *map(token, generators))))

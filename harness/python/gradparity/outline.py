@@ -10,10 +10,11 @@ _SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
 
 
 def _kind(module: nn.Module, head: nn.Module | None) -> str:
-    # A subclass with a forward of its own is no longer the layer that an adapter stands in for.
     forward = type(module).forward
     if forward is nn.Linear.forward or type(module).__name__ == "Conv1D":
         return "head" if module is head else "linear"
+    if isinstance(module, nn.Linear):
+        return "head" if module is head else "custom-linear"
     if forward in (nn.Conv1d.forward, nn.Conv2d.forward) and module.groups == 1:
         return "convolution"
     if isinstance(module, nn.ModuleList | nn.ModuleDict):

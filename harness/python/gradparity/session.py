@@ -188,12 +188,12 @@ class Session:
             for key, buffer in module._buffers.items():
                 if buffer is not None and not buffer.is_meta and not nn.parameter.is_lazy(buffer):
                     self.recorder.tensor("buffer", prefix + key, view(buffer))
-        self.recorder.loose_state(abs(hash(frozenset(loose_state.read(self.modules) - self.loose_at_first))))
         self.wrapper.clear()
         self.inputs, self.forwards = [], 0
 
     def close(self) -> None:
         interpose.active = None
+        self.recorder.loose_state(loose_state.hash_of_change(self.modules, self.loose_at_first))
         self.wrapper.close()
         if self.trial.float64:
             torch.set_default_dtype(torch.float32)

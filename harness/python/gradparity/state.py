@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
 from gradparity import frames, slots
-from gradparity.slot_values import ABSENT, GENERATORS, PLAIN, keep, text, token
+from gradparity.slot_values import ABSENT, GENERATORS, PLAIN, SIMPLEST, keep, text, token
 from gradparity.slots import Store
 from gradparity.tensors import size_in_bytes, tensors_in
 from gradparity.tracing import identity
@@ -23,11 +23,7 @@ class Reading(NamedTuple):
     key: Any
     value: Any
     token: Any
-    contents: str  # Of a container, which may have changed by the time that its text is needed.
-
-    @property
-    def text(self) -> str:
-        return self.contents or text(self.value)
+    shown: Any  # A copy of a container, which may have changed by the time that its text is needed.
 
     def slot(self, name: str) -> tuple[str, str, int]:
         return (
@@ -47,18 +43,16 @@ def _read(stores: list[Store], only: list[str] | None = None) -> Readings:
             for key, value in store.read().items():
                 name = f"{store.prefix}{key}"
                 if (only is None or name in only) and name not in found:
-                    found[name] = Reading(
-                        store,
-                        key,
-                        value,
-                        token(value),
-                        text(value) if isinstance(value, (dict, list)) else "",
-                    )
+                    if type(value) in SIMPLEST:
+                        found[name] = Reading(store, key, value, value, value)
+                    else:
+                        shown = value.copy() if type(value) in (dict, list) else value
+                        found[name] = Reading(store, key, value, token(value), shown)
     return found
 
 
 def _absent(like: Reading) -> Reading:
-    return Reading(like.store, like.key, ABSENT, ABSENT, "")
+    return Reading(like.store, like.key, ABSENT, ABSENT, ABSENT)
 
 
 class RegionState:
@@ -84,12 +78,12 @@ class RegionState:
     def forward(self) -> Iterator[None]:
         self.entry = self.watcher.read(self.stores)
         self.kept = self._keep(self.entry, copy=True)
-        self.watcher.holdings(self.region, self.entry, lambda tensor: tensor.requires_grad)
+        self.watcher.holdings(self.region, self.entry, every=False)
         try:
             yield
         finally:
             changed = self.watcher.changes(self.region, "forward", self.entry, self.watcher.read(self.stores))
-            self.watcher.holdings(self.region, changed, lambda tensor: True)
+            self.watcher.holdings(self.region, changed, every=True)
 
     @contextlib.contextmanager
     def again(self) -> Iterator[None]:
@@ -141,7 +135,7 @@ class StateWatcher:
             if old.token != new.token:
                 changed[name] = new
                 self.recorder.change(
-                    new.slot(name), region, moment, old.text, new.text, new.value is old.value
+                    new.slot(name), region, moment, text(old.shown), text(new.shown), new.value is old.value
                 )
         return changed
 
@@ -149,12 +143,14 @@ class StateWatcher:
         with torch._C.DisableTorchFunction():
             self.recorder.holding(slot, region, identity(tensor), size_in_bytes(tensor), site)
 
-    def holdings(self, region: int, readings: Readings, wanted: Callable[[Tensor], bool]) -> None:
+    def holdings(self, region: int, readings: Readings, every: bool) -> None:
+        """Unless `every`, only the tensors that require a gradient or come by keyword."""
         for name, reading in readings.items() if self.full else ():
             if isinstance(reading.value, (*PLAIN, nn.Module, nn.Parameter)):
                 continue
+            wanted = every or reading.store.holder == "keyword"
             for _, tensor in tensors_in(reading.value, depth=3):
-                if not isinstance(tensor, nn.Parameter) and wanted(tensor):
+                if not isinstance(tensor, nn.Parameter) and (wanted or tensor.requires_grad):
                     self._hold(reading.slot(name), region, tensor, ("", 0))
 
     def results(self, region: int, result: Any) -> None:
@@ -200,7 +196,7 @@ class LineWatcher:
         for name in {**self.last, **now}:
             new = now.get(name) or _absent(self.last[name])
             if name not in self.last or new.token != self.last[name].token:
-                self.recorder.write(name, self.site, new.text)
+                self.recorder.write(name, self.site, text(new.shown))
         self.last = now
 
     def _trace(self, frame: FrameType, event: str, argument: Any) -> Any:

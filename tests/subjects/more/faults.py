@@ -306,3 +306,27 @@ class PositionsInPlace(Net):
     def body(self, x):
         positions = torch.linspace(0, 1, x.shape[1])[:, None]
         return super().body(x + positions if self.mended else x.add_(positions))  # fault: leaf-edited -
+
+
+@subject
+class BiasHandedOn(Net):
+    """Each block returns the table that it got by keyword, so its backward would never end."""
+
+    class layer(Mixer):
+        def forward(self, x, bias):
+            return super().forward(x * bias), bias
+
+    def body(self, x):
+        bias = torch.linspace(1, 2, 24)
+        for layer in self.layers:
+            block, given = (layer, (x, bias)) if self.mended else (partial(layer, bias=bias), (x,))
+            x, bias = self.call(block, *given)  # fault: hidden-tensor -
+        return x, 0
+
+
+@subject
+class SwitchWithNoTaker(Net):
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
+        if not self.mended:
+            raise ValueError("no module takes the setting")  # fault: switch-raises -
+        super().gradient_checkpointing_enable(gradient_checkpointing_kwargs)

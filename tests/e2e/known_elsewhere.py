@@ -24,8 +24,12 @@ def gradients(checkpointing):
 
 pairs = list(zip(gradients(False), gradients(True)))
 assert all(torch.allclose(a, b) for a, b in pairs)
-faint = [a.abs().mean() for a, b in pairs if (a - b).norm() > 0.1 * a.norm()]
-assert faint and max(faint) < 1e-11, faint
+# The branch's three matrices and its norm are off by the ratio of the two draws.
+random.seed(0)
+forward, again = random.uniform(0.5, 1.5), random.uniform(0.5, 1.5)
+faint = [(a, b) for a, b in pairs if not a.equal(b)]
+assert len(faint) == 4 and all(a.abs().mean() < 1e-11 for a, _ in faint)
+assert all((a * again / forward - b).norm() < 1e-4 * b.norm() for a, b in faint)
 """
 
 

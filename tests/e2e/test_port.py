@@ -1,7 +1,6 @@
 """`gradparity port`: the zoo against transformers, and mistakes planted in a port."""
 
 import json
-import os
 
 import pytest
 from harness import EXECUTABLE, FP32, ROOT, gradparity
@@ -39,9 +38,6 @@ def test_the_zoo_matches_transformers_and_then_runs_the_matrix(tmp_path, name):
     assert matrix["subject"] == f"native:{name}" and len(matrix["cases"]) == 2
 
 
-@pytest.mark.skipif(
-    not os.environ.get("GRADPARITY_HUB_TESTS"), reason="set GRADPARITY_HUB_TESTS=1 to download"
-)
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "google-t5/t5-small"])
 def test_the_zoo_loads_real_weights_and_matches_transformers_on_them(tmp_path, name):
     from huggingface_hub import snapshot_download

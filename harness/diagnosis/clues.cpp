@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "engine/structure.h"
 #include "engine/verdict.h"
 
 namespace gradparity {
@@ -27,7 +28,11 @@ int block_of(const StepRecord& step, const Region& region) {
 }
 
 std::string region_words(const Observation& run, const StepRecord& step, const Region& region) {
-  const int block = block_of(step, region);
+  int block = block_of(step, region);
+  const auto beside = [&](const Call& call) {
+    return call.span == region.span && !within(run.path(call.module), run.path(block));
+  };
+  if (std::ranges::any_of(step.calls, beside)) block = region.module;
   return fmt::format("the region {} {}", block == region.module ? "in" : "around",
                      module_words(run, block));
 }

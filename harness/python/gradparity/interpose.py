@@ -47,23 +47,41 @@ def _checkpoints() -> None:
     plain = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
     plain.__kwdefaults__ = function.__kwdefaults__
     function.__signature__ = inspect.signature(plain)
+    names = ["preserve_rng_state", *plain.__kwdefaults__]
 
     def route(function: Any, *args: Any, **kwargs: Any) -> Any:
-        return (
-            active.checkpoint(plain, function, args, kwargs) if active else plain(function, *args, **kwargs)
+        if active is None:
+            return plain(function, *args, **kwargs)
+        options = {name: kwargs.pop(name) for name in names if name in kwargs}
+        return active.checkpoint(
+            lambda *given, **chosen: plain(*given, **chosen, **kwargs), function, args, kwargs, options
         )
 
     function.__globals__["_gradparity_route"] = route
     function.__code__ = (lambda *args, **kwargs: globals()["_gradparity_route"](*args, **kwargs)).__code__
 
 
+def _checkpoints_and_decorators() -> None:
+    """Where `checkpoint` is also a decorator, both of its forms end in one private function."""
+    plain = torch.utils.checkpoint._checkpoint_impl
+
+    def route(function: Any, args: Any, kwargs: dict[str, Any], **options: Any) -> Any:
+        if active is None:
+            return plain(function, args, kwargs, **options)
+        return active.checkpoint(
+            lambda run, *given, **chosen: plain(run, given, kwargs, **chosen), function, args, kwargs, options
+        )
+
+    torch.utils.checkpoint._checkpoint_impl = route
+
+
 def _functions() -> None:
-    plain = Function.apply.__func__
+    plain = inspect.getattr_static(Function, "apply")
 
     def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         if active is None:
-            return plain(cls, *args, **kwargs)
-        return active.function(cls, functools.partial(plain, cls), args, kwargs)
+            return plain.__get__(None, cls)(*args, **kwargs)
+        return active.function(cls, plain.__get__(None, cls), args, kwargs)
 
     def routed(backward: Any) -> Any:
         return lambda ctx, *grads: (
@@ -90,6 +108,9 @@ class _Engine:
 @functools.cache
 def install() -> None:
     _module_calls()
-    _checkpoints()
+    if hasattr(torch.utils.checkpoint, "_checkpoint_impl"):
+        _checkpoints_and_decorators()
+    else:
+        _checkpoints()
     _functions()
     Variable._execution_engine = _Engine(Variable._execution_engine)

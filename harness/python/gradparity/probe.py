@@ -17,7 +17,6 @@ from gradparity.tensors import fingerprint, size_in_bytes, storage_address, tens
 from gradparity.tracing import Tracer, values_of
 from gradparity.trial import Trial
 
-_OPTIONS = ["use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop"]
 _STOP = getattr(torch.utils.checkpoint, "_StopRecomputationError", ())
 
 Arguments = tuple[Any, ...]
@@ -105,9 +104,11 @@ class Probe:
             results = [] if again else [storage_address(one) for _, one in tensors_in(result)]
             self.recorder.close_span(raised, stopped, results)
 
-    def checkpoint(self, plain: Any, function: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    def checkpoint(
+        self, plain: Any, function: Any, args: Arguments, kwargs: dict[str, Any], options: dict[str, Any]
+    ) -> Any:
+        """`plain(function, *args, **options)` is torch's own, and has the function's keywords already."""
         trial, changes = self.trial, self.trial.interventions
-        options = {name: kwargs.pop(name) for name in _OPTIONS if name in kwargs}
         if "force-flavour" in changes:
             options["use_reentrant"] = trial.reentrant
         reentrant = options.get("use_reentrant") is None or bool(options["use_reentrant"])
@@ -135,7 +136,7 @@ class Probe:
         if reentrant == trial.reentrant:
             plain = flavours.checkpoint_function(trial.checkpoint, plain)
         with self._opening():
-            return plain(run, *args, **options, **kwargs)
+            return plain(run, *args, **options)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:

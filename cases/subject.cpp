@@ -73,7 +73,7 @@ SubjectName parse_subject(const std::string& subject) {
     if (!is_file(place)) refuse_missing(place);
     return {Source::plugin, place, colon == std::string::npos ? "" : function};
   }
-  if (subject.ends_with(".json")) {
+  if (subject.ends_with(".json") || subject.ends_with(".JSON")) {
     if (!is_file(subject)) refuse_missing(subject);
     return {is_config(subject) ? Source::transformers : Source::suite, subject};
   }

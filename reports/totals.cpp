@@ -76,7 +76,7 @@ std::string verdict_line(const Report& report) {
                           : "PASS: every judged case passed";
     case 1:
       return expectations ? "FAIL: the run differs from the expectations"
-                          : "FAIL: checkpointing is at fault in " +
+                          : "FAIL: faults were found in " +
                                 counted(tally_models(report)[Status::fail], "model");
     default:
       return cases.contains(Status::pass) || cases.contains(Status::fail)

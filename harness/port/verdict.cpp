@@ -69,9 +69,9 @@ void place(const Parting& parting, bool backward, Finding& finding) {
 Finding forward_finding(const Readings& outputs, const std::optional<Parting>& parting,
                         const GradCounts& counts) {
   const Delta& example = largest(outputs).delta;
-  Finding finding =
-      finding_of(Kind::wrong_loss, outputs,
-                 fmt::format("the forward differs: `{}` {}", example.key.name, how(example)));
+  Finding finding = finding_of(
+      Kind::wrong_loss, outputs,
+      fmt::format("the forward differs: the output `{}` {}", example.key.name, how(example)));
   if (counts.wrong + counts.missing > 0) {
     finding.message += fmt::format(", and {} of {} gradients differ", counts.wrong + counts.missing,
                                    counts.compared + counts.missing);

@@ -121,3 +121,9 @@ def test_doctor_tries_each_axis_value():
     assert {"--tuning lora runs", "--parallel ddp runs", "--checkpoint reentrant runs"} <= set(lines)
     assert [line for line in lines if "--checkpoint bmtrain cannot run" in line]
     assert "fails on a healthy model" not in done.stdout
+
+
+def test_a_suite_may_have_its_extension_in_capitals(tmp_path):
+    (tmp_path / "SUITE.JSON").write_text(f'["{SUBJECTS / "frozen_inputs.py"}"]')
+    done = gradparity("list", tmp_path / "SUITE.JSON")
+    assert done.returncode == 0 and "frozen_inputs.py" in done.stdout, done.stderr

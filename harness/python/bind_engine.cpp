@@ -83,6 +83,20 @@ SubjectName resolved(const std::string& subject) {
   return {Source::known, "gradparity.known." + known.module, known.function};
 }
 
+/// Before Python 3.12, an error that C code raised and no handler has seen is still a bare message.
+nb::object exception_of(nb::python_error& error) {
+  error.restore();
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return nb::steal(value);
+}
+
 /// Forwards to gradparity.host.Host, and turns what that raises into HostError.
 class PythonHost : public Host {
  public:
@@ -151,10 +165,10 @@ class PythonHost : public Host {
   nb::object call(const char* method, const Arguments&... arguments) {
     try {
       return host_.attr(method)(arguments...);
-    } catch (const nb::python_error& error) {
+    } catch (nb::python_error& error) {
       using Words = std::tuple<std::string, std::string, std::string, std::string, int>;
       const auto [ending, message, traceback, file, line] =
-          nb::cast<Words>(host_.attr("explain")(error.value()));
+          nb::cast<Words>(host_.attr("explain")(exception_of(error)));
       throw HostError({parse<Ending>(ending), message, traceback, {file, line}});
     }
   }

@@ -127,3 +127,13 @@ def test_a_suite_may_have_its_extension_in_capitals(tmp_path):
     (tmp_path / "SUITE.JSON").write_text(f'["{SUBJECTS / "frozen_inputs.py"}"]')
     done = gradparity("list", tmp_path / "SUITE.JSON")
     assert done.returncode == 0 and "frozen_inputs.py" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "words"), [("None + 1", "TypeError: unsupported operand"), ("{}[0]", "KeyError: 0")]
+)
+def test_an_error_that_the_interpreter_raises_in_build_is_reported_with_its_line(tmp_path, line, words):
+    (tmp_path / "model.py").write_text(f"def build():\n    return {line}\n")
+    case = run(tmp_path / "out", tmp_path / "model.py", *FP32, "--checkpoint", "reentrant").case()
+    assert case["status"] == "error" and words in case["reason"]
+    assert 'model.py", line 2' in case["output"]

@@ -92,6 +92,7 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   report.models = in_order(journal.saved(), requests);
   const int status = bad.empty() || bad.size() < requests.size() ? conclusion.publish(report) : 2;
   journal.remove();
+  std::fflush(stdout);
   for (const std::string& line : bad) complain(line);
   return bad.empty() ? status : 2;
 }

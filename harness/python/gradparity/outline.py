@@ -1,5 +1,6 @@
 """Tells the engine a model's modules and parameters."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ _SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
 
 
 def _kind(module: nn.Module, head: nn.Module | None) -> str:
-    forward = type(module).forward
+    forward = inspect.getattr_static(type(module), "forward")  # A scripted class raises for its own.
     if forward is nn.Linear.forward or type(module).__name__ == "Conv1D":
         return "head" if module is head else "linear"
     if isinstance(module, nn.Linear):

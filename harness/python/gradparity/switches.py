@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 
@@ -123,5 +124,10 @@ def route(block: nn.Module, region: Callable[..., Any]) -> None:
 
 
 def wrap(model: nn.Module, paths: list[str], reentrant: bool) -> None:
+    for name, module in model.named_modules():
+        if isinstance(module, ScriptModule) and any(
+            not name or path.startswith(f"{name}.") for path in paths
+        ):
+            raise Unsupported(f"{name or 'the model'} is TorchScript, whose blocks cannot be checkpointed")
     for block in {model.get_submodule(path) for path in paths}:
         route(block, functools.partial(checkpoint, use_reentrant=reentrant))

@@ -26,7 +26,16 @@ double first_loss_scale(double largest_gradient) {
 /// A counter that runs ahead, or a rare draw that is not replayed, may take this long to show.
 constexpr int kLongerSteps = 24;
 
-uint64_t loose_state(const Run& run) { return run.main().steps.back().loose_state; }
+bool leaves_other_state(Lab& lab, Trial trial) {
+  const Run& run = lab.run(trial);
+  const Run& control = lab.run(control_of(trial));
+  if (run.failure || control.failure) return true;
+  if (run.main().steps.back().loose_state == control.main().steps.back().loose_state) return false;
+  // ZeRO-3 keeps counters of its own on each module, and those are not the subject's state.
+  if (trial.mode.parallel != Parallel::zero3) return true;
+  trial.mode.parallel = Parallel::none;
+  return leaves_other_state(lab, trial);
+}
 
 std::string output_of(const Run& run) {
   return run.output + (run.failure ? run.failure->traceback : "");
@@ -118,7 +127,7 @@ CaseResult Checker::decide(const Mode& mode) {
   }
 
   CaseResult result = judge(lab_, trial);
-  if (result.status == Status::pass && loose_state(lab_.run(trial)) != loose_state(control)) {
+  if (result.status == Status::pass && leaves_other_state(lab_, trial)) {
     Trial longer = trial;
     longer.steps = kLongerSteps;
     if (!lab_.run(control_of(longer)).failure) {

@@ -11,6 +11,7 @@ from harness import EXECUTABLE, ROOT, Run, causes, environment, gradparity, kind
 
 SUBJECTS = ROOT / "tests" / "ranks" / "subjects.py"
 CONFIG = ROOT / "tests" / "ranks" / "zero2.json"
+DROPS_AUTOCAST = ROOT / "tests" / "subjects" / "custom_checkpoint_drops_autocast.py"
 PLAIN = {"precision": "fp32", "tuning": "full", "checkpoint": "non-reentrant"}
 BOTH = "reentrant,non-reentrant"
 MARK = uuid.uuid4().hex
@@ -25,6 +26,14 @@ def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     suite = [
         entry("hf:llama", parallel="all"),
+        entry("hf:llama", parallel="zero3", precision="fp16", backward="outside"),
+        entry(
+            str(DROPS_AUTOCAST) + ":build",
+            parallel="zero3",
+            precision="bf16",
+            backward="outside",
+            checkpoint="reentrant",
+        ),
         entry("hf:bart", parallel="ddp,fsdp2,zero2", ranks=3),
         entry("hf:t5", parallel="ddp-static,zero1"),
         entry("healthy", parallel="ddp,fsdp2,zero3", step="accumulate,two-forwards", ranks=3),
@@ -45,6 +54,11 @@ def result(tmp_path_factory):
 def test_non_reentrant_raises_no_alarm_in_any_wrapper(result, subject):
     assert not_passing(result.cases(subject)) == []
     assert all(case["grads"]["compared"] > 10 for case in result.cases(subject))
+    assert [note for case in result.cases(subject) for note in case["notes"] if "24 steps" in note] == []
+
+
+def test_a_change_of_type_in_the_model_is_still_seen_among_zero3s_own_operators(result):
+    assert causes(result.case("drops_autocast.py:build")) == {"autocast-not-restored"}
 
 
 @pytest.mark.parametrize("step", ["accumulate", "two-forwards"])

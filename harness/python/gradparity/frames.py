@@ -17,6 +17,8 @@ _PLUMBING = re.compile(
     r"(torch|torch_xla|peft|opendelta|deepspeed|bmtrain|accelerate|numpy|einops|_pytest|pluggy)/"
     r"|transformers/(?!models/)|diffusers/utils/|timm/models/_"
 )
+# ZeRO-3's linear.py is left out, since it computes in the place of the model's own layers.
+_WRAPPERS = re.compile(r"/(deepspeed/(?!runtime/zero/linear)|torch/distributed/)")
 
 
 def is_ours(file: str) -> bool:
@@ -51,6 +53,19 @@ def site_of(frame: FrameType | None) -> Site:
 def here() -> Site:
     """The innermost line of the subject that is running."""
     return site_of(subject_frame(sys._getframe(1)))
+
+
+def in_wrapper_hook() -> bool:
+    """Whether a distributed wrapper's code has been entered since the innermost module call."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if is_subject(file) or file.endswith("/torch/nn/modules/module.py"):
+            return False
+        if _WRAPPERS.search(file):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def chooser_of(function: Any) -> Site:

@@ -54,7 +54,11 @@ class Probe:
         if trial.float64:
             self.mode = Float64()
         elif trial.tracing != "off":
-            self.mode = Tracer(recorder, self.full, lambda: self.opening)
+            # Sharding gathers weights at other moments in a recomputation, which is no difference.
+            ranks = trial.parallel != "none"
+            self.mode = Tracer(
+                recorder, self.full, lambda: self.opening or (ranks and frames.in_wrapper_hook())
+            )
 
     def _add_region(self, kind: str, name: str, function: Any, args: Arguments, bypassed: bool) -> int:
         inputs = _direct(args)

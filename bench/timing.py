@@ -35,7 +35,10 @@ def _family(pid: str) -> list[str]:
 
 
 def _proportional_size(pid: str) -> int:
-    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except ProcessLookupError:
+        return 0  # It has ended, and its parent has not collected it yet.
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
 
 

@@ -8,15 +8,18 @@ confirms each distinct failure of a run, and exits with 1 if it cannot.
 import copy
 import json
 import sys
+import traceback
 from pathlib import Path
 
 import peft
 import torch
 from harness import EXECUTABLE
+from torch.utils.checkpoint import CheckpointFunction
 
 sys.path.insert(0, str(EXECUTABLE.parents[2]))
 from gradparity import hf
 
+REENTRY = CheckpointFunction.backward.__code__
 TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -53,9 +56,10 @@ def train(model, batches, mode, checkpointing):
 
     def count(*_):
         calls.append(torch._C._current_graph_task_id() != -1)
-        assert len(calls) < most_calls, "the backward does not end"
+        # At 60 levels autograd starts threads, and no fork of this process could run a backward.
+        levels = sum(frame.f_code is REENTRY for frame, _ in traceback.walk_stack(None))
+        assert levels < 30, "the backward does not end"
 
-    most_calls = 200 * len(list(model.modules()))
     for module in model.modules():
         module.register_forward_pre_hook(count)
     for seed in (torch.manual_seed, sys.modules["random"].seed, sys.modules["numpy"].random.seed):

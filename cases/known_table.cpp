@@ -3,10 +3,7 @@
 namespace gradparity {
 namespace {
 
-Record passes(Mode mode, Checkpoint flavour) {
-  mode.checkpoint = flavour;
-  return {mode};
-}
+Record passes(const Mode& mode, Checkpoint flavour) { return {with_checkpoint(mode, flavour)}; }
 
 std::vector<Record> reduced_twice(const Mode& mode, const std::string& symptom) {
   return {{mode, Cause::reduced_twice, symptom}, passes(mode, Checkpoint::non_reentrant)};

@@ -78,9 +78,6 @@ std::vector<Mode> expand(const Axes& axes) {
   return modes;
 }
 
-bool share_control(Mode a, const Mode& b) {
-  a.checkpoint = b.checkpoint;
-  return a == b;
-}
+bool share_control(const Mode& a, const Mode& b) { return with_checkpoint(a, b.checkpoint) == b; }
 
 }  // namespace gradparity

@@ -24,6 +24,6 @@ std::vector<AxisHelp> axis_help();
 std::vector<Mode> expand(const Axes& axes);
 
 /// Whether two modes differ in their flavour alone, so that one control serves both.
-bool share_control(Mode a, const Mode& b);
+bool share_control(const Mode& a, const Mode& b);
 
 }  // namespace gradparity

@@ -20,8 +20,8 @@ std::string label(const Mode& mode) {
 }
 
 bool is_reentrant(Checkpoint flavour) {
-  return flavour != Checkpoint::non_reentrant && flavour != Checkpoint::selective &&
-         flavour != Checkpoint::offload;
+  return flavour != Checkpoint::as_configured && flavour != Checkpoint::non_reentrant &&
+         flavour != Checkpoint::selective && flavour != Checkpoint::offload;
 }
 
 }  // namespace gradparity

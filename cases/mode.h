@@ -11,6 +11,7 @@
 namespace gradparity {
 
 enum class Checkpoint {
+  as_configured,
   reentrant,
   non_reentrant,
   selective,
@@ -29,8 +30,9 @@ enum class Step { single, accumulate, two_forwards };
 template <>
 struct Names<Checkpoint> {
   static constexpr std::string_view what = "checkpoint";
-  static constexpr std::array values{"reentrant", "non-reentrant",     "selective", "offload",
-                                     "deepspeed", "deepspeed-offload", "xla",       "bmtrain"};
+  static constexpr std::array values{"as-configured", "reentrant", "non-reentrant",
+                                     "selective",     "offload",   "deepspeed",
+                                     "deepspeed-offload", "xla",   "bmtrain"};
 };
 template <>
 struct Names<Precision> {
@@ -89,10 +91,16 @@ struct AxisValue {
 };
 std::vector<AxisValue> axis_values(const Mode& mode);
 
+inline Mode with_checkpoint(Mode mode, Checkpoint checkpoint) {
+  mode.checkpoint = checkpoint;
+  return mode;
+}
+
 /// "reentrant/bf16/outside/lora/none/single"
 std::string label(const Mode& mode);
 
-/// Whether the flavour runs a backward pass of its own inside each region.
+/// Whether the flavour asks for a backward pass of its own inside each region. `as_configured` asks
+/// for nothing.
 bool is_reentrant(Checkpoint flavour);
 
 }  // namespace gradparity

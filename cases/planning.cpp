@@ -24,7 +24,35 @@ std::vector<Request> requests_for(const std::string& subject, const Axes& axes,
       all.push_back(request_for(known, axes, options));
     return all;
   }
-  return {{subject, expand(with_deepspeed_defaults(axes, options.deepspeed_json)), options}};
+  Request request{subject, expand(with_deepspeed_defaults(axes, options.deepspeed_json)), options};
+  mark_defaulted(request, axes);
+  return {request};
+}
+
+void mark_defaulted(Request& request, const Axes& given) {
+  const DefaultedAxes defaulted{!given.contains("checkpoint"), !given.contains("tuning")};
+  for (const Mode& mode : request.modes) request.defaulted.emplace(mode, defaulted);
+}
+
+std::vector<Mode> modes_for(const Request& request, const Configuration& subject) {
+  std::vector<Mode> modes;
+  const auto add = [&](const Mode& mode) {
+    if (std::ranges::count(modes, mode) == 0) modes.push_back(mode);
+  };
+  for (const Mode& mode : request.modes) {
+    const auto [first, end] = request.defaulted.equal_range(mode);
+    if (first == end) add(mode);
+    for (auto entry = first; entry != end; ++entry) {
+      const DefaultedAxes& defaulted = entry->second;
+      if (defaulted.tuning && subject.has_adapters && mode.tuning != Tuning::full) continue;
+      const bool torch_flavour =
+          mode.checkpoint == Checkpoint::reentrant || mode.checkpoint == Checkpoint::non_reentrant;
+      const bool configured = defaulted.checkpoint && subject.checkpointing_on && torch_flavour;
+      if (configured) add(with_checkpoint(mode, Checkpoint::as_configured));
+      if (!configured || subject.needs_enabling) add(mode);
+    }
+  }
+  return modes;
 }
 
 }  // namespace gradparity

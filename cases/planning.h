@@ -13,4 +13,23 @@ namespace gradparity {
 std::vector<Request> requests_for(const std::string& subject, const Axes& axes,
                                   const Options& options);
 
+/// Records which axes of the request's modes the user left out.
+void mark_defaulted(Request& request, const Axes& given);
+
+/// What a subject brings with it, as far as that changes its default cases.
+struct Configuration {
+  bool checkpointing_on = false;  ///< It arrives with checkpointing on, by any means.
+  /// gradparity turns checkpointing on when a flavour is asked for. Where this is false, the
+  /// subject's own regions are given that flavour and nothing is added to them.
+  bool needs_enabling = true;
+  bool has_adapters = false;
+
+  auto operator<=>(const Configuration&) const = default;
+  void serialize(auto& archive) { archive(checkpointing_on, needs_enabling, has_adapters); }
+};
+
+/// The request's modes once its subject is known. By default a subject with checkpointing on is
+/// checked as configured, and one with adapters of its own gets no LoRA cases.
+std::vector<Mode> modes_for(const Request& request, const Configuration& subject);
+
 }  // namespace gradparity

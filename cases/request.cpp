@@ -34,6 +34,7 @@ std::string reproduce(const std::string& subject, const Mode& mode, const Option
   if (options.trust_remote_code) command += " --trust-remote-code";
   if (options.seed != usual.seed) add("seed", options.seed);
   if (options.ranks != usual.ranks && mode.parallel != Parallel::none) add("ranks", options.ranks);
+  if (options.batches != usual.batches) add("batches", options.batches);
   if (options.timeout != usual.timeout) add("timeout", options.timeout);
   if (!options.python.empty()) add("python", shell_word(options.python));
   if (!options.deepspeed_config.empty()) {

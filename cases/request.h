@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct Names<Size> {
   static constexpr std::array values{"shrunk", "full"};
 };
 
+/// The largest value of --batches.
+inline constexpr int kMostBatches = 10'000;
+
 /// How a subject is built and run, apart from its modes.
 struct Options {
   Device device = Device::cpu;
@@ -30,7 +34,8 @@ struct Options {
   bool trust_remote_code = false;
   int64_t seed = 0;
   int ranks = 2;
-  double timeout = 300;          ///< Seconds for one trial: the two steps of one side.
+  int batches = 0;  ///< The most of the subject's own batches to run; 0 for the default limit.
+  double timeout = 300;          ///< Seconds for building the subject, and for each step.
   std::string python;            ///< The interpreter; empty for the default one.
   std::string deepspeed_config;  ///< A path, or empty.
   std::string deepspeed_json;    ///< Its text, read once.
@@ -38,11 +43,19 @@ struct Options {
   bool operator==(const Options&) const = default;
 };
 
+/// The axes of a mode that the user left out, and whose defaults depend on the subject.
+struct DefaultedAxes {
+  bool checkpoint = false;
+  bool tuning = false;
+};
+
 /// One subject with the cases to run on it.
 struct Request {
   std::string subject;
-  std::vector<Mode> modes;
+  std::vector<Mode> modes;  ///< For a subject with no checkpointing and no adapters of its own.
   Options options;
+  /// A mode has an entry for each time that it was asked for. One with none was spelt out in full.
+  std::multimap<Mode, DefaultedAxes> defaulted;
 };
 
 /// Quoted, if a shell needs that to read it as one word.

@@ -33,6 +33,7 @@ std::string plan_digest(const std::vector<Request>& requests) {
     plan += fmt::format("{}\n{} {} {} {} {} {}", request.subject, name(options.device),
                         name(options.size), options.pretrained, options.seed, options.ranks,
                         options.deepspeed_config.empty());
+    if (options.batches > 0) plan += fmt::format(" {}", options.batches);
     for (const Mode& mode : request.modes) plan += ' ' + label(mode);
     plan += '\n';
   }

@@ -30,13 +30,29 @@ void collect(std::map<std::string, Pairs>& subjects, const Report& report, size_
   }
 }
 
+/// An `as-configured` case that only one run has pairs with the other's case of the flavour that it
+/// ran.
+void pair_as_configured(Pairs& pairs) {
+  for (auto& [key, pair] : pairs) {
+    if ((pair[0] == nullptr) == (pair[1] == nullptr)) continue;
+    const size_t absent = pair[0] == nullptr ? 0 : 1;
+    for (const Mode& mode : flavoured_modes(*pair[1 - absent])) {
+      const auto other = pairs.find({mode, key.second});
+      if (other == pairs.end() || other->second[1 - absent] != nullptr) continue;
+      pair[absent] = other->second[absent];
+      pairs.erase(other);
+      break;
+    }
+  }
+}
+
 bool has(const CaseResult* one, Status status) { return one != nullptr && one->status == status; }
 bool was_judged(const CaseResult* one) { return one != nullptr && judged(*one); }
 
 std::string standing(const CaseResult* one) {
   if (one == nullptr) return "not run";
   if (one->status != Status::fail) return std::string(name(one->status));
-  return fmt::format("fail ({})", cause_list(causes(*one)));
+  return fmt::format("fail ({})", findings_list(*one));
 }
 
 Shift shift_of(const CaseResult* before, const CaseResult* after) {
@@ -115,7 +131,10 @@ Diff diff(const Report& before, const Report& after) {
   collect(subjects, before, 0);
   collect(subjects, after, 1);
   Diff all{.environment = environment_changes(before, after)};
-  for (const auto& [subject, pairs] : subjects) add_changes(all, subject, pairs);
+  for (auto& [subject, pairs] : subjects) {
+    pair_as_configured(pairs);
+    add_changes(all, subject, pairs);
+  }
   std::ranges::stable_sort(all.changes, {}, &CaseChange::shift);
   return all;
 }

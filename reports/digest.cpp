@@ -165,6 +165,10 @@ std::string coverage(const ModelResult& model) {
     parts.push_back(fmt::format(
         "memory held {} -> {} ({:.0f}%)", byte_size(held->control), byte_size(held->checkpointed),
         100 * static_cast<double>(held->checkpointed) / static_cast<double>(held->control)));
+    if (held->control_peak > 0) {
+      parts.push_back(fmt::format("peak {} -> {}", byte_size(held->control_peak),
+                                  byte_size(held->checkpointed_peak)));
+    }
   }
   parts.push_back(counted(shown->regions, "region"));
   if (!uncovered.empty()) parts.push_back("not in any region: " + some_of(uncovered));
@@ -199,6 +203,9 @@ std::string expectation_text(const CaseResult& one) {
       return "new failure: the expectations do not list it";
     case Expectation::changed_cause:
       return fmt::format("changed cause: expected {}, found {}", expected, cause_list(causes(one)));
+    case Expectation::changed_kinds:
+      return "changed kinds: the expectations list the cause with other findings than " +
+             findings_list(one);
     case Expectation::unexpected_pass:
       return fmt::format("it passes, but the expectations list it{}{}: update them",
                          expected.empty() ? "" : " as failing with ", expected);
@@ -211,6 +218,24 @@ std::string cause_list(const std::vector<Cause>& causes) {
   names.reserve(causes.size());
   for (const Cause cause : causes) names.emplace_back(name(cause));
   return join(names, ", ");
+}
+
+std::string findings_list(const CaseResult& one) {
+  std::vector<std::string> parts;
+  for (const Cause cause : causes(one)) {
+    std::vector<std::string> kinds;
+    for (const Kind kind : kinds_with(one, cause)) kinds.emplace_back(name(kind));
+    parts.push_back(std::string(name(cause)) + (kinds.empty() ? "" : ": " + join(kinds, ", ")));
+  }
+  return join(parts, "; ");
+}
+
+std::vector<std::string> notes_on_passes(const ModelResult& model) {
+  std::vector<std::string> all;
+  for (const CaseResult& one : model.cases) {
+    if (one.status == Status::pass) add_new(all, one.notes);
+  }
+  return all;
 }
 
 std::set<Mode> modes_of(const ModelResult& model) {

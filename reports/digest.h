@@ -59,6 +59,12 @@ std::string expectation_text(const CaseResult& one);
 /// "frozen-inputs, unknown"
 std::string cause_list(const std::vector<Cause>& causes);
 
+/// "state-mutated: wrong_grad, state_drift; unknown: crash"
+std::string findings_list(const CaseResult& one);
+
+/// What qualifies the model's passes, such as blocks that are not checkpointed.
+std::vector<std::string> notes_on_passes(const ModelResult& model);
+
 std::set<Mode> modes_of(const ModelResult& model);
 
 }  // namespace gradparity

@@ -20,8 +20,16 @@ Outcomes outcomes(const CaseResult& one) {
   if (one.status == Status::error || one.status == Status::inconclusive) return {{one.status}};
   Outcomes found;
   if (one.status != Status::fail) return found;
-  for (const Cause cause : causes(one)) found.insert({Status::fail, cause});
+  for (const Cause cause : causes(one)) {
+    const std::vector<Kind> kinds = kinds_with(one, cause);
+    found.insert({Status::fail, cause, {kinds.begin(), kinds.end()}});
+  }
   return found;
+}
+
+bool allows(const Outcome& expected, const Outcome& found) {
+  return expected.status == found.status && expected.cause == found.cause &&
+         (expected.kinds.empty() || expected.kinds == found.kinds);
 }
 
 /// What a run found in one mode of one subject. A suite may run that twice, as with two seeds, and
@@ -31,44 +39,83 @@ struct Seen {
   bool judged = false;
 
   bool refutes(const Outcome& outcome) const {
-    if (found.contains(outcome)) return false;
+    const auto allowed = [&](const Outcome& one) { return allows(outcome, one); };
+    if (std::ranges::any_of(found, allowed)) return false;
     return judged || (outcome.status != Status::fail && !found.empty());
   }
 };
-using SeenByMode = std::map<Mode, Seen>;
 
-std::map<std::string, SeenByMode> seen_in(const Report& report) {
-  std::map<std::string, SeenByMode> all;
+/// What a run found for one subject.
+struct SeenSubject {
+  std::map<Mode, Seen> by_mode;
+  std::map<Mode, Mode> as_configured;  ///< By the flavours that such a case ran.
+
+  /// The mode of the case that an entry means by `mode`. An entry with no kinds may be older than
+  /// `as-configured`, so where the run has no case of its flavour, it means the one that ran it.
+  Mode meant_by(const Known& entry, const Mode& mode) const {
+    const bool stands_in =
+        entry.outcome.kinds.empty() && !by_mode.contains(mode) && as_configured.contains(mode);
+    return stands_in ? as_configured.at(mode) : mode;
+  }
+};
+
+std::map<std::string, SeenSubject> seen_in(const Report& report) {
+  std::map<std::string, SeenSubject> all;
   for (const ModelResult& model : report.models) {
-    SeenByMode& modes = all[normal(model.subject)];
+    SeenSubject& subject = all[normal(model.subject)];
     for (const CaseResult& one : model.cases) {
-      modes[one.mode].found.merge(outcomes(one));
-      modes[one.mode].judged |= judged(one);
+      subject.by_mode[one.mode].found.merge(outcomes(one));
+      subject.by_mode[one.mode].judged |= judged(one);
+      for (const Mode& mode : flavoured_modes(one)) subject.as_configured[mode] = one.mode;
     }
   }
   return all;
 }
 
 void mark(CaseResult& one, const Outcomes& expected, const Seen& seen) {
-  one.expected_causes.clear();
+  std::set<Cause> expected_causes;
   bool refuted = false;
-  bool cause_gone = false;
+  bool failure_gone = false;
   for (const Outcome& outcome : expected) {
     refuted |= seen.refutes(outcome);
     if (outcome.status != Status::fail) continue;
-    one.expected_causes.push_back(outcome.cause);
-    cause_gone |= seen.refutes(outcome);
+    expected_causes.insert(outcome.cause);
+    failure_gone |= seen.refutes(outcome);
   }
-  const bool listed = std::ranges::includes(expected, outcomes(one));
+  one.expected_causes.assign(expected_causes.begin(), expected_causes.end());
+  const bool listed = std::ranges::all_of(outcomes(one), [&](const Outcome& found) {
+    return std::ranges::any_of(expected, [&](const Outcome& entry) { return allows(entry, found); });
+  });
   one.expectation = Expectation::none;
   if (one.status == Status::pass) {
     if (refuted && seen.found.empty()) one.expectation = Expectation::unexpected_pass;
-  } else if (listed && !cause_gone && one.status != Status::unsupported) {
+  } else if (listed && !failure_gone && one.status != Status::unsupported) {
     one.expectation = Expectation::known;
+  } else if (one.status == Status::fail && expected_causes.empty()) {
+    one.expectation = Expectation::new_failure;
   } else if (one.status == Status::fail) {
-    one.expectation =
-        one.expected_causes.empty() ? Expectation::new_failure : Expectation::changed_cause;
+    one.expectation = one.expected_causes == causes(one) ? Expectation::changed_kinds
+                                                         : Expectation::changed_cause;
   }
+}
+
+/// The entry without the modes that the run refutes. Where it names no kinds and the run shows
+/// them, entries with those kinds follow it and take over its modes and its note.
+std::vector<Known> revised(const Known& entry, const SeenSubject& seen) {
+  std::vector<Known> entries{entry};
+  for (const Mode& listed : entry.modes) {
+    const auto there = seen.by_mode.find(seen.meant_by(entry, listed));
+    if (there == seen.by_mode.end()) continue;
+    if (there->second.refutes(entry.outcome)) entries.front().modes.erase(listed);
+    for (const Outcome& found : there->second.found) {
+      if (found == entry.outcome || !allows(entry.outcome, found)) continue;
+      entries.front().modes.erase(listed);
+      auto exact = std::ranges::find(entries, found, &Known::outcome);
+      if (exact == entries.end()) exact = entries.insert(exact, {entry.subject, found, {}, entry.note});
+      exact->modes.insert(there->first);
+    }
+  }
+  return entries;
 }
 
 /// Gives the modes that no entry covers to the first entry with this outcome, or to a new one.
@@ -89,33 +136,32 @@ void add(std::vector<Known>& known, Known found) {
 }  // namespace
 
 void apply(const Expectations& expectations, Report& report) {
+  auto seen = seen_in(report);
   std::map<std::string, std::map<Mode, Outcomes>> expected;
   for (const Known& entry : expectations.known) {
-    auto& modes = expected[normal(entry.subject)];
-    for (const Mode& mode : entry.modes) modes[mode].insert(entry.outcome);
+    const std::string subject = normal(entry.subject);
+    for (const Mode& mode : entry.modes) {
+      expected[subject][seen[subject].meant_by(entry, mode)].insert(entry.outcome);
+    }
   }
-  const auto seen = seen_in(report);
   for (ModelResult& model : report.models) {
     const std::string subject = normal(model.subject);
     for (CaseResult& one : model.cases) {
-      mark(one, expected[subject][one.mode], seen.at(subject).at(one.mode));
+      mark(one, expected[subject][one.mode], seen.at(subject).by_mode.at(one.mode));
     }
   }
 }
 
 Expectations updated(Expectations expectations, const Report& report) {
-  const auto seen = seen_in(report);
-  for (Known& entry : expectations.known) {
-    const auto modes = seen.find(normal(entry.subject));
-    if (modes == seen.end()) continue;
-    for (const auto& [mode, there] : modes->second) {
-      if (there.refutes(entry.outcome)) entry.modes.erase(mode);
-    }
+  auto seen = seen_in(report);
+  for (const Known& entry : std::exchange(expectations.known, {})) {
+    std::ranges::move(revised(entry, seen[normal(entry.subject)]),
+                      std::back_inserter(expectations.known));
   }
-  for (const auto& [subject, modes] : seen) {
+  for (const auto& [subject, there] : seen) {
     std::map<Outcome, std::set<Mode>> found;
-    for (const auto& [mode, there] : modes) {
-      for (const Outcome& outcome : there.found) found[outcome].insert(mode);
+    for (const auto& [mode, one] : there.by_mode) {
+      for (const Outcome& outcome : one.found) found[outcome].insert(mode);
     }
     for (const auto& [outcome, where] : found) add(expectations.known, {subject, outcome, where});
   }

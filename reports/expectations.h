@@ -9,12 +9,14 @@
 
 namespace gradparity {
 
-inline constexpr int kExpectationsSchema = 1;
+inline constexpr int kExpectationsSchema = 2;
 
 /// What a case can be known for: failing with one cause, or ending in `error` or `inconclusive`.
 struct Outcome {
   Status status = Status::fail;
   Cause cause = Cause::unknown;  ///< For `fail` alone.
+  /// The kinds of the findings with that cause. An entry that gives none allows any.
+  std::set<Kind> kinds;
 
   auto operator<=>(const Outcome&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -43,7 +45,7 @@ Expectations read_expectations(const std::filesystem::path& path);
 /// The same, but a file that is absent or empty has no entries: what an update starts from.
 Expectations read_expectations_if_any(const std::filesystem::path& path);
 
-/// Marks each case as known, a new failure, a changed cause or an unexpected pass, in place of any
+/// Marks each case as known, a new failure, changed, or an unexpected pass, in place of any
 /// earlier marks. exit_status and the writers go by these.
 void apply(const Expectations& expectations, Report& report);
 

@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <sstream>
+
 #include "cases/json_file.h"
 #include "cases/suite.h"
 #include "reports/expectations.h"
@@ -12,17 +15,42 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::set<Kind> read_kinds(const Json& entry) {
+  std::set<Kind> kinds;
+  const auto given = entry.find("kinds");
+  if (!given) return kinds;
+  std::string list = given->comma_list();
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream words(list);
+  for (std::string word; words >> word;) {
+    kinds.insert(given->located([&] { return parse<Kind>(word); }));
+  }
+  if (kinds.empty()) given->refuse("expected a kind of finding, such as wrong_grad");
+  return kinds;
+}
+
 Outcome read_outcome(const Json& entry) {
   const auto status = entry.find("status");
   const Status named = status ? status->named<Status>() : Status::fail;
-  if (named == Status::fail) return {named, entry.at("cause").named<Cause>()};
+  if (named == Status::fail) return {named, entry.at("cause").named<Cause>(), read_kinds(entry)};
   if (named >= Status::pass) entry.at("status").refuse("expected fail, error or inconclusive");
   if (const auto cause = entry.find("cause")) cause->refuse("only a failure has a cause");
+  if (const auto kinds = entry.find("kinds")) kinds->refuse("only a failure has kinds of finding");
   return {named};
 }
 
+std::string outcome_members(const Outcome& outcome) {
+  if (outcome.status != Status::fail) return fmt::format(R"("status": "{}")", name(outcome.status));
+  std::string members = fmt::format(R"("cause": "{}")", name(outcome.cause));
+  std::vector<std::string> kinds;
+  kinds.reserve(outcome.kinds.size());
+  for (const Kind kind : outcome.kinds) kinds.emplace_back(name(kind));
+  if (!kinds.empty()) members += fmt::format(R"(, "kinds": "{}")", join(kinds, ","));
+  return members;
+}
+
 Known read_entry(const Json& entry) {
-  entry.allow_keys(with_axis_keys({"subject", "cause", "status", "note"}));
+  entry.allow_keys(with_axis_keys({"subject", "cause", "kinds", "status", "note"}));
   const std::vector<Mode> modes = read_modes(entry);
   Known known{entry.at("subject").text(), read_outcome(entry), {modes.begin(), modes.end()}};
   if (const auto note = entry.find("note")) known.note = note->text();
@@ -58,10 +86,7 @@ std::string file_text(const Expectations& expectations) {
     if (products.empty()) {
       for (const auto& one : cover(entry.modes, every_mode)) products.push_back(axis_members(one));
     }
-    const auto& [status, cause] = entry.outcome;
-    const std::string outcome = status == Status::fail
-                                    ? fmt::format(R"("cause": "{}")", name(cause))
-                                    : fmt::format(R"("status": "{}")", name(status));
+    const std::string outcome = outcome_members(entry.outcome);
     const std::string note = entry.note.empty() ? "" : R"(, "note": )" + json_string(entry.note);
     std::string lead;
     for (const std::string& comment : entry.comments) lead += "\n    " + comment;

@@ -13,6 +13,7 @@ namespace gradparity {
 namespace {
 
 constexpr size_t kModelsInFull = 10;
+constexpr size_t kNotesLimit = 600;
 constexpr size_t kPageLimit = 900 << 10;
 
 /// A fenced block that no run of backticks in the text can close.
@@ -103,10 +104,11 @@ std::string markdown_report(const Report& report) {
   }
   std::ranges::sort(models);
 
-  if (!models.empty()) out += table_head({"Subject", "Status", "Cases", "Causes"});
+  if (!models.empty()) out += table_head({"Subject", "Status", "Cases", "Causes", "Notes"});
   for (const auto& [standing, model] : models) {
     out += table_row({markdown_text(model->subject), std::string(name(status(*model))),
-                      say(tally_cases(*model)), cause_list(causes(*model))});
+                      say(tally_cases(*model)), cause_list(causes(*model)),
+ markdown_text(one_line(join(notes_on_passes(*model), "; "), kNotesLimit))});
   }
   out += '\n';
 

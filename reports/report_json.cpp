@@ -59,6 +59,8 @@ void fields(auto& io, Is<GradCounts> auto& grads) {
 void fields(auto& io, Is<Memory> auto& memory) {
   io("control", memory.control, required);
   io("checkpointed", memory.checkpointed, required);
+  io("control_peak", memory.control_peak, nullable);
+  io("checkpointed_peak", memory.checkpointed_peak, nullable);
 }
 
 void fields(auto& io, Is<LayerError> auto& layer) {
@@ -77,6 +79,7 @@ void fields(auto& io, Is<CaseResult> auto& one) {
   io("notes", one.notes);
   io("memory", one.memory);
   io("regions", one.regions);
+  io("flavours", one.flavours);
   io("uncovered", one.uncovered);
   io("unreached", one.unreached);
   io("layers", one.layers);

@@ -30,6 +30,25 @@ std::vector<Cause> causes(const ModelResult& model) {
   return {found.begin(), found.end()};
 }
 
+std::vector<Kind> kinds_with(const CaseResult& one, Cause cause) {
+  std::set<Kind> found;
+  for (const Finding& finding : one.findings) {
+    if (finding.cause == cause) found.insert(finding.kind);
+  }
+  return {found.begin(), found.end()};
+}
+
+std::vector<Mode> flavoured_modes(const CaseResult& one) {
+  std::vector<Mode> modes;
+  if (one.mode.checkpoint != Checkpoint::as_configured) return modes;
+  for (const Checkpoint flavour : {Checkpoint::reentrant, Checkpoint::non_reentrant}) {
+    if (one.flavours.empty() || std::ranges::count(one.flavours, flavour) > 0) {
+      modes.push_back(with_checkpoint(one.mode, flavour));
+    }
+  }
+  return modes;
+}
+
 Status counts_as(const CaseResult& one) {
   if (one.expectation == Expectation::unexpected_pass) return Status::fail;
   if (one.expectation != Expectation::known) return one.status;

@@ -55,13 +55,15 @@ struct GradCounts {
   void serialize(auto& archive) { archive(compared, missing, wrong, unused); }
 };
 
-/// Bytes of tensors that the forward made and that are still alive when backward starts.
+/// Bytes of the tensors that one pass made.
 struct Memory {
-  int64_t control = 0;
+  int64_t control = 0;  ///< Alive when backward starts.
   int64_t checkpointed = 0;
+  int64_t control_peak = 0;  ///< The most at any time, through backward and with the gradients.
+  int64_t checkpointed_peak = 0;
 
   bool operator==(const Memory&) const = default;
-  void serialize(auto& archive) { archive(control, checkpointed); }
+  void serialize(auto& archive) { archive(control, checkpointed, control_peak, checkpointed_peak); }
 };
 
 /// The gradients of one repeated block, or of one module outside the blocks, against the control.
@@ -75,13 +77,13 @@ struct LayerError {
 };
 
 /// How a case stands against the expectations that were applied to its report.
-enum class Expectation { none, known, new_failure, changed_cause, unexpected_pass };
+enum class Expectation { none, known, new_failure, changed_cause, unexpected_pass, changed_kinds };
 
 template <>
 struct Names<Expectation> {
   static constexpr std::string_view what = "expectation";
   static constexpr std::array values{"none", "known", "new-failure", "changed-cause",
-                                     "unexpected-pass"};
+                                     "unexpected-pass", "changed-kinds"};
 };
 
 struct CaseResult {
@@ -94,6 +96,7 @@ struct CaseResult {
   std::vector<std::string> notes;
   std::optional<Memory> memory;
   int regions = 0;                     ///< Checkpointed regions in one step.
+  std::vector<Checkpoint> flavours;  ///< Of those regions: reentrant, non-reentrant or both.
   std::vector<std::string> uncovered;  ///< Repeated blocks that ran outside every region.
   std::vector<std::string> unreached;  ///< Repeated blocks that the inputs never reached.
   std::vector<LayerError> layers;      ///< In model order; empty when all gradients are bit-equal.
@@ -106,7 +109,7 @@ struct CaseResult {
   bool operator==(const CaseResult&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
-    archive(status, reason, cleared, grads, findings, notes, memory, regions, uncovered, unreached,
+    archive(status, reason, cleared, grads, findings, notes, memory, regions, flavours, uncovered, unreached,
             layers, output, reproduce, seconds, expectation, expected_causes);
   }
 };
@@ -139,6 +142,13 @@ bool judged(const CaseResult& one);
 /// The causes of its findings, sorted, each once.
 std::vector<Cause> causes(const CaseResult& one);
 std::vector<Cause> causes(const ModelResult& model);
+
+/// The kinds of its findings that have this cause, sorted, each once.
+std::vector<Kind> kinds_with(const CaseResult& one, Cause cause);
+
+/// The modes with a named flavour that an `as-configured` case stands for. Stored expectations and
+/// reports from before that value existed know the case by these. Empty for any other case.
+std::vector<Mode> flavoured_modes(const CaseResult& one);
 
 /// What the case counts as for the run: an unexpected pass as `fail`, a known failure as `pass`,
 /// and a known error or inconclusive case as `unsupported`, since it shows nothing.

@@ -165,9 +165,13 @@ std::string model_line(const ModelResult& model, const Ink& ink) {
   if (status(model) == Status::unsupported && !model.cases.empty()) {
     detail = one_line(model.cases.front().reason, 50);
   }
-  return fmt::format("{} {:34} {}\n",
-                     ink(std::max(status(model), Status::pass), fmt::format("{:11}", word)),
-                     one_line(model.subject), detail);
+  std::string out = fmt::format(
+      "{} {:34} {}\n", ink(std::max(status(model), Status::pass), fmt::format("{:11}", word)),
+      one_line(model.subject), detail);
+  for (const std::string& note : notes_on_passes(model)) {
+    out += paragraph("  note: ", one_line(note, kMessageLimit));
+  }
+  return out;
 }
 
 }  // namespace

@@ -2,9 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "console.h"
+#include "hosts.h"
 #include "known.h"
 #include "reports/folder.h"
+#include "reports/paths.h"
 #include "reports/terminal.h"
 #include "reports/text.h"
 
@@ -36,6 +40,9 @@ Conclusion::Conclusion(const Arguments& arguments)
 int Conclusion::publish(Report& report) const {
   if (expected_) apply(update_ ? updated(*expected_, report) : *expected_, report);
   mark_known_failures(report);
+  const char* home = std::getenv("HOME");
+  make_paths_relative(report, {std::filesystem::current_path(), package_folder().parent_path(),
+                               home == nullptr ? "" : home});
   fmt::print("{}", terminal_summary(report, wants_colour()));
   write_folder(report, folder_);
   fmt::print("Report: {}\n", one_line((folder_ / file_name(Format::html)).string()));

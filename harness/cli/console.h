@@ -21,6 +21,7 @@ class ProgressDisplay {
   ProgressDisplay& operator=(const ProgressDisplay&) = delete;
   ~ProgressDisplay();
 
+  void add_to_total(int cases) { total_ += cases; }
   void add(const std::string& subject, const CaseResult& one);
 
  private:

@@ -26,8 +26,6 @@ from gradparity.launch import main
 main()
 )";
 
-fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
-
 fs::path native_host() { return package_folder() / "bin/gradparity-native"; }
 
 /// The interpreter of a package in PREFIX/lib/python3.N/site-packages. An install for one user has
@@ -60,6 +58,8 @@ std::string default_python(const std::string& program) {
 }
 
 }  // namespace
+
+fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
 
 bool Hosts::has_native() { return fs::exists(native_host()); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -9,6 +10,9 @@
 #include "schedule/scheduler.h"
 
 namespace gradparity::cli {
+
+/// The folder of the Python package, whose bin/ holds this program.
+std::filesystem::path package_folder();
 
 /// Starts a warm parent for each kind of host that a run needs, when it is first needed.
 class Hosts {

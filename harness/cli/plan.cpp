@@ -26,6 +26,7 @@ void add(std::vector<Request>& requests, Request request) {
     requests.push_back(std::move(request));
     return;
   }
+  same->defaulted.merge(request.defaulted);
   for (const Mode& mode : request.modes) {
     if (std::ranges::count(same->modes, mode) == 0) same->modes.push_back(mode);
   }
@@ -68,8 +69,9 @@ std::vector<Flag> plan_flags() {
        {"trust-remote-code", "", "run model code that comes with a config"},
        {"python", "EXE", "check the libraries of this interpreter"},
        {"seed", "N", "for weights, batches and dropout (default: 0)"},
+       {"batches", "N", "run at most this many of a subject's own batches (default: up to 32)"},
        {"timeout", "SECONDS",
-        fmt::format("for a build, and for each side of a case (default: {})", usual.timeout)}});
+        fmt::format("for a build, and for each step (default: {})", usual.timeout)}});
   return flags;
 }
 
@@ -91,6 +93,7 @@ Options options_of(const Arguments& arguments) {
   options.trust_remote_code = arguments.has("trust-remote-code");
   options.seed = arguments.integer("seed", options.seed, 0, UINT32_MAX);
   options.ranks = static_cast<int>(arguments.integer("ranks", options.ranks, 1, 64));
+  options.batches = static_cast<int>(arguments.integer("batches", 0, 1, kMostBatches));
   options.timeout = arguments.seconds("timeout", options.timeout);
   options.python = arguments.text("python");
   options.deepspeed_config = arguments.text("deepspeed-config");
@@ -121,7 +124,7 @@ std::vector<Request> plan(const std::vector<std::string>& subjects, const Argume
   std::vector<Request> requests;
   for (const Request& request : given) {
     for (const std::string& subject : hosts.parent(request).expand(request)) {
-      add(requests, {subject, request.modes, request.options});
+      add(requests, {subject, request.modes, request.options, request.defaulted});
     }
   }
   return requests;

@@ -13,6 +13,7 @@
 #include "journal.h"
 #include "plan.h"
 #include "reports/folder.h"
+#include "reports/totals.h"
 #include "schedule/torchrun.h"
 #include "watch.h"
 
@@ -38,14 +39,14 @@ std::vector<std::string> run_the_rest(const std::vector<Request>& requests, int 
   std::vector<Job> jobs;
   for (size_t i = 0; i < requests.size(); ++i) {
     jobs.push_back({requests[i], &hosts.parent(requests[i])});
-    for (const CaseResult& one : journal.saved()[i].cases)
-      std::erase(jobs[i].request.modes, one.mode);
+    for (const CaseResult& one : journal.saved()[i].cases) jobs[i].done.push_back(one.mode);
   }
-  const Listener listener{[&](const std::vector<std::string>& files) {
-                            journal.add_sources(files);
-                            watch.add(files);
-                          },
-                          std::bind_front(&Journal::add_result, &journal)};
+  const Listener listener{.sources =
+                              [&](const std::vector<std::string>& files) {
+                                journal.add_sources(files);
+                                watch.add(files);
+                              },
+                          .result = std::bind_front(&Journal::add_result, &journal)};
   return run_with_progress(jobs, workers > 0 ? workers : affordable_workers(jobs), listener)
       .bad_subjects;
 }
@@ -53,8 +54,12 @@ std::vector<std::string> run_the_rest(const std::vector<Request>& requests, int 
 std::vector<ModelResult> in_order(std::vector<ModelResult> models,
                                   const std::vector<Request>& requests) {
   for (size_t i = 0; i < models.size(); ++i) {
+    // An as-configured case that was not planned takes the place of the flavours that it replaces.
+    const std::vector<Mode>& planned = requests[i].modes;
     std::ranges::sort(models[i].cases, {}, [&](const CaseResult& one) {
-      return std::ranges::find(requests[i].modes, one.mode);
+      const auto place = std::ranges::find(planned, one.mode);
+      if (place != planned.end()) return std::pair{place, 1};
+      return std::pair{std::ranges::find(planned, with_checkpoint(one.mode, Checkpoint::reentrant)), 0};
     });
   }
   return models;
@@ -90,6 +95,7 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   const std::vector<std::string> bad = run_the_rest(requests, workers, hosts, journal, watch);
   if (arguments.has("watch") && !watch.changed().empty()) return 3;
   report.models = in_order(journal.saved(), requests);
+  if (report.share) report.share->cases = static_cast<int>(total(tally_cases(report)));
   const int status = bad.empty() || bad.size() < requests.size() ? conclusion.publish(report) : 2;
   journal.remove();
   std::fflush(stdout);
@@ -134,13 +140,15 @@ Report new_report(const Options& options) {
 
 Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const Listener& listener) {
   size_t total = 0;
-  for (const Job& job : jobs) total += job.request.modes.size();
+  for (const Job& job : jobs) {
+    total += std::ranges::count_if(job.request.modes, [&](const Mode& mode) { return std::ranges::count(job.done, mode) == 0; });
+  }
   ProgressDisplay progress(total);
   const auto show = [&](size_t job, const ModelResult& model, const CaseResult& one) {
     listener.result(job, model, one);
     progress.add(model.subject, one);
   };
-  return run_jobs(jobs, workers, {listener.sources, show});
+  return run_jobs(jobs, workers, {listener.sources, [&](const Configuration&, int more) { progress.add_to_total(more); }, show});
 }
 
 Command run_command() {

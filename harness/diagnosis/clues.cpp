@@ -22,11 +22,6 @@ const Op* producer(const StepRecord& step, uint64_t tensor) {
   return nullptr;
 }
 
-int block_of(const StepRecord& step, const Region& region) {
-  const auto call = std::ranges::find(step.calls, region.span, &Call::span);
-  return call == step.calls.end() || region.span < 0 ? region.module : call->module;
-}
-
 std::string region_words(const Observation& run, const StepRecord& step, const Region& region) {
   int block = block_of(step, region);
   const auto beside = [&](const Call& call) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "diagnosis/inquiry.h"
+#include "engine/structure.h"
 #include "engine/trace.h"
 
 // Readings of a trace that several suspects need.
@@ -13,9 +14,6 @@ namespace gradparity {
 
 /// The forward operator that first gave this tensor, or null.
 const Op* producer(const StepRecord& step, uint64_t tensor);
-
-/// The outermost module that a region's forward calls, or else the one that made the region.
-int block_of(const StepRecord& step, const Region& region);
 
 /// "the region around blocks.1"
 std::string region_words(const Observation& run, const StepRecord& step, const Region& region);

@@ -118,7 +118,7 @@ const Diagnoser::Study& Diagnoser::study(Lab& lab, const Trial& trial) {
 
 bool Diagnoser::restoring_is_enough(Lab& lab, const Trial& trial, CaseResult& result) {
   Trial plainest = simplifications(trial).front();
-  plainest.mode.checkpoint = Checkpoint::non_reentrant;
+  if (trial.enables()) plainest.mode.checkpoint = Checkpoint::non_reentrant;
   plainest.mode.tuning = Tuning::full;
   const std::vector<Diagnosis>& chain = study(lab, plainest).chain;
   if (chain.size() != 1 || !chain[0].cure || chain[0].cure->trial.restored.empty()) return false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/rounding.h"
+#include "engine/state_drift.h"
 #include "engine/verdict.h"
 
 namespace gradparity {
@@ -22,7 +23,9 @@ int steps_to_fault(Lab& lab, const Trial& trial) {
   if (run.failure) return std::max(run.failure->step + 1, 1);
   int steps = trial.steps;
   std::vector<Delta> differing;
-  for (const Delta& one : deltas(lab.run(control_of(trial)), run)) {
+  std::vector<Delta> all = deltas(lab.run(control_of(trial)), run);
+  drop_incidental_state(lab, trial, all);
+  for (const Delta& one : all) {
     if (one.relation == Relation::differs) differing.push_back(one);
     if (is_plain_fault(one)) steps = std::min(steps, one.key.step + 1);
   }

@@ -5,40 +5,62 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <set>
 
 #include "cases/deepspeed.h"
 #include "cases/matrix.h"
 #include "engine/deltas.h"
 #include "engine/effect.h"
+#include "engine/region_signal.h"
 #include "engine/structure.h"
+#include "engine/thresholds.h"
 #include "engine/verdict.h"
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
 
-/// The power of two that puts the largest gradient near 256: far from both ends of fp16's range,
-/// where a dynamic scaler would settle too.
+/// A power of two, so that scaling rounds nothing. The bounds keep it finite in float32.
 double first_loss_scale(double largest_gradient) {
   if (largest_gradient <= 0) return 1;
-  return std::exp2(std::clamp(std::floor(std::log2(256 / largest_gradient)), -24.0, 48.0));
+  const double exponent = std::floor(std::log2(thresholds::kScaledGradientNorm / largest_gradient));
+  return std::exp2(std::clamp(exponent, -24.0, 48.0));
 }
 
-/// A counter that runs ahead, or a rare draw that is not replayed, may take this long to show.
-constexpr int kLongerSteps = 24;
+std::vector<Checkpoint> flavours_of(const Observation& run) {
+  std::set<Checkpoint> flavours;
+  if (recomputations_by_hooks(run) > 0) flavours.insert(Checkpoint::non_reentrant);
+  for (const StepRecord& step : run.steps) {
+    for (const Region& region : step.regions) {
+      if (!region.is_checkpoint()) continue;
+      flavours.insert(region.reentrant() ? Checkpoint::reentrant : Checkpoint::non_reentrant);
+    }
+  }
+  return {flavours.begin(), flavours.end()};
+}
 
-bool leaves_other_state(Lab& lab, Trial trial) {
-  const Run& run = lab.run(trial);
-  const Run& control = lab.run(control_of(trial));
-  if (run.failure || control.failure) return true;
-  if (run.main().steps.back().loose_state == control.main().steps.back().loose_state) return false;
-  // ZeRO-3 keeps counters of its own on each module, and those are not the subject's state.
-  if (trial.mode.parallel != Parallel::zero3) return true;
-  trial.mode.parallel = Parallel::none;
-  return leaves_other_state(lab, trial);
+void note_coverage(size_t blocks, CaseResult& result) {
+  if (!result.uncovered.empty()) {
+    result.notes.push_back(fmt::format(
+        "checkpointing covers {} of the {} repeated blocks, and not {}",
+        blocks - result.uncovered.size() - result.unreached.size(), blocks, some_of(result.uncovered)));
+  }
+  if (!result.unreached.empty()) {
+    result.notes.push_back(fmt::format("the batches never reach {} of the {} repeated blocks: {}",
+                                       result.unreached.size(), blocks, some_of(result.unreached)));
+  }
 }
 
 std::string output_of(const Run& run) {
   return run.output + (run.failure ? run.failure->traceback : "");
+}
+
+CaseResult refusal_of(const Run& control) {
+  const bool own = is_subjects_fault(control.failure->ending);
+  CaseResult result = refusal(*control.failure,
+                              (own ? "even without checkpointing it " : "the control ") + failure_words(control));
+  result.output = output_of(control);
+  return result;
 }
 
 /// Reentrant regions accumulate one by one, which is harmless only without a distributed wrapper.
@@ -62,105 +84,146 @@ CaseResult refusal(const Failure& failure, const std::string& reason) {
           .output = failure.traceback};
 }
 
-Checker::Checker(Runner& runner, Diagnose diagnose, std::string deepspeed_config)
-    : lab_(runner), diagnose_(std::move(diagnose)), deepspeed_config_(std::move(deepspeed_config)) {
-  const Run survey = runner.run({.steps = 1});
-  const Observation& seen = survey.main();
+Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options)
+    : lab_(runner), diagnose_(std::move(diagnose)), deepspeed_config_(options.deepspeed_json), ranks_(options.ranks) {
+  Survey survey = survey_subject(runner, options);
+  const Observation& seen = survey.plain.main();
   if (!seen.modules.empty()) model_.model_class = seen.modules.front().type;
   for (const ParameterInfo& parameter : seen.parameters) model_.parameters += parameter.elements;
   model_.notes = seen.notes;
-  if (survey.failure) {
-    refusal_ = refusal(*survey.failure, "even without checkpointing it " + failure_words(survey));
-    refusal_->output = output_of(survey);
+  configuration_ = survey.configuration;
+  if (survey.plain.failure) {
+    refusal_ = refusal_of(survey.plain);
     return;
   }
-  layout_ = plan_layout(seen);
+  layout_ = std::move(survey.layout);
+  batches_ = survey.batches;
+  survey_notes_ = std::move(survey.notes);
   repeated_ = repeated_blocks(seen);
-  const Signal found = signal(survey);
+  const Signal found = signal(survey.plain);
   finite_ = found.finite;
   largest_gradient_ = found.largest_norm;
+}
+
+/// In fp16 this lowers the trial's loss scale for as long as the control overflows.
+bool Checker::control_is_usable(Trial& trial) {
+  for (int tries = 0;; ++tries) {
+    const Run& control = lab_.run(control_of(trial));
+    if (control.failure) return false;
+    if (!finite_ || signal(control).finite) return true;
+    if (trial.mode.precision != Precision::fp16 || tries == thresholds::kLossScaleTries) return false;
+    trial.loss_scale /= thresholds::kLossScaleBackoff;
+  }
+}
+
+/// What gradparity adds to the user's set-up must not spoil a healthy model. So if the control
+/// fails, it is tried without made-up batches, and then without moved weights too.
+Trial Checker::with_usable_control(const Trial& trial, std::vector<std::string>& notes) {
+  Trial first = trial;
+  if (control_is_usable(first)) return first;
+  if (const auto& failure = lab_.run(control_of(first)).failure) {
+    const bool one_batch = trial.mode.parallel == Parallel::none && trial.mode.step == Step::single;
+    if (failure->ending != Ending::raised || failure->step < (one_batch ? 1 : 0)) return first;
+  }
+  Trial own_batches = trial;
+  own_batches.batch_cycle = std::max(batches_, 1);
+  Trial unmoved = own_batches;
+  unmoved.move_weights = false;
+  for (Trial other : {own_batches, unmoved}) {
+    if (!control_is_usable(other)) continue;
+    if (other.move_weights) {
+      notes.emplace_back("only the subject's own batches were used, since it cannot take variations of them");
+    }
+    return other;
+  }
+  return first;
 }
 
 Trial Checker::settle(const Mode& mode, std::vector<std::string>& notes) {
   Trial trial{.mode = mode,
               .checkpointing = true,
+              .steps = std::max(batches_, thresholds::kFewestSteps),
               .cast_weights = casts_weights(deepspeed_config_, mode),
               .layout = layout_};
-  const auto control = [&]() -> const Run& { return lab_.run(control_of(trial)); };
+  // With enough batches for every forward of a step, none has to be made up.
+  const int forwards = (mode.step == Step::single ? 1 : 2) * (mode.parallel == Parallel::none ? 1 : ranks_);
+  if (batches_ >= std::max(forwards, thresholds::kFewestSteps)) trial.batch_cycle = batches_;
   if (mode.precision == Precision::fp16) trial.loss_scale = first_loss_scale(largest_gradient_);
-  if (const auto& failure = control().failure;
-      failure && failure->ending == Ending::raised && failure->step >= 0) {
-    trial.repeat_batch = true;
-    // The first reason is the one to give if the subject's own batch does no better.
-    trial.repeat_batch = !control().failure;
-    if (trial.repeat_batch) {
-      notes.emplace_back(
-          "the subject's first batch was used throughout, since it refuses the others");
+  trial = with_usable_control(trial, notes);
+  if (lab_.run(control_of(trial)).failure || trial.steps >= thresholds::kStepsForSignal ||
+      lab_.run(trial).failure || !region_without_signal(lab_.run(trial))) {
+    return trial;
+  }
+  Trial longer = trial;
+  longer.steps = thresholds::kStepsForSignal;
+  return control_is_usable(longer) ? longer : trial;
+}
+
+/// The result of a case whose control cannot serve.
+std::optional<CaseResult> Checker::refusal_for(const Trial& trial) {
+  const Run& control = lab_.run(control_of(trial));
+  const bool plain_mode = share_control(trial.mode, Mode{});
+  if (control.failure) {
+    CaseResult result = refusal_of(control);
+    // The subject ran in the plain mode, so what raises now is this mode. A control that dies or
+    // hangs shows nothing about the mode, and neither does one that still checkpoints.
+    if (!plain_mode && control.failure->ending == Ending::raised &&
+        !checkpointing_in_control(control, layout_.disabling)) {
+      result.status = Status::unsupported;
     }
+    return result;
   }
-  if (mode.precision != Precision::fp16 || !finite_) return trial;
-  for (int tries = 0; tries < 4 && !control().failure && !signal(control()).finite; ++tries) {
-    trial.loss_scale /= 128;
+  if (finite_ && !plain_mode && !signal(control).finite) {
+    return CaseResult{
+        .status = Status::unsupported,
+        .reason = "even without checkpointing its loss or gradients are not finite in this mode"};
   }
-  return trial;
+  return {};
+}
+
+void Checker::describe_run(const Trial& trial, CaseResult& result) {
+  const Run& run = lab_.run(trial);
+  const Observation& seen = run.main();
+  const Observation& control = lab_.run(control_of(trial)).main();
+  result.flavours = flavours_of(seen);
+  if (!seen.steps.empty()) {
+    result.regions = static_cast<int>(switched_regions(seen.steps.front(), control).size());
+  }
+  if (run.failure) return;
+  const PassMemory& plain = control.steps.back().memory;
+  const PassMemory& checkpointed = seen.steps.back().memory;
+  if (plain.held >= 0 && checkpointed.held >= 0) {
+    result.memory = {plain.held, checkpointed.held, plain.peak, checkpointed.peak};
+  }
+  Coverage blocks = coverage(seen, repeated_);
+  result.uncovered = std::move(blocks.uncovered);
+  result.unreached = std::move(blocks.unreached);
+  if (result.status != Status::pass) return;
+  note_coverage(repeated_.size(), result);
+  if (trial.mode.parallel == Parallel::none) note_accumulations(seen, control, result);
 }
 
 CaseResult Checker::decide(const Mode& mode) {
   if (refusal_) return *refusal_;
-  std::vector<std::string> notes;
-  Trial trial = settle(mode, notes);
-  const Run& control = lab_.run(control_of(trial));
-  if (control.failure) {
-    CaseResult result =
-        refusal(*control.failure, "even without checkpointing it " + failure_words(control));
-    // The subject ran in the plain mode, so what fails now is this mode.
-    if (!share_control(mode, Mode{}) && control.failure->ending != Ending::no_room) {
-      result.status = Status::unsupported;
-    }
-    result.output = output_of(control);
-    return result;
+  if (mode.checkpoint == Checkpoint::as_configured && !configuration_.checkpointing_on) {
+    return {.status = Status::unsupported,
+            .reason = "the subject arrives with checkpointing off; name a flavour to have it turned on"};
   }
-  if (finite_ && !share_control(mode, Mode{}) && !signal(control).finite) {
-    return {
-        .status = Status::unsupported,
-        .reason = "even without checkpointing its loss or gradients are not finite in this mode"};
-  }
+  std::vector<std::string> notes = survey_notes_;
+  const Trial trial = settle(mode, notes);
+  if (auto refused = refusal_for(trial)) return *refused;
 
   CaseResult result = judge(lab_, trial);
-  if (result.status == Status::pass && leaves_other_state(lab_, trial)) {
-    Trial longer = trial;
-    longer.steps = kLongerSteps;
-    if (!lab_.run(control_of(longer)).failure) {
-      trial = longer;
-      result = judge(lab_, trial);
-    }
-    notes.push_back(
-        fmt::format("checkpointing leaves a generator or a module's attribute in another "
-                    "state, so {} steps were compared",
-                    trial.steps));
-  }
   const Run& run = lab_.run(trial);
-  const Observation& seen = run.main();
-  for (const std::string& note : seen.notes) {
+  const Run& control = lab_.run(control_of(trial));
+  for (const std::string& note : run.main().notes) {
     if (std::ranges::count(model_.notes, note) == 0) notes.push_back(note);
   }
   result.notes.insert(result.notes.begin(), notes.begin(), notes.end());
   result.output = output_of(run);
   if (control.output != run.output) result.output.insert(0, control.output);
   if (result.status == Status::unsupported) return result;
-  if (!seen.steps.empty()) {
-    result.regions = static_cast<int>(switched_regions(seen.steps.front(), control.main()).size());
-  }
-  if (!run.failure) {
-    const Memory held{control.main().steps.back().held_bytes, seen.steps.back().held_bytes};
-    if (held.control >= 0 && held.checkpointed >= 0) result.memory = held;
-    Coverage blocks = coverage(seen, repeated_);
-    result.uncovered = std::move(blocks.uncovered);
-    result.unreached = std::move(blocks.unreached);
-  }
-  if (result.status == Status::pass && mode.parallel == Parallel::none) {
-    note_accumulations(seen, control.main(), result);
-  }
+  describe_run(trial, result);
   if (result.status == Status::fail) diagnose_(lab_, trial, result);
   return result;
 }

@@ -6,6 +6,7 @@
 
 #include "cases/request.h"
 #include "engine/lab.h"
+#include "engine/survey.h"
 #include "reports/result.h"
 
 namespace gradparity {
@@ -16,11 +17,13 @@ using Diagnose = std::function<void(Lab&, const Trial&, CaseResult&)>;
 /// Checks the cases of one subject.
 class Checker {
  public:
-  /// Runs the subject once as it is, to learn its structure and whether it runs at all.
-  Checker(Runner& runner, Diagnose diagnose, std::string deepspeed_config = "");
+  /// Surveys the subject, to learn its structure, how it checkpoints and whether it runs at all.
+  Checker(Runner& runner, Diagnose diagnose, const Options& options = {});
 
   /// The subject's class, size and notes, with no cases.
   [[nodiscard]] const ModelResult& model() const { return model_; }
+
+  [[nodiscard]] const Configuration& configuration() const { return configuration_; }
 
   /// Cases that share a control should come one after another.
   CaseResult check(const Mode& mode);
@@ -28,14 +31,22 @@ class Checker {
  private:
   /// The trial for a mode, set up so that its control runs if anything can make it.
   Trial settle(const Mode& mode, std::vector<std::string>& notes);
+  Trial with_usable_control(const Trial& trial, std::vector<std::string>& notes);
+  bool control_is_usable(Trial& trial);
+  std::optional<CaseResult> refusal_for(const Trial& trial);
+  void describe_run(const Trial& trial, CaseResult& result);
   CaseResult decide(const Mode& mode);
 
   Lab lab_;
   Diagnose diagnose_;
   std::string deepspeed_config_;
+  int ranks_;
   ModelResult model_;
   std::optional<CaseResult> refusal_;  ///< What every case is, if the subject cannot run.
   Layout layout_;
+  Configuration configuration_;
+  int batches_ = 0;
+  std::vector<std::string> survey_notes_;
   std::vector<std::string> repeated_;
   bool finite_ = true;
   double largest_gradient_ = 0;

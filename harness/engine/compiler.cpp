@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "engine/thresholds.h"
+
 namespace gradparity {
 
 int64_t count_products(std::string_view hlo) {
@@ -16,9 +18,8 @@ int64_t count_products(std::string_view hlo) {
 }
 
 bool compiler_removed(const Products& run, const Products& control) {
-  // The compiler also joins products that share an operand, such as those for queries and keys.
   return run.traced > control.traced &&
-         3 * (run.optimised - control.optimised) < run.traced - control.traced;
+         thresholds::kMostJoinedMatmuls * (run.optimised - control.optimised) < run.traced - control.traced;
 }
 
 void judge_compiler(const Products& run, const Products& control, Effect& effect) {

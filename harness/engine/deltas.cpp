@@ -51,6 +51,15 @@ bool same_non_finite(const Snapshot& a, const Snapshot& b) {
   return true;
 }
 
+Delta described(Delta delta, const Snapshot* control, const Snapshot* other) {
+  if (control != nullptr) delta.control_text = control->text;
+  if (other != nullptr) {
+    delta.other_text = other->text;
+    delta.is_new = other->is_new;
+  }
+  return delta;
+}
+
 }  // namespace
 
 Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
@@ -65,7 +74,7 @@ Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
   Difference difference = measure(*control, *other);
   // Norms leave out what is not finite. In a gradient or a loss that makes the case inconclusive,
   // but state holds such values on purpose: a mask, or a minimum that starts at infinity.
-  const bool state = key.role == Role::buffer || key.role == Role::weight;
+  const bool state = is_state(key.role);
   Relation relation = Relation::differs;
   if (difference.non_finite_other > difference.non_finite_reference) {
     relation = Relation::not_finite;
@@ -101,11 +110,11 @@ std::vector<Delta> deltas(const Run& control, const Run& other) {
       for (const Snapshot& one : theirs[step].tensors) unmatched[{one.role, one.name}] = &one;
       for (const Snapshot& one : ours[step].tensors) {
         const auto match = unmatched.extract({one.role, one.name});
-        all.push_back(
-            relate({one.role, one.name, step, rank}, &one, match ? match.mapped() : nullptr));
+        const Snapshot* twin = match ? match.mapped() : nullptr;
+        all.push_back(described(relate({one.role, one.name, step, rank}, &one, twin), &one, twin));
       }
       for (const auto& [name, one] : unmatched) {
-        all.push_back(relate({one->role, one->name, step, rank}, nullptr, one));
+        all.push_back(described(relate({one->role, one->name, step, rank}, nullptr, one), nullptr, one));
       }
     }
   }
@@ -129,13 +138,21 @@ uint64_t digest(const Run& run, uint64_t seed) {
   return fingerprint({words.data(), {kDLCPU, 0}, 1, {kDLUInt, 64, 1}, &size, nullptr, 0});
 }
 
+bool same_results(const Run& first, const Run& second) {
+  return !first.failure && !second.failure &&
+         std::ranges::all_of(deltas(first, second), [](const Delta& delta) {
+           return is_state(delta.key.role) || delta.relation == Relation::equal ||
+                  delta.relation == Relation::unused;
+         });
+}
+
 Signal signal(const Run& run) {
   Signal result;
   std::map<std::string, bool> carries;
   for (const Observation& rank : run.ranks) {
     for (const StepRecord& step : rank.steps) {
       for (const Snapshot& one : step.tensors) {
-        if (!one.present || one.role == Role::buffer || one.role == Role::weight) continue;
+        if (!one.present || is_state(one.role)) continue;
         result.finite = result.finite && one.non_finite == 0;
         if (one.role != Role::gradient) continue;
         carries[one.name] |= one.norm > 0;

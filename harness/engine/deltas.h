@@ -34,6 +34,9 @@ struct Delta {
   Key key;
   Relation relation = Relation::equal;
   Difference difference;
+  bool is_new = false;       ///< As the other side's snapshot has it.
+  std::string control_text;  ///< Each side's words on a piece of state.
+  std::string other_text;
 
   /// The error's norm over the control's. Finite.
   [[nodiscard]] double relative() const;
@@ -49,6 +52,9 @@ std::map<Key, Delta> by_key(const std::vector<Delta>& all);
 
 /// A hash of every tensor of a run.
 uint64_t digest(const Run& run, uint64_t seed = 0);
+
+/// Whether two runs have the same losses and gradients, bit for bit.
+bool same_results(const Run& first, const Run& second);
 
 /// What the tensors of one run hold.
 struct Signal {

@@ -5,111 +5,16 @@
 #include <algorithm>
 
 #include "engine/compiler.h"
+#include "engine/memory.h"
 #include "engine/structure.h"
 #include "engine/trace.h"
 
 namespace gradparity {
 namespace {
 
-/// The size of torch's CPU generator state, which any checkpoint may keep for each region.
-constexpr int64_t kRandomStateBytes = 5056;
-
 bool any_region(const Observation& run, const auto& matches) {
   return std::ranges::any_of(run.steps, [&](const StepRecord& step) {
     return std::ranges::any_of(step.regions, matches);
-  });
-}
-
-/// Module calls during backward that belong to no region: a checkpoint made of saved-tensor hooks.
-int64_t loose_recomputations(const Observation& run) {
-  int64_t count = 0;
-  for (const StepRecord& step : run.steps) {
-    count += std::ranges::count_if(step.calls,
-                                   [](auto& call) { return call.backward && call.span < 0; });
-  }
-  return count;
-}
-
-struct Retention {
-  int64_t kept = 0;        ///< By the regions' insides, with checkpointing.
-  int64_t would_hold = 0;  ///< By the same, without.
-  int64_t outputs = 0;
-
-  /// They keep more than they free, and it is no mere statistic.
-  [[nodiscard]] bool holding() const {
-    return kept > 0 && 2 * kept > would_hold && 2 * kept >= outputs;
-  }
-};
-
-Retention retention(const StepRecord& step, const StepRecord& control,
-                    const std::vector<int>& regions) {
-  Retention sum;
-  int64_t bookkeeping = 0;
-  for (const int index : regions) {
-    const Region& region = step.regions[index];
-    bookkeeping += kRandomStateBytes;
-    if (region.span < 0) continue;
-    const int outer = checkpoint_around(step, step.spans[region.span].parent);
-    if (std::ranges::count(regions, outer) > 0) continue;
-    // A custom checkpoint does its bookkeeping inside its own forward. DeepSpeed's keeps the CPU's
-    // state a second time, as that of its accelerator.
-    const int64_t own =
-        region.kind == RegionKind::function ? region.input_bytes + 2 * kRandomStateBytes : 0;
-    sum.kept += std::max<int64_t>(region.kept_bytes - own, 0);
-    sum.outputs += region.output_bytes;
-  }
-  sum.would_hold = control.held_bytes - (step.held_bytes - sum.kept - bookkeeping);
-  return sum;
-}
-
-/// Judged on the last step, when tables that are built on first use are no longer new.
-Retention last_retention(Lab& lab, Trial trial) {
-  // These interventions keep copies of their own.
-  trial.restored.clear();
-  std::erase(trial.interventions, Intervention::copy_inputs);
-  const Run& run = lab.run(trial);
-  const Run& control = lab.run(control_of(trial));
-  if (run.failure || control.failure) return {};
-  const StepRecord& step = run.main().steps.back();
-  return retention(step, control.main().steps.back(), switched_regions(step, control.main()));
-}
-
-void judge_memory(Lab& lab, Trial trial, Effect& effect) {
-  Retention held = last_retention(lab, trial);
-  if (held.holding() && trial.mode.checkpoint == Checkpoint::selective) {
-    // Its policy keeps the results of matrix products on purpose, and those may be most of all.
-    trial.mode.checkpoint = Checkpoint::non_reentrant;
-    held = last_retention(lab, trial);
-  }
-  if (held.holding() && trial.mode.precision != Precision::fp32) {
-    // Autocast's cache keeps the casts of weights, and those are no activations.
-    held = last_retention(lab, with(trial, Intervention::cast_cache_off));
-  }
-  // A wrapper gathers parameters inside regions, and those are no activations either.
-  if (held.holding() && trial.mode.parallel != Parallel::none) {
-    Trial alone = with(trial, Intervention::cast_cache_off);
-    alone.mode.parallel = Parallel::none;
-    held = last_retention(lab, alone);
-  }
-  if (held.holding()) {
-    effect.findings.push_back(
-        {.kind = Kind::ineffective,
-         .message = fmt::format("the regions still hold {} of activations, against {} without "
-                                "checkpointing",
-                                byte_words(held.kept),
-                                byte_words(std::max<int64_t>(held.would_hold, 0)))});
-  }
-}
-
-/// Whether a gradient has to pass through the region.
-bool carries_gradient(const Observation& run, const StepRecord& step, const Region& region) {
-  if (!region.grad_enabled) return false;
-  if (region.fed) return true;
-  return std::ranges::any_of(step.calls, [&](const Call& call) {
-    if (call.span < 0 || !inside(step, call.span, region.span)) return false;
-    return std::ranges::any_of(step.tensors, [&](const Snapshot& one) {
-      return one.role == Role::gradient && within(one.name, run.path(call.module));
-    });
   });
 }
 
@@ -128,14 +33,72 @@ bool takes(const Region& region, Checkpoint flavour) {
   }
 }
 
-}  // namespace
-
-std::string byte_words(int64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  if (size >= 1e9) return fmt::format("{:.1f} GB", size / 1e9);
-  if (size >= 1e6) return fmt::format("{:.1f} MB", size / 1e6);
-  return size >= 1e3 ? fmt::format("{:.0f} kB", size / 1e3) : fmt::format("{} B", bytes);
+/// Whether a region of the other flavour holds this one, or lies inside it.
+bool nests_both_flavours(const StepRecord& step, const Region& region) {
+  const auto holds = [&](const Region& outer, const Region& inner) {
+    return outer.span >= 0 && inner.span >= 0 && inside(step, inner.span, outer.span);
+  };
+  return std::ranges::any_of(step.regions, [&](const Region& other) {
+    return other.is_checkpoint() && other.reentrant() != region.reentrant() &&
+           (holds(region, other) || holds(other, region));
+  });
 }
+
+/// What the regions of a checkpointed run did.
+struct RegionCounts {
+  int regions = 0;
+  int as_asked = 0;
+  int other_flavour = 0;  ///< Without those that are always on, and those nested with the asked one.
+  bool by_hooks = false;  ///< Modules were recomputed outside every region.
+  bool recomputed = false;
+  bool carry_gradient = false;
+  bool flavour_applies = false;
+};
+
+RegionCounts count_regions(const Trial& trial, const Observation& run, const Observation& control) {
+  const Checkpoint flavour = trial.mode.checkpoint;
+  RegionCounts counts;
+  counts.by_hooks = recomputations_by_hooks(run) > recomputations_by_hooks(control);
+  counts.recomputed = counts.by_hooks;
+  counts.as_asked = counts.by_hooks && !is_reentrant(flavour) ? 1 : 0;
+  counts.flavour_applies = flavour <= Checkpoint::non_reentrant;
+  for (const StepRecord& step : run.steps) {
+    for (const int index : switched_regions(step, control)) {
+      const Region& region = step.regions[index];
+      ++counts.regions;
+      counts.flavour_applies |= takes(region, flavour);
+      // Selective checkpointing and the like may leave nothing to redo in some regions, not all.
+      counts.recomputed |= region.recomputed && region.made_bytes != 0;
+      counts.carry_gradient = counts.carry_gradient ||
+                              (region.grad_enabled && (region.fed || trains_inside(run, step, region)));
+      if (region.reentrant() == is_reentrant(flavour)) {
+        ++counts.as_asked;
+      } else if (std::ranges::count(trial.layout.own_regions, region.site) == 0 &&
+                 !nests_both_flavours(step, region)) {
+        ++counts.other_flavour;
+      }
+    }
+  }
+  return counts;
+}
+
+void judge_flavour(Checkpoint flavour, const Observation& run, const RegionCounts& counts, Effect& effect) {
+  if (flavour == Checkpoint::as_configured || (counts.regions == 0 && !counts.by_hooks)) return;
+  const char* other = is_reentrant(flavour) ? "non-reentrant" : "reentrant";
+  if (!counts.flavour_applies) {
+    effect.unsupported =
+        fmt::format("the subject has a checkpoint of its own, whose place {} cannot take", name(flavour));
+  } else if (run.flavour_fixed && counts.as_asked == 0) {
+    effect.unsupported = fmt::format(
+        "the subject checkpoints in the {} flavour and has no way to ask for another", other);
+  } else if (!run.flavour_fixed && (counts.other_flavour > 0 || counts.as_asked == 0)) {
+    effect.findings.push_back(
+        {.kind = Kind::mode_ignored,
+         .message = fmt::format("{} checkpointing was asked for, and {} regions ran", name(flavour), other)});
+  }
+}
+
+}  // namespace
 
 std::vector<int> switched_regions(const StepRecord& step, const Observation& control) {
   std::vector<int> found;
@@ -155,63 +118,31 @@ std::vector<int> switched_regions(const StepRecord& step, const Observation& con
 Effect judge_effect(Lab& lab, const Trial& trial) {
   const Observation& run = lab.run(trial).main();
   const Observation& control = lab.run(control_of(trial)).main();
-  const bool want_reentrant = is_reentrant(trial.mode.checkpoint);
-  const bool loose = loose_recomputations(run) > loose_recomputations(control);
-  int regions = 0;
-  int as_asked = loose && !want_reentrant ? 1 : 0;
-  int otherwise = 0;
-  bool recomputed = loose;
-  bool needed = false;
-  bool taken = trial.mode.checkpoint <= Checkpoint::non_reentrant;
-  for (const StepRecord& step : run.steps) {
-    for (const int index : switched_regions(step, control)) {
-      const Region& region = step.regions[index];
-      ++regions;
-      taken = taken || takes(region, trial.mode.checkpoint);
-      // Selective checkpointing and the like may leave nothing to redo in some regions, not all.
-      recomputed = recomputed || (region.recomputed && region.made_bytes != 0);
-      needed = needed || carries_gradient(run, step, region);
-      // A checkpoint that runs whatever the switch says is no answer to the switch.
-      const bool unswitched = any_region(control, [&](const Region& other) {
-        return other.bypassed && other.site == region.site;
-      });
-      as_asked += region.reentrant() == want_reentrant ? 1 : 0;
-      otherwise += region.reentrant() != want_reentrant && !unswitched ? 1 : 0;
-    }
-  }
-
+  const RegionCounts counts = count_regions(trial, run, control);
   Effect effect;
-  if (!taken && (regions > 0 || loose)) {
-    effect.unsupported =
-        fmt::format("the subject has a checkpoint of its own, whose place {} cannot take",
-                    name(trial.mode.checkpoint));
-  } else if (otherwise > 0 || (as_asked == 0 && (regions > 0 || loose))) {
-    const char* other = want_reentrant ? "non-reentrant" : "reentrant";
-    if (run.flavour_fixed) {
-      effect.unsupported = fmt::format(
-          "the subject checkpoints in the {} flavour and has no way to ask for another", other);
-    } else {
-      effect.findings.push_back(
-          {.kind = Kind::mode_ignored,
-           .message = fmt::format("{} checkpointing was asked for, and {} regions ran",
-                                  name(trial.mode.checkpoint), other)});
-    }
-  }
-  if (lab.run(trial).failure) return effect;
-  if (recomputed && run.products && control.products) {
-    judge_compiler(*run.products, *control.products, effect);
-  } else if (recomputed) {
-    judge_memory(lab, trial, effect);
-  } else if (regions > 0 && !needed) {
+  judge_flavour(trial.mode.checkpoint, run, counts, effect);
+  if (lab.run(trial).failure || !effect.unsupported.empty()) return effect;
+  const auto ineffective = [&](const std::string& message) {
+    effect.findings.push_back({.kind = Kind::ineffective, .message = message});
+  };
+  if (run.skipped_compile || control.skipped_compile) {
+    // The compiler may be what recomputes, so even the lack of a region shows nothing.
+    effect.doubt =
+        "the subject uses torch.compile, which gradparity runs eagerly; build it without "
+        "torch.compile to check the eager model";
+  } else if (!counts.recomputed && counts.regions > 0 && !counts.carry_gradient) {
     effect.doubt = "no gradient passes through any checkpointed region";
-  } else {
-    effect.findings.push_back({.kind = Kind::ineffective,
-                               .message = regions == 0
-                                              ? "checkpointing was switched on, and no region ran"
-                                              : "regions ran, and nothing was recomputed"});
-  }
-  if (run.steps.back().held_bytes < 0) {
-    effect.notes.emplace_back("memory could not be counted on this device");
+  } else if (!counts.recomputed) {
+    ineffective(counts.regions == 0 ? "checkpointing was switched on, and no region ran"
+                                    : "regions ran, and nothing was recomputed");
+  } else if (run.products && control.products) {
+    judge_compiler(*run.products, *control.products, effect);
+  } else if (run.steps.back().memory.held < 0 || control.steps.back().memory.held < 0) {
+    effect.doubt =
+        "memory could not be counted with this build of torch, so it is unknown whether "
+        "checkpointing frees any; torch from pip or conda-forge can be measured";
+  } else if (const auto kept = find_kept_memory(lab, trial)) {
+    ineffective(kept->message);
   }
   return effect;
 }

@@ -12,7 +12,7 @@ namespace gradparity {
 struct Effect {
   std::vector<Finding> findings;  ///< Of the kinds `ineffective` and `mode_ignored`.
   std::string unsupported;        ///< Set if the subject offers only another flavour.
-  std::string doubt;              ///< Set if no gradient passes through any region.
+  std::string doubt;              ///< Set if the effect could not be measured.
   std::vector<std::string> notes;
 };
 
@@ -20,8 +20,5 @@ Effect judge_effect(Lab& lab, const Trial& trial);
 
 /// The checkpoints that the step's forward made, less custom ones that the control runs too.
 std::vector<int> switched_regions(const StepRecord& step, const Observation& control);
-
-/// "1.5 MB"
-std::string byte_words(int64_t bytes);
 
 }  // namespace gradparity

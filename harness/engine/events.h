@@ -61,6 +61,15 @@ struct Names<RegionKind> {
   static constexpr std::array values{"reentrant", "non-reentrant", "function"};
 };
 
+/// The gradient that came back to a region's outputs. They are `untracked` if none has a graph.
+enum class OutputGradient { untracked, unreached, zero, nonzero };
+
+template <>
+struct Names<OutputGradient> {
+  static constexpr std::string_view what = "output gradient";
+  static constexpr std::array values{"untracked", "unreached", "zero", "nonzero"};
+};
+
 struct Region {
   RegionKind kind = RegionKind::function;
   std::string function;  ///< The name of a custom Function.
@@ -69,6 +78,7 @@ struct Region {
   bool grad_enabled = true;
   bool fed = false;  ///< One of its direct inputs requires a gradient.
   int64_t input_bytes = 0;
+  bool handed_code = false;  ///< A custom Function with a module or a function among its arguments.
   std::vector<Value> inputs;  ///< Direct inputs and results, in a full trace.
   std::vector<Value> outputs;
 
@@ -76,6 +86,7 @@ struct Region {
   int span = -1;             ///< Its forward.
   bool in_backward = false;  ///< Made by the recomputation of a region around it.
   bool recomputed = false;
+  OutputGradient output_gradient = OutputGradient::untracked;
   int64_t made_bytes = 0;    ///< Allocated by its forward.
   int64_t output_bytes = 0;  ///< Of those, its results.
   int64_t kept_bytes = 0;    ///< Of the rest, what is still alive when backward starts.
@@ -85,8 +96,8 @@ struct Region {
   }
   [[nodiscard]] bool reentrant() const { return kind != RegionKind::non_reentrant; }
   void serialize(auto& archive) {
-    archive(kind, function, site, bypassed, grad_enabled, fed, input_bytes, inputs, outputs, module,
-            span, in_backward, recomputed, made_bytes, output_bytes, kept_bytes);
+    archive(kind, function, site, bypassed, grad_enabled, fed, input_bytes, handed_code, inputs, outputs, module,
+            span, in_backward, recomputed, output_gradient, made_bytes, output_bytes, kept_bytes);
   }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/thresholds.h"
 #include "engine/trace.h"
 
 namespace gradparity {
@@ -10,10 +11,9 @@ namespace {
 
 /// A loss with the bits of a 16-bit type could be equal by chance.
 bool is_fine(const Snapshot& loss) {
-  constexpr uint32_t kBeyondHalf = 0x1fff;
   uint32_t low = 0;
   std::memcpy(&low, loss.bytes.data(), std::min(sizeof low, loss.bytes.size()));
-  return loss.type.bits >= 32 && (low & kBeyondHalf) != 0;
+  return loss.type.bits >= 32 && (low & thresholds::kBitsBeyondFloat16) != 0;
 }
 
 }  // namespace

@@ -71,6 +71,9 @@ class Host {
   /// many trials. Otherwise each trial gets a fork of its own.
   virtual bool open(const std::string& subject, const Options& options) = 0;
 
+  /// In the place of `open`: builds the model that engine/self_test.h describes.
+  virtual void open_self_test() = 0;
+
   /// For `gradparity port`. It is the last thing that its worker does, so nothing is put back.
   virtual void evaluate(const port::Given& given, port::Evaluation& seen) = 0;
 
@@ -85,6 +88,9 @@ class Host {
   virtual void train(const Pass& pass) = 0;
   /// Records the gradients, divided by `divisor`, and the state. Then clears the gradients.
   virtual void collect(double divisor) = 0;
+  /// Stands in for an optimizer: gives each trained tensor to `move_weight`, with this seed plus the
+  /// tensor's place among them. With no seed, the weights stay as they are.
+  virtual void update(std::optional<uint64_t> seed) = 0;
   virtual void end() = 0;
 };
 

@@ -23,6 +23,7 @@ struct Explanation {
   std::string proof;    ///< How the faults were told from rounding.
   std::string doubt;    ///< Set if some differences can be shown to be neither.
   std::string cleared;  ///< With no faults and no doubt: the tests that showed it.
+  std::vector<std::string> notes;  ///< On tests that could not run.
 };
 
 /// Runs each distinct trial once, however many cases and experiments ask for it.
@@ -30,11 +31,12 @@ class Lab {
  public:
   explicit Lab(Runner& runner) : runner_(runner) {}
 
-  /// Valid until it is forgotten.
+  /// Valid until it is forgotten. A trial that is killed from outside is run once more.
   const Run& run(const Trial& trial) {
-    const auto found = runs_.find(trial);
-    return found != runs_.end() ? found->second
-                                : runs_.emplace(trial, runner_.run(trial)).first->second;
+    if (const auto found = runs_.find(trial); found != runs_.end()) return found->second;
+    Run run = runner_.run(trial);
+    if (run.failure && run.failure->ending == Ending::killed) run = runner_.run(trial);
+    return runs_.emplace(trial, std::move(run)).first->second;
   }
 
   void keep_only(const auto& wanted) {

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -24,7 +25,7 @@ constexpr size_t kLargestFilled = size_t{32} << 20;
 struct Book {
   std::mutex lock;
   std::unordered_map<void*, Block> blocks;
-  int64_t allocated = 0;
+  Totals totals;
   int tag = -1;
 };
 
@@ -35,6 +36,7 @@ Book& book() {
 }
 
 std::atomic<bool> counting{false};
+std::atomic<bool> in_recomputation{false};
 void* (*real_allocate)(size_t) = nullptr;
 void (*real_free)(void*) = nullptr;
 
@@ -44,41 +46,55 @@ void* counted_allocate(size_t bytes) {
   if (bytes <= kLargestFilled) std::memset(address, kPattern, bytes);
   Book& all = book();
   const std::lock_guard guard(all.lock);
-  all.blocks[address] = {reinterpret_cast<uint64_t>(address), static_cast<int64_t>(bytes), all.tag};
-  all.allocated += static_cast<int64_t>(bytes);
+  const Block block{reinterpret_cast<uint64_t>(address), static_cast<int64_t>(bytes), all.tag,
+                    in_recomputation};
+  all.blocks[address] = block;
+  all.totals.allocated += block.bytes;
+  all.totals.live += block.bytes;
+  all.totals.peak = std::max(all.totals.peak, all.totals.live);
+  if (block.recomputed) all.totals.live_recomputed += block.bytes;
   return address;
 }
 
 void counted_free(void* address) {
   if (counting) {
-    const std::lock_guard guard(book().lock);
-    book().blocks.erase(address);
+    Book& all = book();
+    const std::lock_guard guard(all.lock);
+    if (const auto entry = all.blocks.extract(address)) {
+      all.totals.live -= entry.mapped().bytes;
+      if (entry.mapped().recomputed) all.totals.live_recomputed -= entry.mapped().bytes;
+    }
   }
   real_free(address);
 }
 
-/// The entry through which `library` calls `symbol`, or null.
-void** call_slot(const link_map& library, std::string_view symbol) {
+/// The entries of its global offset table through which `library` reaches `symbol`. A build with a
+/// procedure linkage table, such as pip's, lists them in DT_JMPREL; one with -fno-plt, such as
+/// conda-forge's, in DT_RELA.
+std::vector<void**> offset_table_entries(const link_map& library, std::string_view symbol) {
   std::unordered_map<ElfW(Sxword), ElfW(Addr)> dynamic;
   for (const ElfW(Dyn)* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
     dynamic[entry->d_tag] = entry->d_un.d_ptr;
   }
   const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(dynamic[DT_SYMTAB]);
   const auto* names = reinterpret_cast<const char*>(dynamic[DT_STRTAB]);
-  const std::span calls(reinterpret_cast<const ElfW(Rela)*>(dynamic[DT_JMPREL]),
-                        dynamic[DT_PLTRELSZ] / sizeof(ElfW(Rela)));
-  for (const ElfW(Rela) & call : calls) {
-    if (symbol == names + symbols[ELF64_R_SYM(call.r_info)].st_name) {
-      return reinterpret_cast<void**>(library.l_addr + call.r_offset);
+  std::vector<void**> entries;
+  for (const auto& [table, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+    const std::span relocations(reinterpret_cast<const ElfW(Rela)*>(dynamic[table]),
+                                dynamic[size] / sizeof(ElfW(Rela)));
+    for (const ElfW(Rela) & relocation : relocations) {
+      if (symbol == names + symbols[ELF64_R_SYM(relocation.r_info)].st_name) {
+        entries.push_back(reinterpret_cast<void**>(library.l_addr + relocation.r_offset));
+      }
     }
   }
-  return nullptr;
+  return entries;
 }
 
 bool make_writable(void** slot) {
   const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   void* start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(slot) & ~(page - 1));
-  return slot != nullptr && mprotect(start, page, PROT_READ | PROT_WRITE) == 0;
+  return mprotect(start, page, PROT_READ | PROT_WRITE) == 0;
 }
 
 /// Redirects libc10's own calls of c10::alloc_cpu and c10::free_cpu. Their signatures are plain
@@ -89,13 +105,15 @@ bool install() {
   void* handle = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
   link_map* library = nullptr;
   if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, &library) != 0) return false;
-  void** allocate = call_slot(*library, kAllocate);
-  void** free = call_slot(*library, kFree);
-  if (!make_writable(allocate) || !make_writable(free)) return false;
+  const std::vector<void**> allocate = offset_table_entries(*library, kAllocate);
+  const std::vector<void**> free = offset_table_entries(*library, kFree);
+  for (const auto& entries : {allocate, free}) {
+    if (entries.empty() || !std::ranges::all_of(entries, make_writable)) return false;
+  }
   real_allocate = reinterpret_cast<decltype(real_allocate)>(dlsym(handle, kAllocate));
   real_free = reinterpret_cast<decltype(real_free)>(dlsym(handle, kFree));
-  *allocate = reinterpret_cast<void*>(counted_allocate);
-  *free = reinterpret_cast<void*>(counted_free);
+  for (void** entry : allocate) *entry = reinterpret_cast<void*>(counted_allocate);
+  for (void** entry : free) *entry = reinterpret_cast<void*>(counted_free);
   return true;
 }
 
@@ -105,7 +123,8 @@ bool start() {
   static const bool installed = install();
   const std::lock_guard guard(book().lock);
   book().blocks.clear();
-  book().allocated = 0;
+  book().totals = {};
+  in_recomputation = false;
   counting = installed;
   return installed;
 }
@@ -117,9 +136,11 @@ void set_tag(int tag) {
   book().tag = tag;
 }
 
-int64_t allocated() {
+void set_recomputing(bool recomputing) { in_recomputation = recomputing; }
+
+Totals totals() {
   const std::lock_guard guard(book().lock);
-  return book().allocated;
+  return book().totals;
 }
 
 std::vector<Block> live() {

@@ -14,6 +14,7 @@ struct Block {
   uint64_t address = 0;
   int64_t bytes = 0;
   int tag = -1;
+  bool recomputed = false;
 };
 
 /// Forgets every block and counts from now. False if this process has no torch to listen to.
@@ -23,8 +24,17 @@ void stop();
 /// Blocks allocated from now on carry `tag`.
 void set_tag(int tag);
 
-/// Bytes allocated since `start`, freed or not.
-int64_t allocated();
+/// Blocks allocated from now on count as made by a recomputation, or no longer do.
+void set_recomputing(bool recomputing);
+
+/// Bytes since `start`.
+struct Totals {
+  int64_t allocated = 0;  ///< Freed or not.
+  int64_t live = 0;
+  int64_t peak = 0;
+  int64_t live_recomputed = 0;
+};
+Totals totals();
 
 std::vector<Block> live();
 

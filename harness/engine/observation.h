@@ -12,14 +12,19 @@
 
 namespace gradparity {
 
-/// A `weight` is recorded only if a step changed it.
-enum class Role { loss, gradient, buffer, weight };
+/// `state` is the floating values of something that is no parameter or buffer, such as an attribute
+/// or a global. `discrete_state` is its integers, with a hash for each text and generator. Both, like
+/// a `weight`, are recorded only if the steps changed them.
+enum class Role { loss, gradient, buffer, weight, state, discrete_state };
 
 template <>
 struct Names<Role> {
   static constexpr std::string_view what = "role";
-  static constexpr std::array values{"loss", "gradient", "buffer", "weight"};
+  static constexpr std::array values{"loss", "gradient", "buffer", "weight", "state", "discrete-state"};
 };
+
+/// Whether it is anything that a step leaves behind, other than a loss or a gradient.
+inline bool is_state(Role role) { return role != Role::loss && role != Role::gradient; }
 
 /// A packed copy of a tensor. A gradient that is None is not `present`.
 struct Snapshot {
@@ -34,6 +39,8 @@ struct Snapshot {
   int64_t non_finite = 0;
   int64_t offset = -1;  ///< In the vault.
   std::shared_ptr<const char> stored;
+  bool is_new = false;  ///< The place that holds it was absent or empty before the first step.
+  std::string text;     ///< For state: a few words on its value, such as "6" or "a list of 4".
 
   [[nodiscard]] bool floating() const { return type.code == kDLFloat || type.code == kDLBfloat; }
   /// Valid while this snapshot is neither changed nor moved.
@@ -46,7 +53,24 @@ struct Snapshot {
   }
   void serialize(auto& archive) {
     archive(role, name, present, type.code, type.bits, type.lanes, shape, bytes, fingerprint, norm,
-            non_finite, offset);
+            non_finite, offset, is_new, text);
+  }
+};
+
+/// Bytes of the tensors that the last pass of a step made.
+struct PassMemory {
+  int64_t held = -1;  ///< Alive when backward starts; -1 if memory could not be counted.
+  int64_t peak = 0;
+  int64_t left = 0;  ///< Alive once the pass is over and its graph is gone, gradients included.
+  /// The most that earlier recomputations still had alive when another one began.
+  int64_t stale = 0;
+  int recomputations = 0;  ///< Outermost ones.
+  /// In a full trace: the storages that make up `held`, by address, and those of the batch.
+  std::map<uint64_t, int64_t> held_storages;
+  std::vector<uint64_t> batch_storages;
+
+  void serialize(auto& archive) {
+    archive(held, peak, left, stale, recomputations, held_storages, batch_storages);
   }
 };
 
@@ -56,22 +80,18 @@ struct StepRecord {
   std::vector<Region> regions;
   std::vector<Span> spans;
   std::vector<Call> calls;
-  /// Bytes that the last forward left alive; -1 if they could not be counted.
-  int64_t held_bytes = -1;
+  PassMemory memory;
   /// By parameter, the span around each accumulation of its gradient in the last backward.
   std::map<std::string, std::vector<int>> accumulations;
   /// Where the subject itself asked for the gradients of chosen tensors.
   std::vector<Site> partial_backwards;
-  /// A hash of the generators, and of the modules' plain attributes that the steps have changed.
-  uint64_t loose_state = 0;
   std::vector<Op> ops;
   std::vector<Change> changes;
   std::vector<Holding> holdings;
   std::vector<Write> writes;
 
   void serialize(auto& archive) {
-    archive(complete, tensors, regions, spans, calls, held_bytes, accumulations, partial_backwards,
-            loose_state, ops, changes, holdings, writes);
+    archive(complete, tensors, regions, spans, calls, memory, accumulations, partial_backwards, ops, changes, holdings, writes);
   }
 };
 
@@ -103,15 +123,21 @@ struct ParameterInfo {
   void serialize(auto& archive) { archive(name, elements, bits); }
 };
 
-/// `no_room` is no fault of the subject: what it gave could not be kept.
-enum class Ending { raised, died, hung, unsupported, bad_subject, no_room };
+/// The last three are no fault of the subject. With `no_room`, what it gave could not be kept. With
+/// `killed`, a signal from outside ended it. With `internal`, gradparity's own code failed.
+enum class Ending { raised, died, hung, unsupported, bad_subject, no_room, killed, internal };
 
 template <>
 struct Names<Ending> {
   static constexpr std::string_view what = "ending";
-  static constexpr std::array values{"raised",      "died",        "hung",
-                                     "unsupported", "bad-subject", "no-room"};
+  static constexpr std::array values{"raised",      "died",    "hung",   "unsupported",
+                                     "bad-subject", "no-room", "killed", "internal"};
 };
+
+/// Whether the subject's own code ended the trial.
+inline bool is_subjects_fault(Ending ending) {
+  return ending == Ending::raised || ending == Ending::died || ending == Ending::hung;
+}
 
 /// Why a trial did not finish.
 struct Failure {
@@ -138,6 +164,25 @@ struct Products {
   void serialize(auto& archive) { archive(traced, optimised); }
 };
 
+/// What a host can tell about a subject by looking at it. Only a survey records these.
+struct SubjectFacts {
+  bool has_switch = false;    ///< A method or a function that turns checkpointing on.
+  bool switch_is_on = false;  ///< By the model's own account.
+  /// The user supplied the switch, or gradparity built the model. So it is meant to be called.
+  bool switch_is_wanted = false;
+  bool switch_cannot_be_turned_off = false;  ///< The host sees no flag, and has no method to call.
+  bool has_peft = false;
+  bool has_frozen_parameters = false;
+  std::vector<std::string> flags;  ///< Attributes that are set, and may keep checkpointing on.
+  int batches = 0;                 ///< Those that the user gave; 0 if gradparity makes them all.
+  bool more_batches = false;       ///< The user's source has more than those.
+
+  void serialize(auto& archive) {
+    archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft, has_frozen_parameters, flags,
+            batches, more_batches);
+  }
+};
+
 /// What one rank recorded in one trial.
 struct Observation {
   std::vector<ModuleInfo> modules;
@@ -145,6 +190,8 @@ struct Observation {
   StepRecord setup;  ///< The changes and writes that the switch made.
   std::vector<StepRecord> steps;
   bool flavour_fixed = false;  ///< The subject has no way to be asked for a flavour.
+  bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
+  SubjectFacts facts;
   std::vector<std::string> notes;
   std::optional<Products> products;  ///< Of the first pass.
   std::optional<Failure> failure;
@@ -153,7 +200,7 @@ struct Observation {
     return module < 0 ? "" : modules.at(module).path;
   }
   void serialize(auto& archive) {
-    archive(modules, parameters, setup, steps, flavour_fixed, notes, products, failure);
+    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, facts, notes, products, failure);
   }
 };
 

@@ -15,7 +15,8 @@ double jitter_factor(int jitter) {
 std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double scale) {
   const int forwards = trial.mode.step == Step::single ? 1 : 2;
   const auto batch = [&](int forward) {
-    return trial.repeat_batch ? 0 : (step * forwards + forward) * rank.count + rank.index;
+    const int index = (step * forwards + forward) * rank.count + rank.index;
+    return trial.batch_cycle > 0 ? index % trial.batch_cycle : index;
   };
   switch (trial.mode.step) {
     case Step::accumulate:
@@ -31,7 +32,7 @@ std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double 
 }  // namespace
 
 Observation observe(Host& host, const Trial& trial, const Rank& rank, Progress& progress) {
-  Recorder recorder(progress);
+  Recorder recorder(progress, trial.tracing);
   const double scale = trial.loss_scale * jitter_factor(trial.jitter);
   try {
     host.begin(trial, rank, recorder);
@@ -40,9 +41,13 @@ Observation observe(Host& host, const Trial& trial, const Rank& rank, Progress& 
       for (const Pass& pass : passes(trial, rank, step, scale)) {
         recorder.begin_pass();
         host.train(pass);
+        recorder.end_pass();
       }
       host.collect(jitter_factor(trial.jitter));
       recorder.end_step();
+      if (step + 1 == trial.steps) break;
+      const uint64_t seed = uint64_t{1U + step} << 32;
+      host.update(trial.move_weights ? std::optional(seed) : std::nullopt);
     }
     host.end();
   } catch (HostError& error) {

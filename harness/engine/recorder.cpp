@@ -7,14 +7,14 @@
 
 #include "engine/compiler.h"
 #include "engine/ledger.h"
+#include "engine/structure.h"
+#include "engine/thresholds.h"
 #include "engine/vault.h"
 #include "kernels/compare.h"
 
 namespace gradparity {
 
 constexpr int kWrapperTag = -2;
-/// For backward passes that a subject nests by itself.
-constexpr int kSpareLevels = 16;
 
 StepRecord& Recorder::step() {
   return observation_.steps.empty() ? observation_.setup : observation_.steps.back();
@@ -29,11 +29,23 @@ void Recorder::begin_step() { observation_.steps.emplace_back(); }
 
 void Recorder::begin_pass() {
   forward_over_ = false;
-  progress_ = {static_cast<int>(observation_.steps.size()) - 1, false, 0};
+  progress_ = {static_cast<int>(observation_.steps.size()) - 1};
+  backward_advanced_ = true;
   step().accumulations.clear();
+  step().memory = {};
   for (Region& region : step().regions) region.kept_bytes = region.output_bytes = 0;
   counting_ = ledger::start();
   ledger::set_tag(-1);
+}
+
+void Recorder::end_pass() {
+  progress_.collecting = true;
+  if (!counting_) return;
+  PassMemory& memory = step().memory;
+  memory.peak = ledger::totals().peak;
+  for (const ledger::Block& block : ledger::live()) {
+    if (block.tag != kWrapperTag) memory.left += block.bytes;
+  }
 }
 
 void Recorder::end_step() { step().complete = true; }
@@ -81,6 +93,32 @@ void Recorder::mark_recomputed() {
   if (span.again) region(span.region).recomputed = true;
 }
 
+bool Recorder::is_outermost(const Region& region) {
+  return !region.in_backward && region.span >= 0 &&
+         checkpoint_around(step(), step().spans[region.span].parent) < 0;
+}
+
+/// A backward pass that a recomputation starts makes gradients, and those are no recomputed values.
+void Recorder::tag_recomputation() const {
+  ledger::set_recomputing(!recomputing_.empty() && recomputing_.back() == backwards_);
+}
+
+void Recorder::begin_recomputing(bool outermost) {
+  if (outermost && recomputing_.empty()) {
+    PassMemory& memory = step().memory;
+    memory.stale = std::max(memory.stale, ledger::totals().live_recomputed);
+    ++memory.recomputations;
+    backward_advanced_ = false;
+  }
+  recomputing_.push_back(backwards_);
+  tag_recomputation();
+}
+
+void Recorder::end_recomputing() {
+  if (!recomputing_.empty()) recomputing_.pop_back();
+  tag_recomputation();
+}
+
 void Recorder::in_wrapper(bool inside) { ledger::set_tag(inside ? kWrapperTag : -1); }
 
 void Recorder::enter(int module) {
@@ -90,11 +128,16 @@ void Recorder::enter(int module) {
   modules_.push_back(module);
   const Place place = here();
   step().calls.push_back({module, place.span, place.backward});
+  if (!forward_over_) return;
+  // A hand-written checkpoint may call several modules in a row for one recomputation.
+  const bool begins_one = recomputing_.empty() && backward_advanced_ && backwards_ == 1;
+  begin_recomputing(begins_one && (place.span < 0 || is_outermost(region(step().spans[place.span].region))));
 }
 
 void Recorder::leave(bool raised) {
   pass_exception(raised);
   if (!modules_.empty()) modules_.pop_back();
+  if (forward_over_) end_recomputing();
 }
 
 int Recorder::add_region(Region region) {
@@ -111,8 +154,11 @@ void Recorder::open_span(int index, bool again) {
   const auto span = static_cast<int>(step().spans.size());
   step().spans.push_back({index, again, false, here().span, ops, ops});
   if (!again) owner.span = span;
-  if (again && owner.kind != RegionKind::function) owner.recomputed = true;
-  spans_.push_back({span, ledger::allocated()});
+  if (again && owner.kind != RegionKind::function) {
+    owner.recomputed = true;
+    if (forward_over_) begin_recomputing(is_outermost(owner));
+  }
+  spans_.push_back({span, ledger::totals().allocated});
   // Recomputation has no caller of its own, so it is put in the module that made the region.
   modules_.push_back(owner.module);
   ledger::set_tag(span);
@@ -132,9 +178,12 @@ void Recorder::close_span(bool raised, bool stopped_early, const std::vector<uin
   Span& span = step().spans[open.index];
   span.end_op = static_cast<int>(step().ops.size());
   span.stopped_early = stopped_early;
-  if (span.again) return;
   Region& owner = region(span.region);
-  owner.made_bytes = ledger::allocated() - open.allocated;
+  if (span.again) {
+    if (forward_over_ && owner.kind != RegionKind::function) end_recomputing();
+    return;
+  }
+  owner.made_bytes = ledger::totals().allocated - open.allocated;
   for (const uint64_t address : results) {
     const ledger::Block block = ledger::retag(address, span.parent);
     if (block.tag >= open.index) {
@@ -145,18 +194,27 @@ void Recorder::close_span(bool raised, bool stopped_early, const std::vector<uin
   }
 }
 
+void Recorder::output_gradient(size_t of_step, int index, OutputGradient gradient) {
+  if (of_step != step_number()) return;
+  region(index).output_gradient = std::max(region(index).output_gradient, gradient);
+}
+
 void Recorder::begin_backward(const std::optional<Site>& partial) {
   // Each region adds one level at most, unless the graph leads from its inside back to itself.
-  if (backwards_ > kSpareLevels &&
-      backwards_ > kSpareLevels + std::ranges::count(step().regions, false, &Region::in_backward)) {
+  if (backwards_ > thresholds::kSpareBackwardLevels &&
+      backwards_ > thresholds::kSpareBackwardLevels + std::ranges::count(step().regions, false, &Region::in_backward)) {
     throw std::runtime_error("a region's backward calls itself without end, so it was stopped");
   }
   mark_recomputed();
   if (partial && !here().backward) step().partial_backwards.push_back(*partial);
   ++backwards_;
+  tag_recomputation();
 }
 
-void Recorder::end_backward() { --backwards_; }
+void Recorder::end_backward() {
+  --backwards_;
+  tag_recomputation();
+}
 
 void Recorder::region_memory(int index, int64_t grown, int64_t results) {
   region(index).kept_bytes = grown - results;
@@ -165,17 +223,20 @@ void Recorder::region_memory(int index, int64_t grown, int64_t results) {
 
 void Recorder::end_forward(std::optional<int64_t> device_bytes) {
   forward_over_ = true;
-  progress_ = {progress_.step, true, 0};
+  progress_ = {progress_.step, true};
   pass_exception(false);
   StepRecord& record = step();
-  if (device_bytes || !counting_) {
-    record.held_bytes = device_bytes.value_or(-1);
+  // Every forward allocates at least its loss, so a hook that saw nothing does not work.
+  counting_ = counting_ && !device_bytes && ledger::totals().allocated > 0;
+  if (!counting_) {
+    record.memory.held = device_bytes.value_or(-1);
     for (Region& region : record.regions) region.made_bytes = -1;
     return;
   }
-  record.held_bytes = 0;
+  record.memory.held = 0;
   for (const ledger::Block& block : ledger::live()) {
-    if (block.tag != kWrapperTag) record.held_bytes += block.bytes;
+    if (block.tag != kWrapperTag) record.memory.held += block.bytes;
+    if (tracing_ == Tracing::full) record.memory.held_storages[block.address] = block.bytes;
     for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
       if (record.spans[span].again) break;
       region(record.spans[span].region).kept_bytes += block.bytes;
@@ -183,8 +244,14 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
   }
 }
 
+void Recorder::device_memory(int64_t peak, int64_t left) {
+  step().memory.peak = peak;
+  step().memory.left = left;
+}
+
 void Recorder::accumulated(const std::string& parameter) {
   if (!forward_over_) return;
+  backward_advanced_ = true;
   ++progress_.events;
   // A reentrant region's backward comes right after its recomputation, with no span still open.
   const std::vector<Span>& spans = step().spans;
@@ -231,13 +298,15 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
   return snapshot;
 }
 
-void Recorder::tensor(Role role, const std::string& name, const DLTensor* values) {
+void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new, std::string text) {
   if (role == Role::weight && values != nullptr) {
     const auto initial = weights_.find(name);
     if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
   }
   try {
-    step().tensors.push_back(snapshot_of(role, name, values));
+    Snapshot& snapshot = step().tensors.emplace_back(snapshot_of(role, name, values));
+    snapshot.is_new = is_new;
+    snapshot.text = std::move(text);
   } catch (const std::system_error& error) {
     no_room_ = error.what();
   }

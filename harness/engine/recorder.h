@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/observation.h"
+#include "engine/trial.h"
 
 namespace gradparity {
 
@@ -13,6 +14,7 @@ namespace gradparity {
 struct Progress {
   int step = -1;
   bool backward = false;
+  bool collecting = false;  ///< The passes of the step are over, so only gradparity's code runs.
   int64_t events = 0;  ///< Since the step, or its backward, began.
 };
 
@@ -22,11 +24,12 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
 /// Builds an Observation from a host's events, giving each its module, span and phase.
 class Recorder {
  public:
-  explicit Recorder(Progress& progress) : progress_(progress) { progress_ = {}; }
+  Recorder(Progress& progress, Tracing tracing) : progress_(progress), tracing_(tracing) { progress_ = {}; }
 
   // From the engine.
   void begin_step();
   void begin_pass();
+  void end_pass();
   void end_step();
   Observation finish(std::optional<Failure> failure);
 
@@ -34,6 +37,8 @@ class Recorder {
   void describe(std::vector<ModuleInfo> modules, std::vector<ParameterInfo> parameters);
   void note(const std::string& text);
   void fix_flavour() { observation_.flavour_fixed = true; }
+  void facts(SubjectFacts facts) { observation_.facts = std::move(facts); }
+  void skipped_compile() { observation_.skipped_compile = true; }
   /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
   void initial_weight(const std::string& name, const DLTensor& values);
 
@@ -52,6 +57,10 @@ class Recorder {
   void span_result(uint64_t fingerprint);
   /// `results` are the addresses of the storages that the region returns.
   void close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results);
+  /// What is known so far of the gradient at a region's outputs. The strongest report stays. One
+  /// for a region of an earlier step is ignored.
+  void output_gradient(size_t step, int region, OutputGradient gradient);
+  void batch_storage(uint64_t address) { step().memory.batch_storages.push_back(address); }
   /// Any run of the autograd engine. `partial` is the site of one for chosen tensors. Throws if
   /// the runs nest without end, which would take all of the time limit or of the memory.
   void begin_backward(const std::optional<Site>& partial);
@@ -62,6 +71,8 @@ class Recorder {
   /// Call once the forward's temporaries are gone. Where the ledger cannot see the device's
   /// memory, the host gives the bytes that the forward left allocated.
   void end_forward(std::optional<int64_t> device_bytes = {});
+  /// On such a device, after the backward: PassMemory's `peak` and `left`.
+  void device_memory(int64_t peak, int64_t left);
   void accumulated(const std::string& parameter);
   /// The HLO text of a pass, before and after the compiler's optimisations.
   void compiled(const std::string& traced, const std::string& optimised);
@@ -71,9 +82,9 @@ class Recorder {
   void holding(Holding holding) { step().holdings.push_back(std::move(holding)); }
   void write(Write write);
 
-  void loose_state(uint64_t hash) { step().loose_state = hash; }
-  /// Null for a gradient that is None. Only tensors on the CPU.
-  void tensor(Role role, const std::string& name, const DLTensor* values);
+  /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last two.
+  void tensor(Role role, const std::string& name, const DLTensor* values, bool is_new = false,
+              std::string text = "");
 
  private:
   struct Place {
@@ -90,13 +101,21 @@ class Recorder {
   [[nodiscard]] Place here() const;
   void pass_exception(bool raised);
   void mark_recomputed();
+  void begin_recomputing(bool outermost);
+  void end_recomputing();
+  void tag_recomputation() const;
+  [[nodiscard]] bool is_outermost(const Region& region);
 
   Progress& progress_;
+  Tracing tracing_;
   Observation observation_;
   std::map<std::string, uint64_t> weights_;
   std::vector<int> modules_;
   std::vector<OpenSpan> spans_;
   int backwards_ = 0;
+  /// For each module call and recomputation that is open in the backward, `backwards_` as it began.
+  std::vector<int> recomputing_;
+  bool backward_advanced_ = true;  ///< A gradient has come since the last recomputation began.
   bool forward_over_ = false;
   bool counting_ = false;
   std::optional<Place> raised_at_;

@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "engine/exactness.h"
+#include "engine/noise.h"
+#include "engine/recomputation.h"
 #include "engine/room.h"
+#include "engine/thresholds.h"
 #include "engine/trace.h"
 
 namespace gradparity {
@@ -14,23 +18,7 @@ namespace {
 
 using Deltas = std::vector<Delta>;
 
-/// The largest error that each tensor has shown between controls, in any step or rank.
-class Noise {
- public:
-  void add(const Run& control, const Run& again) {
-    for (const Delta& delta : deltas(control, again)) {
-      double& largest = largest_[{delta.key.role, delta.key.name}];
-      largest = std::max(largest, delta.difference.error_norm);
-    }
-  }
-  [[nodiscard]] double of(const Key& key) const {
-    const auto found = largest_.find({key.role, key.name});
-    return found == largest_.end() ? 0 : found->second;
-  }
-
- private:
-  std::map<std::pair<Role, std::string>, double> largest_;
-};
+using namespace thresholds;
 
 /// The unit roundoff of the coarsest type in which the trial computes.
 double roundoff(const Trial& trial, const Observation& control) {
@@ -44,24 +32,18 @@ double roundoff(const Trial& trial, const Observation& control) {
   return std::ldexp(1.0, -bits);
 }
 
-/// Whether the subject may be using a coarser type of its own. This only calls for more
-/// experiments; it decides nothing.
-bool beyond_float32(const Deltas& differing) {
-  return std::ranges::any_of(differing, [](const Delta& delta) {
-    return delta.relative() > 0x1p-16 && delta.relative() < 0x1p-3;
-  });
-}
+bool is_gradient(const Delta& delta) { return delta.key.role == Role::gradient; }
+bool every_difference(const Delta& /*delta*/) { return true; }
 
 Deltas only_differing(Deltas all) {
   std::erase_if(all, [](const Delta& delta) { return delta.relation != Relation::differs; });
   return all;
 }
 
-/// Weights and gradients of eight bytes each, and as much again for the rest.
 bool fits_in_float64(const Run& control) {
   int64_t elements = 0;
   for (const ParameterInfo& one : control.main().parameters) elements += one.elements;
-  return 32 * elements * std::ssize(control.ranks) < available_memory();
+  return kFloat64BytesPerWeight * elements * std::ssize(control.ranks) < available_memory();
 }
 
 class Experiments {
@@ -71,21 +53,25 @@ class Experiments {
         trial_(trial),
         control_(control_of(trial)),
         open_(std::move(open)),
-        roundoff_(roundoff(trial, lab.run(control_).main())),
-        coarse_(roundoff_ > 0x1p-24 || beyond_float32(open_)) {}
+        roundoff_(roundoff(trial, lab.run(control_).main())) {}
 
   Explanation run() {
     const bool exact =
         std::ranges::count(open_, Role::loss, [](auto& one) { return one.key.role; }) == 0 &&
         replays_exactly(lab_.run(control_), lab_.run(trial_));
     // Autocast leaves float64 alone, so unless it changed a value, one pair serves all precisions.
-    if (!in_float64(exact ? in_fp32(trial_) : trial_)) without_float64();
+    const bool ran_finer = in_float64(exact ? in_fp32(trial_) : trial_) || without_float64();
     if (exact) {
       passed("recomputation is bit-equal");
-    } else if (!open_.empty() && coarse_) {
-      check_types();
+    } else if (!open_.empty()) {
+      compare_traces();
     }
     if (!open_.empty()) against_noise();
+    // In 16 bits, another forward brings noise of a few percent, which a real fault could hide in.
+    if (!ran_finer && forward_differs_ && roundoff_ > kFloat32Roundoff) {
+      doubt("the two forwards differ, and the subject runs in no finer type that could show why",
+            every_difference);
+    }
     if (!result_.faults.empty() || !result_.doubt.empty()) result_.cleared.clear();
     return result_;
   }
@@ -113,17 +99,16 @@ class Experiments {
   /// How far `control` differs from itself. One repeat may come close to it by chance, so more are
   /// run while an open difference, as `error` gives it, is not far above what they have shown.
   Noise unsteadiness(Trial control, const auto& error) {
-    constexpr double kFar = 4096;
     const Run& first = lab_.run(control);
     Noise noise;
     const auto undecided = [&](const Delta& delta) {
-      const double own = noise.of(delta.key);
-      return error(delta) > kMargin * own && error(delta) < kFar * own;
+      const double own = noise.largest_anywhere(delta.key);
+      return error(delta) > kWidestMargin * own && error(delta) < kFarBeyondOneRepeat * own;
     };
     do {
       ++control.repeat;
       noise.add(first, lab_.run(control));
-    } while (control.repeat < kNoiseTrials && std::ranges::any_of(open_, undecided));
+    } while (control.repeat < kNoiseRuns && std::ranges::any_of(open_, undecided));
     return noise;
   }
 
@@ -131,10 +116,12 @@ class Experiments {
   bool in_float64(Trial wide) {
     wide.float64 = true;
     if (!fits_in_float64(lab_.run(control_))) {
-      passed("no room for a run in float64");
+      result_.notes.emplace_back("no run in float64 was made, since the memory for it is not free");
       return false;
     }
-    if (roundoff_ < 0x1p-24 || lab_.run(control_of(wide)).failure || lab_.run(wide).failure) {
+    if (roundoff_ < kFloat32Roundoff) return false;
+    if (lab_.run(control_of(wide)).failure || lab_.run(wide).failure) {
+      result_.notes.emplace_back("the subject does not run in float64, so a fault smaller than its rounding cannot show");
       return false;
     }
     const Run& control = lab_.run(control_of(wide));
@@ -157,71 +144,89 @@ class Experiments {
     const auto persists = [&](const Delta& delta) {
       return remainder(delta) > kVanished * terms(delta);
     };
-    passed("vanishes in float64");
-    if (std::ranges::none_of(open_, persists)) return true;
+    const auto largest_remainder = [&] {
+      double largest = 0;
+      for (const Delta& delta : open_) {
+        if (remainder(delta) > 0) largest = std::max(largest, remainder(delta) / terms(delta));
+      }
+      return largest;
+    };
+    if (std::ranges::any_of(open_, persists)) {
+      const Noise unsteady = unsteadiness(control_of(wide), remainder);
+      doubt("the control differs from itself, so the subject has randomness that no seed fixes",
+            [&](const Delta& delta) {
+              return persists(delta) &&
+                     remainder(delta) <= kWidestMargin * unsteady.largest_anywhere(delta.key);
+            });
 
-    const Noise unsteady = unsteadiness(control_of(wide), remainder);
-    doubt("the control differs from itself, so the subject has randomness that no seed fixes",
-          [&](const Delta& delta) {
-            return persists(delta) && remainder(delta) <= kMargin * unsteady.of(delta.key);
-          });
-
-    // An operator with no float64 kernel of its own may still round as float32 does.
-    Trial other = control_of(wide);
-    other.jitter = 1;
-    Noise narrow;
-    narrow.add(control, lab_.run(other));
-    convict("the difference remains in float64", [&](const Delta& delta) {
-      const double noise = std::min(narrow.of(delta.key),
-                                    0x1p-20 * unscaled(delta) * delta.difference.reference_norm);
-      return persists(delta) && remainder(delta) > kMargin * noise;
-    });
+      Trial other = control_of(wide);
+      other.jitter = 1;
+      Noise narrow;
+      narrow.add(control, lab_.run(other));
+      convict("the difference remains in float64", [&](const Delta& delta) {
+        const double most = kFloat32Remainder * unscaled(delta) * delta.difference.reference_norm;
+        const double noise = is_gradient(delta) ? narrow.largest_anywhere(delta.key) : 0;
+        return persists(delta) && remainder(delta) > kWidestMargin * std::min(noise, most);
+      });
+    }
+    passed(fmt::format("{} (relative error {:.1g})",
+                       std::ranges::any_of(open_, persists)
+                           ? "shrinks in float64 to the noise of operators that stay in float32"
+                           : "vanishes in float64",
+                       largest_remainder()));
     return true;
   }
 
-  /// The finest type left is then fp32, where the control's own rounding is the measure.
-  void without_float64() {
+  /// The finest type left is then fp32, where the control's own rounding is the measure. False if
+  /// that is no finer than the case's own type, or if the subject cannot run in it.
+  bool without_float64() {
     const Noise unsteady =
         unsteadiness(control_, [](const Delta& delta) { return delta.difference.error_norm; });
     double largest = 0;
     for (const Delta& delta : open_) largest = std::max(largest, delta.difference.reference_norm);
+    // Halfway between one rounding and the gradient's own size, on a logarithmic scale.
+    const double beyond_rounding = std::sqrt(roundoff_) * largest;
     doubt("the control differs from itself by more than rounding", [&](const Delta& delta) {
-      const double own = unsteady.of(delta.key);
-      return own > std::sqrt(roundoff_) * largest && delta.difference.error_norm <= kMargin * own;
+      const double own = unsteady.largest_anywhere(delta.key);
+      return own > beyond_rounding && delta.difference.error_norm <= kWidestMargin * own;
     });
-    if (trial_.mode.precision == Precision::fp32) return;
     const Trial plain = in_fp32(trial_);
-    if (lab_.run(control_of(plain)).failure || lab_.run(plain).failure) {
-      doubt("the two sides differ, and the subject runs in no finer type that could show why",
-            [](const Delta&) { return true; });
-      return;
+    if (roundoff(plain, lab_.run(control_).main()) >= roundoff_ ||
+        lab_.run(control_of(plain)).failure || lab_.run(plain).failure) {
+      return false;
     }
     const Explanation finer = explain_differences(
         lab_, plain, only_differing(deltas(lab_.run(control_of(plain)), lab_.run(plain))));
     convict("the difference remains in fp32",
             [&](const Delta& delta) { return finer.faults.contains(delta.key); });
     doubt(finer.doubt, [&](const Delta&) { return !finer.doubt.empty(); });
-    passed("rounding alone in fp32");
+    passed(fmt::format("in fp32: [{}]", finer.cleared));
+    return true;
   }
 
-  [[nodiscard]] Trial noise_trial(int index) const {
+  /// A run of the control in which only roundings change: those of the backward pass by a scaled
+  /// loss, and those of the forward by moved weights.
+  [[nodiscard]] Trial noise_trial(int index, bool scale_loss, bool move_weights) const {
     Trial trial = control_;
-    trial.jitter = index;
+    if (scale_loss) trial.jitter = index;
+    if (move_weights) {
+      trial.weight_jitter = roundoff_;
+      trial.weight_jitter_seed = index;
+    }
     // The first doubles as the control's trace, since its forward is the control's own.
-    if (index == 1 && traced_) trial.tracing = Tracing::outputs;
-    if (index > 1 && forward_differs_) trial.weight_jitter = roundoff_;
+    if (index == 1 && !move_weights && traced_) trial.tracing = Tracing::outputs;
     return trial;
   }
 
-  /// Float64 erases a change of precision, such as autocast that is not restored.
-  void check_types() {
+  /// Float64 erases a change of precision, such as autocast that is not restored, and any fault in
+  /// code that runs only for one type.
+  void compare_traces() {
     traced_ = true;
     Trial traced = trial_;
     traced.tracing = Tracing::outputs;
-    Trial reference = noise_trial(1);
+    const Trial reference = noise_trial(1, /*scale_loss=*/true, /*move_weights=*/false);
     if (lab_.run(traced).failure || lab_.run(reference).failure) {
-      doubt("the two sides differ, and the subject cannot be traced to show why",
-            [](const Delta&) { return true; });
+      doubt("the two sides differ, and the subject cannot be traced to show why", every_difference);
       return;
     }
     const Observation& run = lab_.run(traced).main();
@@ -229,40 +234,63 @@ class Experiments {
       return forward_divergence(lab_.run(control).main(), run, sought);
     };
     auto change = recomputation_divergence(run, Sought::types);
-    forward_differs_ = against(reference, Sought::values).has_value();
     // A key-value cache holds its own types, and checkpointing may turn it off.
     if (!change && against(reference, Sought::types)) {
       change = against(with(reference, Intervention::kv_cache_off), Sought::types);
     }
-    if (change) {
-      convict(describe(*change, run), [](const Delta&) { return true; });
-      return;
+    if (change) return convict(describe(*change, run), every_difference);
+    const bool exact =
+        !recomputation_divergence(run, Sought::values) && !hook_recomputation_divergence(run);
+    if (const auto changed = exact ? std::nullopt : find_changed_recomputation(lab_, trial_)) {
+      convict(changed->description, is_gradient);
     }
-    const bool exact = !recomputation_divergence(run, Sought::values);
-    forward_differs_ = forward_differs_ || !exact;
+    forward_differs_ = !exact || against(reference, Sought::values) ||
+                       std::ranges::count(open_, Role::loss, [](auto& one) { return one.key.role; }) > 0;
     passed(exact ? "recomputation is bit-equal" : "recomputation keeps every type");
+  }
+
+  /// Runs `trial_of(1)`, `trial_of(2)` and so on while one of the `chosen` differences is beyond
+  /// what they have shown, and makes faults of those that still are. Gives the largest ratio of a
+  /// difference to its noise among the rest.
+  double against_samples(const auto& chosen, const auto& trial_of) {
+    Noise noise;
+    const auto exceeds = [&](const Delta& delta) {
+      return chosen(delta) && delta.difference.error_norm > noise.limit(delta.key);
+    };
+    for (int index = 1; index <= kNoiseRuns && std::ranges::any_of(open_, exceeds); ++index) {
+      noise.add(lab_.run(control_), lab_.run(trial_of(index)));
+    }
+    if (noise.runs() < kNoiseRuns) {
+      doubt("the two sides differ, and runs that would measure the control's rounding fail", exceeds);
+    }
+    convict("the difference is larger than the control's own rounding", exceeds);
+    double ratio = 0;
+    for (const Delta& delta : open_) {
+      if (chosen(delta)) ratio = std::max(ratio, delta.difference.error_norm / noise.largest(delta.key));
+    }
+    return ratio;
   }
 
   /// Catches what happens only in the case's own type, and is larger than its rounding.
   void against_noise() {
-    if (!coarse_) forward_differs_ = true;
-    Noise noise;
-    const auto exceeds = [&](const Delta& delta) {
-      const double floor = roundoff_ * delta.difference.reference_norm;
-      return delta.difference.error_norm > kMargin * std::max(noise.of(delta.key), floor);
+    const auto for_gradients = [&](int index) {
+      return noise_trial(index, /*scale_loss=*/true, index > 1 && forward_differs_);
     };
-    bool measured = false;
-    for (int index = 1; index <= kNoiseTrials && std::ranges::any_of(open_, exceeds); ++index) {
-      const Run& again = lab_.run(noise_trial(index));
-      noise.add(lab_.run(control_), again);
-      measured = measured || !again.failure;
+    if (!forward_differs_ && !lab_.run(for_gradients(1)).failure) {
+      // State that the backward's roundings do not reach has no reason at all to differ.
+      Noise backward;
+      backward.add(lab_.run(control_), lab_.run(for_gradients(1)));
+      convict("it is made from a forward that is the same on both sides", [&](const Delta& delta) {
+        return is_state(delta.key.role) && backward.largest_anywhere(delta.key) == 0;
+      });
     }
-    if (!measured) {
-      doubt("the two sides differ, and each run that would measure the control's rounding fails",
-            exceeds);
-    }
-    convict("the difference is larger than the control's own rounding", exceeds);
-    passed("within the control's own rounding");
+    const double gradients = against_samples(is_gradient, for_gradients);
+    // State that is made from gradients would follow a scaled loss, and that is no rounding.
+    const double others = against_samples(std::not_fn(is_gradient), [&](int index) {
+      return noise_trial(index, /*scale_loss=*/false, /*move_weights=*/true);
+    });
+    passed(fmt::format("within the control's own rounding (at most {:.2g} times its size)",
+                       std::max(gradients, others)));
   }
 
   Lab& lab_;
@@ -270,8 +298,6 @@ class Experiments {
   Trial control_;
   Deltas open_;
   double roundoff_;
-  /// In a coarse type, a change of precision is no larger than rounding, so it must be seen.
-  bool coarse_;
   bool traced_ = false;
   bool forward_differs_ = false;
   Explanation result_;

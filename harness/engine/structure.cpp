@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "engine/trace.h"
+
 namespace gradparity {
 namespace {
 
@@ -171,9 +173,7 @@ Layout plan_layout(const Observation& survey) {
   layout.blocks = wrappable(survey, called);
   layout.adapted = adapter_targets(survey, called);
   layout.frozen = bottom(survey, layout.blocks, called);
-  // A subject that always checkpoints needs no switch: its own regions are what users run.
-  const std::vector<Region>& regions = survey.steps.at(0).regions;
-  if (std::ranges::none_of(regions, &Region::bypassed)) layout.wrapped = layout.blocks;
+  layout.wrapped = layout.blocks;
   return layout;
 }
 
@@ -186,6 +186,32 @@ Paths accumulated_again(const StepRecord& step, const StepRecord& control) {
     }
   }
   return parameters;
+}
+
+bool trains_inside(const Observation& run, const StepRecord& step, const Region& region) {
+  return std::ranges::any_of(step.calls, [&](const Call& call) {
+    if (call.span < 0 || !inside(step, call.span, region.span)) return false;
+    return std::ranges::any_of(step.tensors, [&](const Snapshot& one) {
+      return one.role == Role::gradient && within(one.name, run.path(call.module));
+    });
+  });
+}
+
+int64_t recomputations_by_hooks(const Observation& run) {
+  int64_t count = 0;
+  for (const StepRecord& step : run.steps) {
+    std::set<int> in_forward;
+    for (const Call& call : step.calls) {
+      if (!call.backward) in_forward.insert(call.module);
+      if (call.backward && call.span < 0 && in_forward.contains(call.module)) ++count;
+    }
+  }
+  return count;
+}
+
+int block_of(const StepRecord& step, const Region& region) {
+  const auto call = std::ranges::find(step.calls, region.span, &Call::span);
+  return call == step.calls.end() || region.span < 0 ? region.module : call->module;
 }
 
 int checkpoint_around(const StepRecord& step, int span) {

@@ -30,6 +30,16 @@ Coverage coverage(const Observation& checkpointed, const std::vector<std::string
 /// The parameters whose gradient one backward accumulates more often than in the control.
 std::vector<std::string> accumulated_again(const StepRecord& step, const StepRecord& control);
 
+/// Whether a module with a trained parameter is called in the region's forward.
+bool trains_inside(const Observation& run, const StepRecord& step, const Region& region);
+
+/// Calls of modules in the backward that the forward called too, and that belong to no region: the
+/// work of a checkpoint that is made of hooks.
+int64_t recomputations_by_hooks(const Observation& run);
+
+/// The outermost module that a region's forward calls, or else the one that made the region.
+int block_of(const StepRecord& step, const Region& region);
+
 /// The innermost checkpoint whose forward holds `span`, or -1.
 int checkpoint_around(const StepRecord& step, int span);
 

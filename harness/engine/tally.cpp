@@ -21,6 +21,13 @@ Kind kind_of(const Delta& fault) {
 
 std::string how_it_differs(const Delta& fault) {
   const bool gradient = fault.key.role == Role::gradient;
+  if (fault.control_text != fault.other_text && !fault.control_text.empty() &&
+      !fault.other_text.empty()) {
+    return fmt::format("is {}, and {} without checkpointing", fault.other_text, fault.control_text);
+  }
+  if (fault.key.role == Role::discrete_state && fault.relation == Relation::unequal) {
+    return "holds another value";
+  }
   switch (fault.relation) {
     case Relation::missing:
       return "changes only without checkpointing";
@@ -63,7 +70,7 @@ std::string message(Kind kind, const Deltas& faults, size_t tensors, const GradC
       return fmt::format("the loss {}{}", how_it_differs(example), from);
     default:
       return fmt::format("{} of the model's state {} up different{}; {} {}",
-                         tensors == 1 ? "1 tensor" : fmt::format("{} tensors", tensors),
+                         tensors == 1 ? "1 piece" : fmt::format("{} pieces", tensors),
                          tensors == 1 ? "ends" : "end", from, example.key.name,
                          how_it_differs(example));
   }

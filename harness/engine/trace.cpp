@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 namespace gradparity {
@@ -131,6 +132,22 @@ std::optional<Divergence> recomputation_divergence(const Observation& run, Sough
   return {};
 }
 
+std::optional<Divergence> hook_recomputation_divergence(const Observation& run) {
+  for (int index = 0; index < std::ssize(run.steps); ++index) {
+    std::map<std::tuple<int, std::string, Site>, Ops> forward;
+    for (const Op& op : run.steps[index].ops) {
+      Ops& twins = forward[{op.module, op.name, op.site}];
+      if (!op.backward) twins.push_back(&op);
+      if (!op.backward || op.span >= 0 || op.module < 0 || twins.empty()) continue;
+      const auto differs = [&](const Op* twin) { return differ(*twin, op, Sought::values); };
+      if (std::ranges::all_of(twins, [&](const Op* twin) { return differs(twin).has_value(); })) {
+        return {{*differs(twins.back()), {twins.back(), &op}, index, -1, true}};
+      }
+    }
+  }
+  return {};
+}
+
 std::optional<Divergence> forward_divergence(const Observation& control,
                                              const Observation& checkpointed, Sought sought) {
   const auto steps = std::min(std::ssize(control.steps), std::ssize(checkpointed.steps));
@@ -148,11 +165,13 @@ std::optional<Divergence> forward_divergence(const Observation& control,
 const Region* own_function(const Observation& run, const Observation& control) {
   std::set<std::string> anyway;
   for (const StepRecord& step : control.steps) {
-    for (const Region& region : step.regions) anyway.insert(region.function);
+    for (const Region& region : step.regions) {
+      if (!region.bypassed) anyway.insert(region.function);
+    }
   }
   for (const StepRecord& step : run.steps) {
     for (const Region& region : step.regions) {
-      if (region.kind == RegionKind::function && !anyway.contains(region.function)) return &region;
+      if (region.kind == RegionKind::function && !region.bypassed && !anyway.contains(region.function)) return &region;
     }
   }
   return nullptr;
@@ -169,7 +188,7 @@ std::string module_words(const Observation& run, int module) {
 }
 
 std::string describe(const Divergence& divergence, const Observation& run) {
-  const bool again = divergence.region >= 0;
+  const bool again = divergence.region >= 0 || divergence.by_hooks;
   const char* before = again ? "the forward" : "the control";
   const char* after = again ? "the recomputation" : "the checkpointed forward";
   const Op* first = divergence.ops.first;

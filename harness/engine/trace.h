@@ -35,6 +35,7 @@ struct Divergence {
   Aligned ops;
   int step = 0;
   int region = -1;  ///< Set when a recomputation parts from its forward.
+  bool by_hooks = false;  ///< The same for a recomputation that belongs to no region.
 
   /// The operator to point at. A recomputed one may have no line of the subject above it.
   [[nodiscard]] const Op& op() const {
@@ -49,6 +50,10 @@ enum class Sought { values, types };
 
 /// The first divergence of a recomputation from its forward, by step and then in forward order.
 std::optional<Divergence> recomputation_divergence(const Observation& run, Sought sought);
+
+/// The same for a checkpoint that is made of hooks: the first operator of a module in the backward
+/// whose result the forward never had at that place.
+std::optional<Divergence> hook_recomputation_divergence(const Observation& run);
 
 /// The first divergence of the checkpointed forward from the control's.
 std::optional<Divergence> forward_divergence(const Observation& control,

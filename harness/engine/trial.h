@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "cases/mode.h"
+#include "engine/events.h"
+#include "engine/thresholds.h"
 
 namespace gradparity {
 
@@ -17,7 +19,8 @@ enum class Intervention {
   copy_inputs,          ///< Each region keeps, and works on, copies of its inputs.
   no_early_stop,
   cast_cache_off,
-  kv_cache_off
+  kv_cache_off,
+  no_selective_policy  ///< A selective region keeps nothing, whatever its policy says.
 };
 
 template <>
@@ -25,7 +28,7 @@ struct Names<Intervention> {
   static constexpr std::string_view what = "intervention";
   static constexpr std::array values{"inputs-require-grad", "force-flavour", "bypass",
                                      "wrap-blocks",         "copy-inputs",   "no-early-stop",
-                                     "cast-cache-off",      "kv-cache-off"};
+                                     "cast-cache-off",      "kv-cache-off", "no-selective-policy"};
 };
 
 /// `outputs` records what each operator returns. `full` adds its inputs, and the state around
@@ -38,24 +41,51 @@ struct Names<Tracing> {
   static constexpr std::array values{"off", "outputs", "full"};
 };
 
+/// How a control turns off the checkpointing that its subject arrives with. Beside all this, it
+/// makes each of torch's regions a plain call.
+struct Disabling {
+  bool switch_off = false;                 ///< Call the library's method that turns it off.
+  std::vector<std::string> emptied_flags;  ///< Attributes to set to False, 0 or empty.
+  std::vector<std::string> unset_flags;    ///< Attributes to set to None.
+  /// Custom Functions whose forward runs as ordinary code, with a graph.
+  std::vector<std::string> inlined_functions;
+  /// In those, `no_grad` is ignored in the code that they call too, as reversible layers need.
+  bool ignore_inner_no_grad = false;
+  bool saved_tensor_hooks_off = false;
+  /// Functions that use autograd in their backward and are no checkpoints, so they stay.
+  std::vector<std::string> custom_gradients;
+  bool switch_stays_on = false;  ///< So the control still takes the model's checkpointing path.
+
+  auto operator<=>(const Disabling&) const = default;
+  void serialize(auto& archive) {
+    archive(switch_off, emptied_flags, unset_flags, inlined_functions, ignore_inner_no_grad,
+            saved_tensor_hooks_off, custom_gradients, switch_stays_on);
+  }
+};
+
 /// The parts of a model that the engine has picked for a mode, by name.
 struct Layout {
   std::vector<std::string> blocks;   ///< What distributed wrappers shard by.
   std::vector<std::string> wrapped;  ///< What to checkpoint if the subject has no switch.
   std::vector<std::string> adapted;  ///< The modules that get LoRA adapters.
   std::vector<std::string> frozen;   ///< The parameters that freeze-bottom freezes.
+  Disabling disabling;
+  bool needs_enabling = true;   ///< As in Configuration.
+  std::vector<Site> own_regions;  ///< Where the subject checkpoints as it arrives.
 
   auto operator<=>(const Layout&) const = default;
-  void serialize(auto& archive) { archive(blocks, wrapped, adapted, frozen); }
+  void serialize(auto& archive) { archive(blocks, wrapped, adapted, frozen, disabling, needs_enabling, own_regions); }
 };
 
 /// One run of a subject from a fresh start: one side of a case, or of an experiment on it.
 struct Trial {
   Mode mode;
   bool checkpointing = false;
-  int steps = 2;
+  bool survey = false;  ///< The host records SubjectFacts.
+  int steps = thresholds::kFewestSteps;
   double loss_scale = 1;
-  bool repeat_batch = false;  ///< Every pass gets the subject's first batch.
+  int batch_cycle = 0;       ///< Above zero, only the subject's first so many batches are used, in turn.
+  bool move_weights = true;  ///< Between steps.
   /// The weights have the precision's type, and there is no autocast. A DeepSpeed config asks for
   /// that, and experiments in one process must keep it, or they would meet other faults.
   bool cast_weights = false;
@@ -63,7 +93,8 @@ struct Trial {
   /// Above zero, the loss is scaled by a factor that is no power of two and the gradients are
   /// scaled back. That changes every rounding of the backward pass, and nothing else.
   int jitter = 0;
-  double weight_jitter = 0;  ///< Each weight is moved at random by up to this share of itself.
+  double weight_jitter = 0;  ///< Each weight starts moved at random, by about this share of itself.
+  int weight_jitter_seed = 0;
   int repeat = 0;            ///< Tells apart trials that are otherwise the same.
   Tracing tracing = Tracing::off;
   std::vector<Intervention> interventions;
@@ -76,11 +107,26 @@ struct Trial {
   [[nodiscard]] bool has(Intervention one) const {
     return std::ranges::count(interventions, one) > 0;
   }
+  /// The checkpointing that the subject arrives with is turned off, as `layout.disabling` says.
+  [[nodiscard]] bool disables() const { return !checkpointing || has(Intervention::wrap_blocks); }
+  /// The subject's switch is called, or its blocks are wrapped if it has none.
+  [[nodiscard]] bool enables() const {
+    return !disables() && layout.needs_enabling && mode.checkpoint != Checkpoint::as_configured;
+  }
+  /// Regions get the mode's `use_reentrant`, and keep their other options.
+  [[nodiscard]] bool forces_flavour() const {
+    return checkpointing && mode.checkpoint != Checkpoint::as_configured &&
+           (!layout.needs_enabling || has(Intervention::force_flavour));
+  }
+  /// Each region is a plain call.
+  [[nodiscard]] bool bypasses() const { return !checkpointing || has(Intervention::bypass); }
+
   auto operator<=>(const Trial&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
-    archive(checkpointing, steps, loss_scale, repeat_batch, cast_weights, float64, jitter,
-            weight_jitter, repeat, tracing, interventions, only_region, restored, watched, layout);
+    archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights, float64,
+            jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions, only_region,
+            restored, watched, layout);
   }
 };
 

@@ -3,13 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
+#include <utility>
 
 #include "engine/deltas.h"
 #include "engine/effect.h"
+#include "engine/recomputation.h"
+#include "engine/region_signal.h"
 #include "engine/rounding.h"
-#include "engine/structure.h"
+#include "engine/state_drift.h"
+#include "engine/survey.h"
 #include "engine/tally.h"
+#include "engine/thresholds.h"
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
@@ -25,7 +30,7 @@ std::string drop_chance(Lab& lab, const Trial& trial, Deltas& faults) {
   again.repeat = 1;
   if (digest(lab.run(control_of(again))) == digest(control)) return "";
   const size_t before = faults.size();
-  for (; again.repeat <= 3; ++again.repeat) {
+  for (; again.repeat <= thresholds::kRepeatsAgainstChance; ++again.repeat) {
     const auto repeated = by_key(deltas(lab.run(control_of(again)), lab.run(again)));
     const auto own = by_key(deltas(control, lab.run(control_of(again))));
     std::erase_if(faults, [&](const Delta& fault) {
@@ -36,27 +41,6 @@ std::string drop_chance(Lab& lab, const Trial& trial, Deltas& faults) {
   return faults.size() == before
              ? ""
              : "the control differs from itself, so the subject has randomness that no seed fixes";
-}
-
-/// Equal gradients prove nothing if those of the checkpointed modules are all zero.
-std::string lack_of_signal(const Observation& run, const Signal& found) {
-  if (!found.finite) return "the control's loss or gradients are not finite";
-  if (found.non_zero.empty()) return "no gradient carries a signal: each is zero or absent";
-  std::set<std::string> inside;
-  for (const StepRecord& step : run.steps) {
-    for (const Call& call : step.calls) {
-      if (checkpoint_around(step, call.span) >= 0) inside.insert(run.path(call.module));
-    }
-  }
-  const auto checkpointed = [&](const std::string& name) {
-    return inside.contains(parent_of(name));
-  };
-  if (std::ranges::any_of(found.zero, checkpointed) &&
-      std::ranges::none_of(found.non_zero, checkpointed)) {
-    return "no gradient carries a signal: each one inside the regions is zero, as happens behind "
-           "a layer that starts at zero";
-  }
-  return "";
 }
 
 Finding crash(const Run& run) {
@@ -82,6 +66,62 @@ void add_disagreement(const Run& control, const Run& run, CaseResult& result) {
                              .tensors = names});
 }
 
+/// Compares every tensor, and adds the counts and the findings. Gives the reasons for doubt.
+std::vector<std::string> compare_tensors(Lab& lab, const Trial& trial, CaseResult& result) {
+  const Run& control = lab.run(control_of(trial));
+  const Run& run = lab.run(trial);
+  Deltas all = deltas(control, run);
+  result.notes = drop_incidental_state(lab, trial, all);
+  Deltas faults;
+  Deltas differing;
+  for (const Delta& delta : all) {
+    if (is_plain_fault(delta)) faults.push_back(delta);
+    if (delta.relation == Relation::differs) differing.push_back(delta);
+  }
+  std::string chance;
+  Explanation explanation;
+  if (run.failure) {
+    result.findings.push_back(crash(run));
+  } else {
+    chance = drop_chance(lab, trial, faults);
+    explanation = explain_differences(lab, trial, differing);
+  }
+  for (const Delta& delta : differing) {
+    if (explanation.faults.contains(delta.key)) faults.push_back(delta);
+  }
+  result.grads = count_gradients(all, faults);
+  result.layers = layer_errors(all, trial.layout.blocks);
+  const bool gradients_right = !run.failure && chance.empty() && explanation.doubt.empty();
+  for (Finding& finding : findings_of(faults, result.grads, explanation.proof)) {
+    result.findings.push_back(std::move(finding));
+  }
+  add_disagreement(control, run, result);
+  if (gradients_right && result.findings.size() == 1 && has_kind(result, Kind::state_drift)) {
+    result.findings.front().message += "; the gradients themselves are right in these steps";
+  }
+  result.cleared = explanation.cleared;
+  add_new(result.notes, explanation.notes);
+  return {chance, explanation.doubt};
+}
+
+/// A fault that both sides share is invisible to the comparison, so only this can find it.
+void judge_without_control(Lab& lab, const Trial& trial, CaseResult& result) {
+  const auto changed = result.findings.empty() ? find_changed_recomputation(lab, trial) : std::nullopt;
+  if (!changed) return;
+  result.findings.push_back(
+      {.kind = changed->in_place ? Kind::state_drift : Kind::wrong_grad,
+       .message = "the recomputation differs from its forward: " + changed->description});
+}
+
+void note_zero_gradients(const Run& control, CaseResult& result) {
+  const Signal found = signal(control);
+  // A few are always zero, such as a key bias in a coarse type.
+  if (4 * found.zero.size() <= found.non_zero.size()) return;
+  result.notes.push_back(
+      fmt::format("{} gradients are zero on both sides and so show nothing, such as {}",
+                  found.zero.size(), found.zero.front()));
+}
+
 }  // namespace
 
 bool is_plain_fault(const Delta& delta) {
@@ -96,6 +136,8 @@ bool has_kind(const CaseResult& result, Kind kind) {
 std::string failure_words(const Run& run) {
   const Failure& failure = *run.failure;
   if (failure.ending == Ending::no_room) return "runs out of room: " + failure.message;
+  if (failure.ending == Ending::killed) return "was killed from outside, twice: " + failure.message;
+  if (failure.ending == Ending::internal) return "met a fault in gradparity itself: " + failure.message;
   std::string text = failure.ending == Ending::died   ? "dies"
                      : failure.ending == Ending::hung ? "hangs"
                                                       : "raises";
@@ -115,13 +157,13 @@ CaseResult judge(Lab& lab, const Trial& trial) {
     result.reason = "the control " + failure_words(control);
     return result;
   }
-  if (run.failure && run.failure->ending == Ending::no_room) {
-    result.reason = "it " + failure_words(run);
-    return result;
-  }
   if (run.failure && run.failure->ending == Ending::unsupported) {
     result.status = Status::unsupported;
     result.reason = run.failure->message;
+    return result;
+  }
+  if (run.failure && !is_subjects_fault(run.failure->ending)) {
+    result.reason = "the checkpointed run " + failure_words(run);
     return result;
   }
   const Effect effect = judge_effect(lab, trial);
@@ -131,55 +173,38 @@ CaseResult judge(Lab& lab, const Trial& trial) {
     return result;
   }
 
-  const Deltas all = deltas(control, run);
-  Deltas faults;
-  Deltas differing;
-  for (const Delta& delta : all) {
-    if (is_plain_fault(delta)) faults.push_back(delta);
-    if (delta.relation == Relation::differs) differing.push_back(delta);
-  }
-  std::string doubt;
-  Explanation explanation;
-  if (run.failure) {
-    result.findings.push_back(crash(run));
-  } else {
-    doubt = drop_chance(lab, trial, faults);
-    explanation = explain_differences(lab, trial, differing);
-  }
-  for (const Delta& delta : differing) {
-    if (explanation.faults.contains(delta.key)) faults.push_back(delta);
-  }
-  result.grads = count_gradients(all, faults);
-  result.layers = layer_errors(all, trial.layout.blocks);
-  for (Finding& finding : findings_of(faults, result.grads, explanation.proof)) {
-    result.findings.push_back(std::move(finding));
-  }
-  add_disagreement(control, run, result);
+  std::vector<std::string> doubts = compare_tensors(lab, trial, result);
+  const auto unclean = checkpointing_in_control(control, trial.layout.disabling);
+  if (unclean) judge_without_control(lab, trial, result);
   for (const Finding& finding : effect.findings) {
     // A region that backward never enters is not recomputed either: that is the same fault.
-    if (finding.kind != Kind::ineffective || !has_kind(result, Kind::missing_grad)) {
+    if (finding.kind != Kind::ineffective || !(has_kind(result, Kind::missing_grad) || unclean)) {
       result.findings.push_back(finding);
     }
   }
-  result.notes = effect.notes;
+  add_new(result.notes, effect.notes);
+  const std::string cleared = std::exchange(result.cleared, "");
   if (!result.findings.empty()) {
     result.status = Status::fail;
     return result;
   }
 
-  const Signal found = signal(control);
-  for (const std::string& reason :
-       {lack_of_signal(run.main(), found), doubt, explanation.doubt, effect.doubt}) {
-    if (result.reason.empty()) result.reason = reason;
+  if (unclean) doubts.insert(doubts.begin(), "no clean control could be had, since " + *unclean);
+  doubts.insert(doubts.begin(), lack_of_signal(control, run).value_or(""));
+  doubts.push_back(effect.doubt);
+  if (!trial.move_weights) {
+    doubts.emplace_back("even without checkpointing it fails once its weights have moved a little, "
+                        "as any optimizer would move them");
   }
-  result.status = result.reason.empty() ? Status::pass : Status::inconclusive;
-  if (result.status == Status::pass) result.cleared = explanation.cleared;
-  // A few are always zero, such as a key bias in a coarse type.
-  if (result.status == Status::pass && 4 * found.zero.size() > found.non_zero.size()) {
-    result.notes.push_back(
-        fmt::format("{} gradients are zero on both sides and so show nothing, such as {}",
-                    found.zero.size(), found.zero.front()));
+  const auto doubt = std::ranges::find_if_not(doubts, &std::string::empty);
+  if (doubt != doubts.end()) {
+    result.status = Status::inconclusive;
+    result.reason = *doubt;
+    return result;
   }
+  result.status = Status::pass;
+  result.cleared = cleared;
+  note_zero_gradients(control, result);
   return result;
 }
 

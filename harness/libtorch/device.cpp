@@ -11,6 +11,14 @@
 #include "cases/error.h"
 
 namespace gradparity::native {
+namespace {
+
+c10::CachingAllocator::Stat allocator_bytes(at::Device device) {
+  const auto stats = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
+  return stats.allocated_bytes[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)];
+}
+
+}  // namespace
 
 void load_cuda() {
   if (dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL) == nullptr) {
@@ -45,10 +53,14 @@ std::vector<at::Generator> default_generators(at::Device device) {
 
 std::optional<int64_t> allocated_bytes(at::Device device) {
   if (device.is_cpu()) return {};
-  const auto stats = c10::getDeviceAllocator(device.type())->getDeviceStats(device.index());
-  return stats.allocated_bytes[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)]
-      .current;
+  return allocator_bytes(device).current;
 }
+
+void reset_peak_bytes(at::Device device) {
+  if (!device.is_cpu()) c10::getDeviceAllocator(device.type())->resetPeakStats(device.index());
+}
+
+int64_t peak_bytes(at::Device device) { return device.is_cpu() ? 0 : allocator_bytes(device).peak; }
 
 int64_t allocated_for(const std::vector<at::Tensor>& tensors) {
   constexpr size_t kGrain = 512;  // The allocator rounds each block up to this.

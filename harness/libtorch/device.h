@@ -23,6 +23,10 @@ std::vector<at::Generator> default_generators(at::Device device);
 /// What the device's allocator has given out. Nothing on the CPU, where the engine counts.
 std::optional<int64_t> allocated_bytes(at::Device device);
 
+/// The most that it has given out since the last reset. Both do nothing on the CPU.
+void reset_peak_bytes(at::Device device);
+int64_t peak_bytes(at::Device device);
+
 /// What that allocator has given out for these tensors.
 int64_t allocated_for(const std::vector<at::Tensor>& tensors);
 

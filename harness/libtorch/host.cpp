@@ -1,13 +1,13 @@
 #include "host.h"
 
 #include <ATen/Parallel.h>
-#include <c10/util/Type.h>
 
 #include <optional>
 
 #include "device.h"
+#include "engine/survey.h"
+#include "errors.h"
 #include "evaluate.h"
-#include "reports/text.h"
 #include "schedule/serve.h"
 #include "session.h"
 #include "subjects.h"
@@ -17,30 +17,6 @@ namespace {
 
 /// Below this many parameters, threads cost more than they give.
 constexpr int64_t kLargeFrom = 5'000'000;
-
-Failure raised(const std::exception& error, const std::string& words) {
-  return {.message = c10::demangle(typeid(error).name()) + ": " + one_line(words, 400),
-          .traceback = printable(words) + "\n"};
-}
-
-/// Turns what `act` throws into HostError. `refusal` is what a UsageError means here.
-auto guarded(Ending refusal, const auto& act) {
-  try {
-    return act();
-  } catch (const HostError&) {
-    throw;
-  } catch (const UsageError& error) {
-    throw HostError({refusal, error.what()});
-  } catch (const CheckpointError& error) {
-    Failure failure = raised(error, error.what());
-    failure.site = {error.site.file, error.site.line};
-    throw HostError(failure);
-  } catch (const c10::Error& error) {
-    throw HostError(raised(error, error.what_without_backtrace()));
-  } catch (const std::exception& error) {
-    throw HostError(raised(error, error.what()));
-  }
-}
 
 class LibTorchHost : public Host {
  public:
@@ -69,16 +45,21 @@ class LibTorchHost : public Host {
     return recipe_.self_contained && !large_;
   }
 
+  void open_self_test() override { recipe_ = {self_test_subject, /*self_contained=*/true}; }
+
   std::vector<std::string> sources() override { return {files_read().begin(), files_read().end()}; }
 
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
     guarded(Ending::raised, [&] {
       if (!built_) build(recipe_.self_contained ? at::kCPU : start_device(options_.device, rank));
+    });
+    guarded(Ending::internal, [&] {
       if (large_) at::set_num_threads(rank.threads);
       if (!recipe_.note.empty()) recorder.note(recipe_.note);
       if (trial.mode.parallel != Parallel::none && !exchange_) exchange_.emplace(rank);
       session_.emplace(*std::exchange(built_, {}), trial, options_, rank,
                        exchange_ ? &*exchange_ : nullptr, recorder);
+      if (trial.survey) session_->record_facts(recipe_.self_contained ? 0 : batches_to_draw(options_, /*indexed=*/true));
     });
   }
 
@@ -87,7 +68,11 @@ class LibTorchHost : public Host {
   }
 
   void collect(double divisor) override {
-    guarded(Ending::raised, [&] { session_->collect(divisor); });
+    guarded(Ending::internal, [&] { session_->collect(divisor); });
+  }
+
+  void update(std::optional<uint64_t> seed) override {
+    if (seed) guarded(Ending::internal, [&] { session_->update(*seed); });
   }
 
   void end() override { session_.reset(); }

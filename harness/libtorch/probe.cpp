@@ -54,9 +54,9 @@ void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
   Flavour& flavour = call.options.flavour;
   const Flavour asked = flavour_of(trial_.mode.checkpoint);
   const bool offloaded = asked == Flavour::offload && flavour == Flavour::non_reentrant;
-  if (offloaded || trial_.has(Intervention::force_flavour)) flavour = asked;
+  if (offloaded || trial_.forces_flavour()) flavour = asked;
   const int number = planned_++;
-  call.bypass = call.bypass || !trial_.checkpointing || trial_.has(Intervention::bypass) ||
+  call.bypass = call.bypass || trial_.bypasses() ||
                 (trial_.only_region >= 0 && trial_.only_region != number);
   if (trial_.has(Intervention::inputs_require_grad) && flavour == Flavour::reentrant &&
       !call.bypass) {
@@ -124,6 +124,21 @@ void Probe::begin(const CheckpointCall& call, Phase phase, const Tensors& /*inpu
   if (region_of(call) >= 0) open_span(region_of(call), phase == Phase::recomputation);
 }
 
+void Probe::watch_gradients(int region, const Tensors& outputs) {
+  const auto report = [&recorder = recorder_, step = recorder_.step_number(), region](OutputGradient gradient) {
+    recorder.output_gradient(step, region, gradient);
+  };
+  for (const at::Tensor& output : outputs) {
+    if (!output.defined() || !output.grad_fn()) continue;
+    report(OutputGradient::unreached);
+    output.register_hook([report](const at::Tensor& gradient) {
+      const Unseen unseen;
+      if (!gradient.defined()) return;
+      report(gradient.to_dense().any().item<bool>() ? OutputGradient::nonzero : OutputGradient::zero);
+    });
+  }
+}
+
 void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs) {
   const int region = region_of(call);
   if (region < 0) return;
@@ -131,6 +146,8 @@ void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs)
   for (const at::Tensor& one : outputs != nullptr && !call.bypass ? *outputs : Tensors()) {
     if (one.defined()) recorder_.span_result(fingerprint_of(one));
   }
+  // A reentrant region's outputs get their graph in the recomputation.
+  if (outputs != nullptr) watch_gradients(region, *outputs);
   Results results;
   if (phase == Phase::forward && outputs != nullptr) {
     results = Results(*outputs);

@@ -25,6 +25,7 @@ class Probe : RegionObserver, ModuleObserver {
   }
   /// Runs `body` as a call of the module with this index.
   void within_module(int module, const std::function<void()>& body);
+  [[nodiscard]] bool in_backward() const { return backwards_ > 0; }
   /// The handler for an OperatorMode.
   void run(Operator& call);
 
@@ -53,6 +54,7 @@ class Probe : RegionObserver, ModuleObserver {
   void ran_in_function(const Operator& call);
   void enter_module(int module);
   void leave_module(bool raised);
+  void watch_gradients(int region, const Tensors& outputs);
   void intervene(CheckpointCall& call, Tensors& inputs);
   /// The index of the call's region, or -1 if it was made in an earlier step.
   [[nodiscard]] int region_of(const CheckpointCall& call) const;

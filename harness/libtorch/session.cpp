@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "device.h"
+#include "errors.h"
 #include "float64.h"
 #include "host.h"
 #include "tensors.h"
@@ -19,7 +20,7 @@ const Trial& supported(const Trial& trial) {
         {Ending::unsupported, fmt::format("{} is for Python subjects alone", name(value))});
   };
   expect(trial.mode.checkpoint,
-         {Checkpoint::reentrant, Checkpoint::non_reentrant, Checkpoint::offload});
+         {Checkpoint::as_configured, Checkpoint::reentrant, Checkpoint::non_reentrant, Checkpoint::offload});
   expect(trial.mode.tuning, {Tuning::full, Tuning::lora, Tuning::freeze_bottom});
   expect(trial.mode.parallel,
          {Parallel::none, Parallel::ddp, Parallel::ddp_find_unused, Parallel::ddp_static});
@@ -65,11 +66,14 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
       probe_(subject_, tree_, tuner_, trial_, device_, recorder) {
   if (!device_.is_cpu()) subject_.model->to(device_);
   if (trial.float64) widen_model(tree_);
-  if (trial.weight_jitter > 0) jitter_weights(tree_, trial.weight_jitter, trial.jitter);
-  subject_.model->train();
+  if (trial.weight_jitter > 0) jitter_weights(tree_, trial.weight_jitter, trial.weight_jitter_seed);
+  start_training();
   recorder.describe(tree_.module_infos(), tree_.parameter_infos());
-  if (trial.checkpointing) switch_on();
-  if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);
+  guarded(Ending::raised, [&] {
+    if (trial.disables() && !trial.layout.disabling.emptied_flags.empty()) subject_.disable_checkpointing();
+    if (trial.checkpointing) switch_on();
+    if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);
+  });
   for (const Tree::Leaf& one : tree_.parameters) {
     recorder.initial_weight(one.name, *View(one.tensor).get());
     if (!one.tensor.requires_grad()) continue;
@@ -78,16 +82,35 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
     });
   }
   seed_generators(seed_ + 1 + rank.index, device_);
+  state_.emplace(subject_, tree_, device_, trial.float64);
+}
+
+/// Parts that the user put in eval mode stay so. A model that is whole in eval mode is trained.
+void Session::start_training() {
+  std::vector<bool> training;
+  training.reserve(tree_.modules.size());
+  for (const Tree::Node& node : tree_.modules) training.push_back(node.module->is_training());
+  subject_.model->train();
+  if (!training.front()) return;
+  for (size_t i = 1; i < training.size(); ++i) {
+    const Tree::Node& node = tree_.modules[i];
+    if (training[i] != training[node.parent]) node.module->train(training[i]);
+  }
+}
+
+void Session::record_facts(int batches) {
+  SubjectFacts facts{.has_switch = subject_.enable_checkpointing != nullptr, .batches = batches, .more_batches = batches > 0};
+  facts.has_frozen_parameters =
+      std::ranges::any_of(tree_.parameters, [](const Tree::Leaf& leaf) { return !leaf.tensor.requires_grad(); });
+  if (subject_.disable_checkpointing) facts.flags = {"disable_checkpointing"};
+  facts.switch_cannot_be_turned_off = facts.has_switch && facts.flags.empty();
+  recorder_.facts(std::move(facts));
 }
 
 void Session::switch_on() {
-  if (subject_.enable_checkpointing) {
-    return subject_.enable_checkpointing(flavour_of(trial_.mode.checkpoint));
-  }
-  if (!trial_.layout.wrapped.empty()) throw HostError({Ending::unsupported, kNoRegions});
-  recorder_.fix_flavour();
-  recorder_.note(
-      "the model has no switch and always checkpoints, so its control bypasses the regions");
+  if (!trial_.enables()) return recorder_.fix_flavour();
+  if (!subject_.enable_checkpointing) throw HostError({Ending::unsupported, kNoRegions});
+  subject_.enable_checkpointing(flavour_of(trial_.mode.checkpoint));
 }
 
 at::Tensor Session::forward(const Batch& batch) {
@@ -107,10 +130,22 @@ void Session::train(const Pass& pass) {
   batches.reserve(pass.batches.size());
   for (const int index : pass.batches)
     batches.push_back(draw_batch(subject_, seed_, index, trial_.float64, device_));
+  for (const Batch& batch : batches) {
+    for (const auto& [name, tensor] : batch) recorder_.batch_storage(storage_address(tensor));
+  }
   const std::optional<int64_t> before = allocated_bytes(device_);
+  reset_peak_bytes(device_);
+  run_pass(batches, pass, before);
+  if (before) recorder_.device_memory(peak_bytes(device_) - *before, *allocated_bytes(device_) - *before);
+}
+
+void Session::run_pass(const std::vector<Batch>& batches, const Pass& pass, std::optional<int64_t> before) {
   probe_.begin_pass();
   const DefaultFloat64 wide(trial_.float64);
-  const OperatorMode mode([this](Operator& call) { probe_.run(call); });
+  const OperatorMode mode([this](Operator& call) {
+    if (!probe_.in_backward()) state_->find_leaves(call);
+    probe_.run(call);
+  });
   std::optional<AutocastBlock> autocast(std::in_place, trial_, device_.type());
   at::Tensor loss;
   for (const Batch& batch : batches) {
@@ -134,13 +169,27 @@ void Session::collect(double divisor) {
         View(gradient.defined() && divisor != 1 ? gradient / divisor : gradient).get());
   };
   for (const Tree::Leaf& one : tree_.parameters) {
-    if (one.tensor.requires_grad()) hand_over(one.name, one.tensor);
+    if (one.tensor.requires_grad() || one.tensor.grad().defined()) hand_over(one.name, one.tensor);
     recorder_.tensor(Role::weight, one.name, View(one.tensor).get());
   }
-  for (const auto& [name, tensor] : std::exchange(inputs_, {})) hand_over(name, tensor);
+  Tensors inputs;
+  for (const auto& [name, tensor] : std::exchange(inputs_, {})) {
+    hand_over(name, tensor);
+    inputs.push_back(tensor);
+  }
+  for (const auto& [name, tensor] : state_->leaves(inputs)) hand_over(name, tensor);
+  state_->record_changes(recorder_);
   for (const Tree::Leaf& one : tree_.buffers)
     recorder_.tensor(Role::buffer, one.name, View(one.tensor).get());
   forwards_ = 0;
+}
+
+void Session::update(uint64_t seed) {
+  for (const Tree::Leaf& one : tree_.parameters) {
+    if (one.tensor.requires_grad()) move_tensor(one.tensor, seed++);
+    recorder_.initial_weight(one.name, *View(one.tensor).get());
+  }
+  for (const auto& [name, tensor] : state_->leaves()) move_tensor(tensor, seed++);
 }
 
 }  // namespace gradparity::native

@@ -5,6 +5,7 @@
 #include "ddp.h"
 #include "engine/host.h"
 #include "probe.h"
+#include "training_state.h"
 
 namespace gradparity::native {
 
@@ -15,11 +16,16 @@ class Session {
   Session(Subject subject, const Trial& trial, const Options& options, const Rank& rank,
           Exchange* exchange, Recorder& recorder);
 
+  /// `batches` is how many of the subject's to run, or 0 if they are of gradparity's making.
+  void record_facts(int batches);
   void train(const Pass& pass);
   void collect(double divisor);
+  void update(uint64_t seed);
 
  private:
+  void start_training();
   void switch_on();
+  void run_pass(const std::vector<Batch>& batches, const Pass& pass, std::optional<int64_t> before);
   at::Tensor forward(const Batch& batch);
 
   Subject subject_;
@@ -31,6 +37,7 @@ class Session {
   Tree tree_;
   Probe probe_;
   std::optional<Ddp> ddp_;
+  std::optional<TrainingState> state_;
   std::vector<std::pair<std::string, at::Tensor>> inputs_;  ///< Those that require a gradient.
   int forwards_ = 0;
 };

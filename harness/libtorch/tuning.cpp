@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "engine/host.h"
+#include "engine/weight_update.h"
+#include "tensors.h"
 
 namespace gradparity::native {
 namespace {
@@ -57,6 +59,15 @@ void Tuner::adapt(Operator& call) const {
     if (found == adapters_.end() || written) return tensor;
     return tensor + at::mm(found->second.b, found->second.a).view(tensor.sizes());
   });
+}
+
+void move_tensor(const at::Tensor& weight, uint64_t seed) {
+  const at::Tensor values = weight.is_complex() ? at::view_as_real(weight.detach()) : weight.detach();
+  if (values.layout() != at::kStrided) return;
+  // This is the tensor itself where the engine can write to it.
+  const at::Tensor work = values.to(at::kCPU, at::promote_types(values.scalar_type(), at::kFloat)).contiguous();
+  move_weight(*View(work).get(), seed);
+  values.copy_(work);
 }
 
 void jitter_weights(const Tree& tree, double share, int seed) {

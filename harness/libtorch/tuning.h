@@ -26,6 +26,9 @@ class Tuner {
   std::unordered_map<const c10::TensorImpl*, Adapter> adapters_;
 };
 
+/// The engine's `move_weight`, for a tensor of any type and device.
+void move_tensor(const at::Tensor& weight, uint64_t seed);
+
 /// Moves each weight at random, by up to twice `share` of itself.
 void jitter_weights(const Tree& tree, double share, int seed);
 

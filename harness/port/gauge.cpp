@@ -4,16 +4,13 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/rounding.h"
+#include "engine/thresholds.h"
 #include "port/pairing.h"
 
 namespace gradparity::port {
 namespace {
 
-constexpr double kRoundoff = 0x1p-24;
-
-/// A tensor with fewer elements is too small a sample of its own rounding.
-constexpr int64_t kFewElements = 64;
+using namespace thresholds;
 
 bool present(const Snapshot* one) { return one != nullptr && one->present; }
 
@@ -75,23 +72,23 @@ Reading gauge(const Key& key, const Samples& samples, double scale) {
   const Delta narrow = exact ? difference(key, truth, samples.port) : plain;
   const double size = narrow.difference.reference_norm;
   // Where terms cancel, as in a key bias, only the rounding itself shows how large they were.
-  const double noise = std::max(own, kRoundoff * size);
+  const double noise = std::max(own, kFloat32Roundoff * size);
 
   const bool both_wide = exact && present(samples.wide_port);
   const Delta finest = both_wide ? difference(key, truth, samples.wide_port) : narrow;
   const double error =
       finest.relation == Relation::not_finite ? HUGE_VAL : finest.difference.error_norm;
-  if (both_wide && error > kMargin * noise) {
+  if (both_wide && error > kWidestMargin * noise) {
     return {Standing::fault, finest, "the difference remains in float64"};
   }
   // Another algorithm may well round worse than the reference's, but not by this much.
-  if (narrow.difference.error_norm > kMargin * kMargin * noise) {
+  if (narrow.difference.error_norm > kWidestMargin * kWidestMargin * noise) {
     return {Standing::fault, narrow,
             "the difference is far larger than the reference's own rounding"};
   }
-  if (both_wide && error <= kVanished * noise / kRoundoff) return {Standing::vanishes, plain};
+  if (both_wide && error <= kVanished * noise / kFloat32Roundoff) return {Standing::vanishes, plain};
   const bool small =
-      error <= kMargin * noise && error <= std::sqrt(kRoundoff) * std::max(scale, size);
+      error <= kWidestMargin * noise && error <= std::sqrt(kFloat32Roundoff) * std::max(scale, size);
   return {small ? Standing::rounding : Standing::doubtful, finest};
 }
 

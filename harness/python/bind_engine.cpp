@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -13,6 +14,7 @@
 #include "cases/deepspeed.h"
 #include "cases/known.h"
 #include "cases/subject.h"
+#include "engine/survey.h"
 #include "schedule/serve.h"
 #include "schedule/torchrun.h"
 
@@ -28,7 +30,8 @@ nb::dict members(const Options& options) {
   all["pretrained"] = options.pretrained;
   all["trust_remote_code"] = options.trust_remote_code;
   all["seed"] = options.seed;
-  all["ranks"] = options.ranks;
+  all["most_given_batches"] = batches_to_draw(options, /*indexed=*/false);
+  all["most_indexed_batches"] = batches_to_draw(options, /*indexed=*/true);
   all["deepspeed_json"] = options.deepspeed_json;
   return all;
 }
@@ -47,10 +50,22 @@ nb::dict members(const Trial& trial) {
   for (const AxisValue& one : axis_values(trial.mode)) all[nb::cast(one.axis)] = one.value;
   all["reentrant"] = is_reentrant(trial.mode.checkpoint);
   all["checkpointing"] = trial.checkpointing;
+  all["survey"] = trial.survey;
+  all["disables"] = trial.disables();
+  all["enables"] = trial.enables();
+  all["forces_flavour"] = trial.forces_flavour();
+  all["bypasses"] = trial.bypasses();
+  const Disabling& disabling = trial.layout.disabling;
+  all["switch_off"] = disabling.switch_off;
+  all["emptied_flags"] = disabling.emptied_flags;
+  all["unset_flags"] = disabling.unset_flags;
+  all["inlined_functions"] = disabling.inlined_functions;
+  all["ignore_inner_no_grad"] = disabling.ignore_inner_no_grad;
+  all["saved_tensor_hooks_off"] = disabling.saved_tensor_hooks_off;
   all["cast_weights"] = trial.cast_weights && !trial.float64;
   all["float64"] = trial.float64;
-  all["jitter"] = trial.jitter;
   all["weight_jitter"] = trial.weight_jitter;
+  all["weight_jitter_seed"] = trial.weight_jitter_seed;
   all["tracing"] = name(trial.tracing);
   nb::list interventions;
   for (const Intervention one : trial.interventions) interventions.append(name(one));
@@ -145,6 +160,8 @@ class PythonHost : public Host {
     return nb::cast<bool>(call("open", parsed.place, parsed.function, members(options)));
   }
 
+  void open_self_test() override { call("open_self_test", members(Options{})); }
+
   void evaluate(const port::Given& given, port::Evaluation& seen) override {
     call("evaluate", gradparity::members(given), nb::cast(&seen, nb::rv_policy::reference));
   }
@@ -158,6 +175,7 @@ class PythonHost : public Host {
   }
   void train(const Pass& pass) override { call("train", pass.batches, pass.loss_scale, pass.last); }
   void collect(double divisor) override { call("collect", divisor); }
+  void update(std::optional<uint64_t> seed) override { call("update", seed); }
   void end() override { call("end"); }
 
  private:

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "engine/recorder.h"
+#include "engine/weight_update.h"
 #include "kernels/compare.h"
 
 namespace nb = nanobind;
@@ -56,6 +57,7 @@ std::vector<ParameterInfo> infos(const PyParameters& parameters) {
 
 void bind_recorder(nb::module_& module) {
   module.def("fingerprint", [](nb::handle capsule) { return fingerprint(*tensor(capsule)); });
+  module.def("move_weight", [](nb::handle capsule, uint64_t seed) { move_weight(*tensor(capsule), seed); });
   nb::class_<Recorder>(module, "Recorder")
       .def("describe", describe)
       .def("note", &Recorder::note)
@@ -64,7 +66,22 @@ void bind_recorder(nb::module_& module) {
       .def("enter", &Recorder::enter)
       .def("leave", &Recorder::leave)
       .def("open_span", &Recorder::open_span)
-      .def("loose_state", &Recorder::loose_state)
+      .def("skipped_compile", &Recorder::skipped_compile)
+      .def("batch_storage", &Recorder::batch_storage)
+      .def("device_memory", &Recorder::device_memory)
+      .def("output_gradient",
+           [](Recorder& self, size_t step, int region, Text gradient) {
+             self.output_gradient(step, region, parse<OutputGradient>(gradient));
+           })
+      .def(
+          "facts",
+          [](Recorder& self, bool has_switch, bool switch_is_on, bool switch_is_wanted, bool has_peft,
+             bool has_frozen_parameters, const std::vector<std::string>& flags, int batches, bool more_batches) {
+            self.facts({.has_switch = has_switch, .switch_is_on = switch_is_on, .switch_is_wanted = switch_is_wanted, .has_peft = has_peft, .has_frozen_parameters = has_frozen_parameters, .flags = flags, .batches = batches, .more_batches = more_batches});
+          },
+          nb::kw_only(), nb::arg("has_switch"), nb::arg("switch_is_on"), nb::arg("switch_is_wanted"),
+          nb::arg("has_peft"), nb::arg("has_frozen_parameters"), nb::arg("flags"), nb::arg("batches"),
+          nb::arg("more_batches"))
       .def("span_result", &Recorder::span_result)
       .def("close_span", &Recorder::close_span)
       .def("compiled", &Recorder::compiled)
@@ -77,10 +94,10 @@ void bind_recorder(nb::module_& module) {
            })
       .def(
           "tensor",
-          [](Recorder& self, Text role, Text path, nb::handle capsule) {
-            self.tensor(parse<Role>(role), path, tensor(capsule));
+          [](Recorder& self, Text role, Text path, nb::handle capsule, bool is_new, Text text) {
+            self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text);
           },
-          nb::arg(), nb::arg(), nb::arg().none())
+          nb::arg("role"), nb::arg("name"), nb::arg("values").none(), nb::arg("is_new") = false, nb::arg("text") = "")
       .def(
           "accumulated",
           [](Recorder& self, Text path, nb::handle gradient) {
@@ -95,9 +112,9 @@ void bind_recorder(nb::module_& module) {
           nb::arg().none())
       .def("add_region",
            [](Recorder& self, Text kind, Text function, const PySite& where, bool bypassed,
-              bool grad_enabled, bool fed, int64_t input_bytes) {
+              bool grad_enabled, bool fed, int64_t input_bytes, bool handed_code) {
              return self.add_region({parse<RegionKind>(kind), function, site(where), bypassed,
-                                     grad_enabled, fed, input_bytes});
+                                     grad_enabled, fed, input_bytes, handed_code});
            })
       .def("region_memory", &Recorder::region_memory)
       .def("region_inputs",

@@ -14,7 +14,7 @@ using PyParameters = std::vector<std::tuple<std::string, int64_t, int>>;
 std::vector<ModuleInfo> infos(const PyModules& modules);
 std::vector<ParameterInfo> infos(const PyParameters& parameters);
 
-/// Adds the class Recorder, and the function `fingerprint`.
+/// Adds the class Recorder, and the functions `fingerprint` and `move_weight`.
 void bind_recorder(nanobind::module_& module);
 
 }  // namespace gradparity

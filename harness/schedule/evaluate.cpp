@@ -28,7 +28,7 @@ port::Evaluation evaluate(WarmParent& parent, const Request& request, const port
     answer = channel.poll();
   }
   const bool died = channel.closed();
-  const std::string ending = parent.reap(worker);
+  const std::string ending = parent.reap(worker).words;
   port::Evaluation seen;
   if (answer) {
     seen = decode<port::Evaluation>(std::move(*answer));

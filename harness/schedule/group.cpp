@@ -34,7 +34,7 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
       channel.send(encode(seen));
     }
   } catch (const std::exception& error) {
-    fmt::print(stderr, "{}\n", error.what());
+    channel.send(encode(Observation{.failure = {{.ending = Ending::internal, .message = error.what(), .rank = rank.index}}}));
     _exit(1);
   }
   _exit(0);
@@ -91,7 +91,10 @@ void Group::hear(int rank, Run& run) {
     failure = run.ranks[rank].failure;
   } else if (waitpid(member.pid, &status, member.channel.closed() ? 0 : WNOHANG) != 0) {
     member.pid = -1;
-    failure = lost(rank, Ending::died, "the process ended with " + exit_words(status));
+    const Ending ending = killed_from_outside(status)   ? Ending::killed
+                          : progress_[rank].collecting ? Ending::internal
+                                                       : Ending::died;
+    failure = lost(rank, ending, "the process ended with " + exit_words(status));
   } else if (exhausts_memory(member.pid)) {
     kill(member.pid, SIGKILL);
     failure = lost(rank, Ending::died, "the process used up the machine's memory");
@@ -99,9 +102,9 @@ void Group::hear(int rank, Run& run) {
     return;
   }
   member.answered = true;
-  // A death comes first, since the other ranks raise when they lose it.
+  // A kill or a death comes first, since the other ranks raise when they lose it.
   const auto order = [](const Failure& one) {
-    return std::pair{one.ending != Ending::died, one.rank};
+    return std::tuple{is_subjects_fault(one.ending), one.ending != Ending::died, one.rank};
   };
   if (failure && (!run.failure || order(*failure) < order(*run.failure))) run.failure = failure;
 }
@@ -127,9 +130,11 @@ Run Group::run(const Trial& trial, double timeout, const std::function<bool()>& 
   run.ranks.resize(members_.size());
   for (Member& member : members_) {
     member.answered = false;
+    progress_[&member - members_.data()] = {};
     member.channel.send(encode(trial));
   }
   Clock::time_point deadline = after(timeout);
+  int step = 0;
   while (!std::ranges::all_of(members_, &Member::answered) && Clock::now() < deadline) {
     std::vector<int> fds;
     for (const Member& member : members_) {
@@ -139,6 +144,10 @@ Run Group::run(const Trial& trial, double timeout, const std::function<bool()>& 
     // A child of the subject may hold the channel open after its rank has died.
     wait_readable(fds, std::min(deadline, after(0.1)));
     for (int rank = 0; rank < std::ssize(members_); ++rank) hear(rank, run);
+    if (!run.failure && progress_[0].step > step) {
+      step = progress_[0].step;
+      deadline = after(timeout);
+    }
     if (!run.failure && called_off && called_off()) return run;
     if (run.failure) deadline = std::min(deadline, after(kGraceSeconds));
   }

@@ -18,6 +18,7 @@ class Group {
   Group& operator=(const Group&) = delete;
   ~Group();
 
+  /// `timeout` is for each step.
   /// Returns as soon as one rank fails, since the others may then block or pair up wrongly. A
   /// group that has failed must not run again. Nor must one that `called_off` has stopped.
   Run run(const Trial& trial, double timeout, const std::function<bool()>& called_off = {});

@@ -83,7 +83,7 @@ void serialize(auto& archive, Mode& mode) {
   each_axis([&](auto axis) { archive(mode.*axis); });
 }
 void serialize(auto& archive, Options& one) {
-  archive(one.device, one.size, one.pretrained, one.trust_remote_code, one.seed, one.ranks,
+  archive(one.device, one.size, one.pretrained, one.trust_remote_code, one.seed, one.ranks, one.batches,
           one.timeout, one.python, one.deepspeed_config, one.deepspeed_json);
 }
 void serialize(auto& archive, Request& one) { archive(one.subject, one.modes, one.options); }
@@ -96,7 +96,7 @@ void serialize(auto& archive, Assignment& one) {
 }
 void serialize(auto& archive, Opened& one) { archive(one.bad_subject, one.sources); }
 void serialize(auto& archive, Surveyed& one) {
-  archive(one.model_class, one.parameters, one.notes);
+  archive(one.model_class, one.parameters, one.notes, one.configuration);
 }
 
 template <class Message>

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cases/request.h"
+#include "cases/planning.h"
 #include "engine/observation.h"
 #include "engine/trial.h"
 #include "reports/result.h"
@@ -29,7 +29,7 @@ struct Reply {
   int number = 0;  ///< The new worker's pid, or how the reaped one ended.
 };
 
-/// From the scheduler to a new worker, followed by lists of modes.
+/// From the scheduler to a new worker. Lists of modes follow once it has sent Surveyed.
 struct Assignment {
   std::string subject;
   Options options;
@@ -48,6 +48,7 @@ struct Surveyed {
   std::string model_class;
   int64_t parameters = 0;
   std::vector<std::string> notes;
+  Configuration configuration;
 };
 
 /// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstring>
 
 namespace gradparity {
@@ -54,6 +55,11 @@ void collect_later(pid_t pid) {
 std::string exit_words(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exit status {}", WEXITSTATUS(status));
   return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+bool killed_from_outside(int status) {
+  constexpr std::array kSignals{SIGKILL, SIGTERM, SIGINT, SIGHUP};
+  return WIFSIGNALED(status) && std::ranges::count(kSignals, WTERMSIG(status)) > 0;
 }
 
 int usable_cores() {

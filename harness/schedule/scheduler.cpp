@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 #include <list>
+#include <set>
 
 #include "engine/room.h"
 
@@ -45,11 +46,10 @@ struct Worker {
 class Scheduler {
  public:
   Scheduler(const std::vector<Job>& jobs, int workers, const Listener& listener)
-      : jobs_(jobs), capacity_(workers), listener_(listener) {
-    for (const Job& job : jobs) {
-      pending_.push_back(units_of(job.request.modes));
-      result_.models.push_back({job.request.subject});
-      result_.models.back().cases.resize(job.request.modes.size());
+      : jobs_(jobs), capacity_(workers), listener_(listener), modes_(jobs.size()), pending_(jobs.size()) {
+    for (size_t job = 0; job < jobs.size(); ++job) {
+      result_.models.push_back({jobs[job].request.subject});
+      plan(job, jobs[job].request.modes);
     }
   }
 
@@ -67,6 +67,21 @@ class Scheduler {
   }
 
  private:
+  void plan(size_t job, std::vector<Mode> modes) {
+    std::erase_if(modes, [&](const Mode& mode) { return std::ranges::count(jobs_[job].done, mode) > 0; });
+    pending_[job] = units_of(modes);
+    result_.models[job].cases.resize(modes.size());
+    modes_[job] = std::move(modes);
+  }
+
+  /// The first survey of a subject settles the axes whose defaults depend on it.
+  void replan(size_t job, const Configuration& configuration) {
+    if (!surveyed_.insert(job).second) return;
+    const auto planned = std::ssize(modes_[job]);
+    plan(job, modes_for(jobs_[job].request, configuration));
+    listener_.surveyed(configuration, static_cast<int>(std::ssize(modes_[job]) - planned));
+  }
+
   [[nodiscard]] bool is_small(size_t job) const {
     const ModelResult& model = result_.models[job];
     return !model.model_class.empty() && model.parameters <= kMostShared;
@@ -90,18 +105,25 @@ class Scheduler {
       const auto job = next_job();
       if (!job) return;
       if (pending_[*job].empty()) continue;
-      const Request& request = jobs_[*job].request;
-      Worker& worker = workers_.emplace_back();
-      auto [ours, theirs] = Channel::pair();
-      worker.job = *job;
-      worker.pid = jobs_[*job].parent->fork_worker(theirs, worker.output.take_writer());
-      worker.channel = std::move(ours);
-      worker.deadline = after(request.options.timeout);
-      const int threads =
-          std::max(usable_cores() / std::min(capacity_, static_cast<int>(jobs_.size())), 1);
-      worker.channel.send(encode(Assignment{request.subject, request.options, threads}));
-      assign(worker);
+      try {
+        workers_.push_back(start_worker(*job));
+      } catch (const ParentLost& error) {
+        give_up(*job, error.what());
+      }
     }
+  }
+
+  Worker start_worker(size_t job) {
+    const Request& request = jobs_[job].request;
+    Worker worker{job};
+    auto [ours, theirs] = Channel::pair();
+    worker.pid = jobs_[job].parent->fork_worker(theirs, worker.output.take_writer());
+    worker.channel = std::move(ours);
+    worker.deadline = after(request.options.timeout);
+    const int threads = std::max(usable_cores() / std::min(capacity_, static_cast<int>(jobs_.size())), 1);
+    worker.channel.send(encode(Assignment{request.subject, request.options, threads}));
+    if (surveyed_.contains(job)) assign(worker);
+    return worker;
   }
 
   /// False if its subject has nothing left.
@@ -111,19 +133,27 @@ class Scheduler {
     worker.unit = std::move(units.front());
     units.pop_front();
     std::vector<Mode> modes;
-    for (const size_t index : worker.unit) modes.push_back(jobs_[worker.job].request.modes[index]);
+    for (const size_t index : worker.unit) modes.push_back(modes_[worker.job][index]);
     worker.channel.send(encode(modes));
     return true;
   }
 
-  void finish_case(Worker& worker, CaseResult result) {
-    const Request& request = jobs_[worker.job].request;
-    const size_t index = worker.unit.front();
-    worker.unit.pop_front();
-    result.mode = request.modes[index];
+  /// For the first case of `unit`, which it takes out.
+  void finish_case(size_t job, Unit& unit, CaseResult result) {
+    const Request& request = jobs_[job].request;
+    const size_t index = unit.front();
+    unit.pop_front();
+    result.mode = modes_[job][index];
     result.reproduce = reproduce(request.subject, result.mode, request.options);
-    listener_.result(worker.job, result_.models[worker.job], result);
-    result_.models[worker.job].cases[index] = std::move(result);
+    listener_.result(job, result_.models[job], result);
+    result_.models[job].cases[index] = std::move(result);
+  }
+
+  /// Makes an error of each case that no worker has.
+  void give_up(size_t job, const std::string& reason) {
+    for (Unit& unit : std::exchange(pending_[job], {})) {
+      while (!unit.empty()) finish_case(job, unit, {.reason = reason});
+    }
   }
 
   void hear(Worker& worker, std::string message) {
@@ -141,28 +171,24 @@ class Scheduler {
       model.model_class = found.model_class;
       model.parameters = found.parameters;
       model.notes = found.notes;
+      replan(worker.job, found.configuration);
       worker.stage = Worker::Stage::checking;
     } else {
-      finish_case(worker, decode<CaseResult>(std::move(message)));
+      finish_case(worker.job, worker.unit, decode<CaseResult>(std::move(message)));
     }
   }
 
-  /// A worker that is lost while it builds costs its subject; later, only the case in hand.
-  void lose(Worker& worker, const std::string& how) {
+  /// A worker that is lost while it builds costs its subject; later, only the case in hand. The first
+  /// time that one is `killed` from outside at either point, it costs nothing.
+  void lose(Worker& worker, const std::string& how, bool killed = false) {
     const std::string output = worker.output.take();
-    std::deque<Unit>& units = pending_[worker.job];
-    if (worker.stage == Worker::Stage::checking) {
-      finish_case(worker, {.reason = "its worker " + how, .output = output});
-      if (!worker.unit.empty()) units.push_front(worker.unit);
-      return;
-    }
+    const bool checking = worker.stage == Worker::Stage::checking;
+    const bool again = killed && retried_.emplace(worker.job, checking ? worker.unit.front() : SIZE_MAX).second;
+    if (checking && !again) finish_case(worker.job, worker.unit, {.reason = "its worker " + how, .output = output});
+    if (!worker.unit.empty()) pending_[worker.job].push_front(worker.unit);
+    if (checking || again) return;
     result_.models[worker.job].output = output;
-    for (const Unit& unit : std::exchange(units, {})) {
-      worker.unit.insert(worker.unit.end(), unit.begin(), unit.end());
-    }
-    while (!worker.unit.empty()) {
-      finish_case(worker, {.reason = "it cannot be built: the process " + how});
-    }
+    give_up(worker.job, "it cannot be built: the process " + how);
   }
 
   /// False once the worker is gone.
@@ -171,7 +197,7 @@ class Scheduler {
     worker.output.drain();
     while (auto message = worker.channel.poll()) {
       hear(worker, std::move(*message));
-      if (worker.unit.empty() && !assign(worker)) {
+      if (worker.stage == Worker::Stage::checking && worker.unit.empty() && !assign(worker)) {
         if (is_small(worker.job)) {
           parent.dismiss(worker.pid);
         } else {
@@ -187,17 +213,20 @@ class Scheduler {
     }
     const bool late = worker.stage == Worker::Stage::opening && Clock::now() > worker.deadline;
     if (!late && !worker.channel.closed()) return true;
-    const std::string ending = parent.reap(worker.pid);
+    const WarmParent::Exit ending = parent.reap(worker.pid);
     lose(worker,
          late ? fmt::format("gave no result after {} s", jobs_[worker.job].request.options.timeout)
-              : "ended with " + ending);
+              : "ended with " + ending.words, !late && ending.killed);
     return false;
   }
 
   const std::vector<Job>& jobs_;
   int capacity_;
   const Listener& listener_;
+  std::vector<std::vector<Mode>> modes_;
   std::vector<std::deque<Unit>> pending_;
+  std::set<size_t> surveyed_;
+  std::set<std::pair<size_t, size_t>> retried_;  ///< A job with one of its cases, or with its build.
   size_t begun_ = 0;
   std::list<Worker> workers_;
   Schedule result_;

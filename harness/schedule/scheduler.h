@@ -14,6 +14,7 @@ namespace gradparity {
 struct Job {
   Request request;
   WarmParent* parent = nullptr;
+  std::vector<Mode> done;  ///< By an earlier run, so they are left out.
 };
 
 struct Schedule {
@@ -25,6 +26,8 @@ struct Schedule {
 struct Listener {
   /// The user's files that a subject was built from.
   std::function<void(const std::vector<std::string>&)> sources = [](const auto&) {};
+  /// What a subject arrives with, and how many cases that adds to those planned; it may be below 0.
+  std::function<void(const Configuration&, int)> surveyed = [](auto&&...) {};
   /// With the job's index, and its model less the cases.
   std::function<void(size_t, const ModelResult&, const CaseResult&)> result = [](auto&&...) {};
 };

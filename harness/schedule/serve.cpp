@@ -11,6 +11,7 @@
 
 #include "diagnosis/diagnose.h"
 #include "engine/checker.h"
+#include "engine/self_test.h"
 #include "schedule/evaluate.h"
 #include "schedule/fork_runner.h"
 #include "schedule/messages.h"
@@ -25,7 +26,39 @@ void answer_cases(Channel& channel, const auto& check) {
   }
 }
 
-void work(Host& host, Channel& channel) {
+constexpr double kSelfTestSeconds = 120;
+
+/// In a fork, since the warm parent itself must run nothing. Empty if every hook works.
+std::string self_test_problem(Host& host) {
+  auto [ours, theirs] = Channel::pair();
+  Capture output;
+  const Fd writer = output.take_writer();
+  const pid_t parent = getpid();
+  const pid_t pid = host.fork();
+  if (pid < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  if (pid == 0) {
+    settle_child(writer.get(), parent, SIGKILL);
+    try {
+      theirs.send(run_self_test(host).value_or(""));
+    } catch (const std::exception& error) {
+      theirs.send(error.what());
+    }
+    _exit(0);
+  }
+  theirs = Channel();
+  const Clock::time_point deadline = after(kSelfTestSeconds);
+  std::optional<std::string> answer;
+  while (!answer && !ours.closed() && Clock::now() < deadline) {
+    wait_readable({ours.fd(), output.fd()}, deadline);
+    output.drain();
+    answer = ours.poll();
+  }
+  kill(pid, SIGKILL);
+  collect_later(pid);
+  return answer.value_or("its process gave no result");
+}
+
+void work(Host& host, Channel& channel, const std::string& self_test) {
   const auto message = channel.receive();
   if (!message) return;
   const auto job = decode<Assignment>(*message);
@@ -33,6 +66,7 @@ void work(Host& host, Channel& channel) {
   bool reusable = false;
   std::optional<Failure> failure;
   try {
+    if (!self_test.empty()) throw HostError({Ending::internal, "its self-test fails here: " + self_test});
     reusable = host.open(job.subject, job.options);
   } catch (const HostError& error) {
     failure = error.failure;
@@ -48,19 +82,20 @@ void work(Host& host, Channel& channel) {
   if (failure) {
     channel.send(encode(Surveyed{}));
     answer_cases(channel, [&](const Mode&) {
-      return refusal(*failure, "it cannot be built: " + failure->message);
+      const bool ours = failure->ending == Ending::internal;
+      return refusal(*failure, (ours ? "a fault in gradparity itself: " : "it cannot be built: ") + failure->message);
     });
     return;
   }
   ForkRunner runner(host, job.options, job.threads, reusable);
-  Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{},
-                  job.options.deepspeed_json);
+  Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{}, job.options);
   const ModelResult& model = checker.model();
-  channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes}));
+  channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes, checker.configuration()}));
   answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });
 }
 
 pid_t fork_worker(Host& host, Channel& scheduler) {
+  static const std::string self_test = self_test_problem(host);
   Channel channel(scheduler.receive_fd());
   const Fd output = scheduler.receive_fd();
   const pid_t parent = getpid();
@@ -78,7 +113,7 @@ pid_t fork_worker(Host& host, Channel& scheduler) {
   static Channel* own = &channel;
   pthread_atfork(nullptr, nullptr, [] { *own = Channel(); });
   try {
-    work(host, channel);
+    work(host, channel, self_test);
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());
     _exit(1);

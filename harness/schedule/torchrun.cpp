@@ -35,12 +35,12 @@ std::optional<Rank> torchrun_rank() {
   return rank;
 }
 
-std::vector<JoinedRunner::Part> JoinedRunner::exchange(const std::string& task, const Part& own) {
+std::vector<JoinedRunner::Part> JoinedRunner::exchange(const std::string& task, const Part& own, int steps) {
   const size_t digest = std::hash<std::string>{}(task);
   const std::string name = std::to_string(rank_.index);
   store_->put(key(name, round_), fmt::format("{} {} {} {}{}", digest, own.events, own.output.size(),
                                              own.output, encode(own.seen)));
-  const Clock::time_point deadline = after(timeout_ + kPatienceSeconds);
+  const Clock::time_point deadline = after(steps * timeout_ + kPatienceSeconds);
   std::vector<Part> parts(rank_.count);
   for (int rank = 0; rank < rank_.count; ++rank) {
     std::optional<std::string> bytes;
@@ -100,14 +100,15 @@ JoinedRunner::Part JoinedRunner::run_own_part(const Trial& trial) {
 }
 
 Run JoinedRunner::run(const Trial& trial) {
-  std::vector<Part> parts = exchange(encode(trial), run_own_part(trial));
+  std::vector<Part> parts = exchange(encode(trial), run_own_part(trial), trial.steps);
   if (trial.mode.parallel == Parallel::none) parts.resize(1);
   const auto ended = [&](Ending ending) {
     return std::ranges::find_if(parts, [&](const Part& part) {
       return part.seen.failure && part.seen.failure->ending == ending;
     });
   };
-  const auto died = ended(Ending::died);
+  const auto killed = ended(Ending::killed);
+  const auto died = killed != parts.end() ? killed : ended(Ending::died);
   const auto hung = ended(Ending::hung);
   // The others raise when they lose a rank, and all wait for the one that has come least far.
   const auto order = [&](const Part& part) {

@@ -39,7 +39,7 @@ class JoinedRunner : public Runner {
 
   Part run_own_part(const Trial& trial);
   /// Gives every rank's part. `task` must be the same on all.
-  std::vector<Part> exchange(const std::string& task, const Part& own);
+  std::vector<Part> exchange(const std::string& task, const Part& own, int steps = 1);
 
   Host& host_;
   Rank rank_;

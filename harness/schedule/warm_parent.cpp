@@ -34,7 +34,12 @@ std::string last_line(std::string text) {
 
 }  // namespace
 
-WarmParent::WarmParent(const Launch& launch) : program_(launch.arguments.at(0)) {
+WarmParent::WarmParent(const Launch& launch) : program_(launch.arguments.at(0)), launch_(launch) {
+  start();
+}
+
+void WarmParent::start() {
+  output_ = Capture();
   auto [ours, theirs] = Channel::pair();
   const Fd writer = output_.take_writer();
   const pid_t scheduler = getpid();
@@ -42,18 +47,21 @@ WarmParent::WarmParent(const Launch& launch) : program_(launch.arguments.at(0)) 
   if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "fork");
   if (pid_ == 0) {
     settle_child(writer.get(), scheduler, SIGKILL);
-    become(launch, theirs.fd());
+    become(*launch_, theirs.fd());
   }
   channel_ = std::move(ours);
 }
 
-WarmParent::~WarmParent() {
+void WarmParent::stop() {
+  workers_.clear();
   if (pid_ < 0) return;
   kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
+  waitpid(std::exchange(pid_, -1), nullptr, 0);
 }
 
-Reply WarmParent::reply() {
+WarmParent::~WarmParent() { stop(); }
+
+std::optional<Reply> WarmParent::try_reply() {
   while (!channel_.closed()) {
     wait_readable({channel_.fd(), output_.fd()}, after(60));
     output_.drain();
@@ -63,6 +71,11 @@ Reply WarmParent::reply() {
       return answer;
     }
   }
+  return {};
+}
+
+Reply WarmParent::reply() {
+  if (auto answer = try_reply()) return *answer;
   const std::string said = last_line(output_.take());
   throw UsageError{fmt::format("{} cannot run the checks: {}", program_,
                                said.empty() ? "it ended without a word" : said)};
@@ -74,6 +87,7 @@ std::vector<std::string> WarmParent::expand(const Request& request) {
 }
 
 std::map<std::string, std::string> WarmParent::warm(const std::vector<Request>& requests) {
+  warmed_for_ = requests;
   channel_.send(encode(Command{Command::Verb::warm, requests}));
   Reply answer = reply();
   sources_ = std::move(answer.subjects);
@@ -81,20 +95,35 @@ std::map<std::string, std::string> WarmParent::warm(const std::vector<Request>& 
 }
 
 pid_t WarmParent::fork_worker(const Channel& channel, const Fd& output) {
-  channel_.send(encode(Command{Command::Verb::fork}));
-  channel_.send_fd(channel.fd());
-  channel_.send_fd(output.get());
-  return reply().number;
+  for (bool restarted = false;; restarted = true) {
+    channel_.send(encode(Command{Command::Verb::fork}));
+    channel_.send_fd(channel.fd());
+    channel_.send_fd(output.get());
+    if (const auto answer = try_reply()) return *workers_.insert(answer->number).first;
+    if (restarted || !launch_) throw ParentLost(program_ + " has ended, and its workers with it");
+    stop();
+    start();
+    try {
+      if (!warmed_for_.empty()) warm(std::vector(warmed_for_));
+    } catch (const UsageError& error) {
+      throw ParentLost(error.what());
+    }
+  }
 }
 
-std::string WarmParent::reap(pid_t worker) {
-  channel_.send(encode(Command{Command::Verb::reap, {}, worker}));
-  return exit_words(reply().number);
+/// A worker ends by itself with its parent, and its pid may then be another process's.
+std::optional<Reply> WarmParent::end_worker(Command::Verb verb, pid_t worker) {
+  if (workers_.erase(worker) == 0) return {};
+  channel_.send(encode(Command{verb, {}, worker}));
+  return try_reply();
 }
 
-void WarmParent::dismiss(pid_t worker) {
-  channel_.send(encode(Command{Command::Verb::dismiss, {}, worker}));
-  reply();
+WarmParent::Exit WarmParent::reap(pid_t worker) {
+  const std::optional<Reply> answer = end_worker(Command::Verb::reap, worker);
+  if (!answer) return {"the process that it was forked from", true};
+  return {exit_words(answer->number), killed_from_outside(answer->number)};
 }
+
+void WarmParent::dismiss(pid_t worker) { end_worker(Command::Verb::dismiss, worker); }
 
 }  // namespace gradparity

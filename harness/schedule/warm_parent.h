@@ -1,6 +1,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <set>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -15,6 +18,11 @@ struct Launch {
   std::map<std::string, std::string> environment;  ///< Beside the inherited one.
 
   auto operator<=>(const Launch&) const = default;
+};
+
+/// A warm parent has died, and could not be started again.
+struct ParentLost : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 /// The scheduler's handle on a process that has loaded a host and forks workers from itself.
@@ -35,19 +43,33 @@ class WarmParent {
   /// The user's own files that it had loaded by then.
   [[nodiscard]] const std::vector<std::string>& sources() const { return sources_; }
 
+  /// If the parent has died, it is started and warmed again first. Throws ParentLost if that fails.
   pid_t fork_worker(const Channel& channel, const Fd& output);
+
+  struct Exit {
+    std::string words;    ///< "signal 9 (Killed)"
+    bool killed = false;  ///< From outside, or with its parent.
+  };
   /// Ends the worker with all that it started. Gives how it ended.
-  std::string reap(pid_t worker);
+  Exit reap(pid_t worker);
   /// The same, without waiting for its memory to be freed.
   void dismiss(pid_t worker);
 
  private:
+  void start();
+  void stop();
+  /// Nothing if the parent has died.
+  std::optional<Reply> try_reply();
   Reply reply();
+  std::optional<Reply> end_worker(Command::Verb verb, pid_t worker);
 
   std::string program_;
+  std::optional<Launch> launch_;
   pid_t pid_ = -1;
   Channel channel_;
   Capture output_;
+  std::vector<Request> warmed_for_;
+  std::set<pid_t> workers_;  ///< Those of the process that is running now.
   std::vector<std::string> sources_;
 };
 

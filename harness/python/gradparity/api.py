@@ -49,6 +49,9 @@ def _run(subject: str, options: dict[str, Any], descriptors: tuple[int, ...] = (
         flags = _flags({"python": sys.executable, **options, "out": out})
         # A test that runs in a Slurm array is no shard of a larger run.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_ARRAY_")}
+        if descriptors:
+            # Nor is a live model one rank of a check, even if torchrun started the tests.
+            environment.pop("TORCHELASTIC_RUN_ID", None)
         done = subprocess.run(
             [EXECUTABLE, "run", *flags, "--", subject],
             capture_output=True,
@@ -63,24 +66,12 @@ def _run(subject: str, options: dict[str, Any], descriptors: tuple[int, ...] = (
 
 
 def _run_live(name: str, build: Any, options: dict[str, Any]) -> Result:
-    """A fork of this process is the warm parent, so the caller's own objects are never touched."""
-    from gradparity.host import serve_live
+    from gradparity import live
 
     ours, theirs = socket.socketpair()
-    with ours, theirs:
-        pid = os.fork()
-        if pid == 0:
-            try:
-                ours.close()
-                serve_live(build, theirs.detach())
-            finally:
-                os._exit(0)
+    with ours, theirs, live.warm_parent(build, theirs.fileno(), ours.fileno()):
         theirs.close()
-        try:
-            return _run(f"live:{name}", {**options, "host": ours.fileno()}, (ours.fileno(),))
-        finally:
-            os.kill(pid, 9)
-            os.waitpid(pid, 0)
+        return _run(f"live:{name}", {**options, "host": ours.fileno()}, (ours.fileno(),))
 
 
 def check(subject: Any, inputs: Any = None, **options: Any) -> Result:
@@ -95,9 +86,13 @@ def check(subject: Any, inputs: Any = None, **options: Any) -> Result:
     import torch
 
     if isinstance(subject, torch.nn.Module):
+        if isinstance(subject, torch.nn.parallel.DistributedDataParallel):
+            raise ValueError("pass the module inside DistributedDataParallel; parallel='ddp' wraps it again")
         parts: dict[str, Any] = {
             key: options.pop(key) for key in ("batches", "loss", "enable_checkpointing") if key in options
         }
+        if isinstance(parts.get("batches"), int):  # Then it is the flag, --batches N.
+            options["batches"] = parts.pop("batches")
         parts |= {"model": subject} if inputs is None else {"model": subject, "inputs": inputs}
         return _run_live(type(subject).__name__, lambda: parts, options)
     # Once torch has used a GPU, its forks can run no backward; a fresh interpreter can.

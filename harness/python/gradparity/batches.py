@@ -11,26 +11,37 @@ from gradparity.subject import Subject
 from gradparity.tensors import tensors_in
 
 
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested and tensor.dim() > 0
+
+
+def _has_real_values(tensor: Tensor) -> bool:
+    """A floating tensor of whole numbers is likely a mask or a label."""
+    return bool(tensor.is_floating_point() and (tensor != tensor.round()).any())
+
+
 def _variation(tensors: list[Tensor], number: int) -> Callable[[Tensor], Tensor]:
-    """Makes another batch out of one, in ways that keep masks, labels and ranges valid."""
-    generator = torch.Generator().manual_seed(number)
-    sizes = {len(t) for t in tensors if t.dim() and t.layout is torch.strided} - {1}
-    # Rows are drawn again, with repeats, only if every tensor agrees on what a row is.
+    """Makes another batch out of one, in ways that keep masks, labels and ranges valid.
+
+    No row is repeated, since a loss on pairs of rows may have no gradient where two are equal.
+    """
+    dense = list(filter(_is_dense, tensors))
+    sizes = set(map(len, dense)) - {1}
+    # Rows change places only if every tensor agrees on what a row is.
     count = sizes.pop() if len(sizes) == 1 else 0
-    rows = (torch.arange(count) + number) % max(count, 1)
-    if count > 2:
-        rows[0] = rows[1 + int(torch.randint(count - 1, (), generator=generator))]
     gain = 1 - 0.3 * (number * 0.618 % 1)
+    # The order of the rows alone would leave the gradients as they are.
+    rotate_tokens = not any(map(_has_real_values, dense))
 
     def vary(tensor: Tensor) -> Tensor:
-        if not tensor.dim() or tensor.layout is not torch.strided:
+        if not _is_dense(tensor):
             return tensor
         if len(tensor) == count:
-            tensor = tensor[rows.to(tensor.device)]
+            tensor = tensor.roll(-number, 0)
         if tensor.is_floating_point():
-            return tensor * gain if (tensor != tensor.round()).any() else tensor
-        # With too few rows to draw from, token ids are rotated. Masks and positions are not.
-        if count < 3 and not tensor.is_complex() and tensor.dim() == 2 and (tensor > 1).any():
+            return tensor * gain if _has_real_values(tensor) else tensor
+        # Token ids are rotated. Masks and positions are not.
+        if rotate_tokens and not tensor.is_complex() and tensor.dim() == 2 and (tensor > 1).any():
             rising = bool((tensor[:, 1:] >= tensor[:, :-1]).all())
             return tensor if rising else tensor.roll(number, -1)
         return tensor

@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from gradparity import _engine, interpose
+from gradparity.errors import delegate
 from gradparity.libraries import need
 from gradparity.parallel import Setting, Wrapper
 from gradparity.subject import BadSubject
+from gradparity.tuning import move_weights
 
 deepspeed = need("deepspeed")
 checkpointing = deepspeed.checkpointing
@@ -73,12 +75,22 @@ def checkpoint(function: Callable[..., Any], *args: Any) -> Any:
 
     def run(*inputs: Any) -> Any:
         nonlocal single
-        result = function(*inputs)
+        result = delegate(function, *inputs)
         single = isinstance(result, tuple | list) and len(result) == 1
         return result
 
-    result = checkpointing.checkpoint(run, *args)
+    result = delegate(checkpointing.checkpoint, run, *args)
     return (result,) if single else result
+
+
+class _WeightMover(torch.optim.SGD):
+    """ZeRO hands its optimizer the partitions of the weights, so those are moved from its step."""
+
+    seed: int | None = None
+
+    def step(self, closure: Any = None) -> None:
+        if self.seed is not None:
+            move_weights([weight for group in self.param_groups for weight in group["params"]], self.seed)
 
 
 class Zero(Wrapper):
@@ -96,8 +108,10 @@ class Zero(Wrapper):
         if options.device == "cuda" and trial.precision != "fp32" and not trial.cast_weights:
             # The engine turns CUDA's autocast off around the forward, and puts it back afterwards.
             objective.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(True))
-        self.module = deepspeed.initialize(
-            model=objective, optimizer=torch.optim.SGD(trained, lr=0), config=config, dist_init_required=False
+        self.own_attributes = {name for parameter in objective.parameters() for name in vars(parameter)}
+        self.mover = _WeightMover(trained, lr=0)
+        self.module = delegate(
+            deepspeed.initialize, model=objective, optimizer=self.mover, config=config, dist_init_required=False
         )[0]
         self.reached: set[nn.Parameter] = set()
         for parameter in trained:
@@ -107,19 +121,26 @@ class Zero(Wrapper):
     def syncing(self, last: bool) -> Iterator[None]:
         yield
         if not last:
-            self.module.step()
+            delegate(self.module.step)
 
     def backward(self, loss: Tensor) -> None:
-        self.module.backward(loss, scale_wrt_gas=False)
+        delegate(self.module.backward, loss, scale_wrt_gas=False)
 
     def gradient(self, parameter: nn.Parameter) -> Tensor | None:
         """ZeRO gives zeros where there is no gradient."""
-        gradient = deepspeed.utils.safe_get_full_grad(parameter)
+        gradient = delegate(deepspeed.utils.safe_get_full_grad, parameter)
         return gradient if gradient is None or parameter in self.reached or gradient.any() else None
 
     def clear(self) -> None:
+        """The gradients go in the step, which `update` takes."""
         self.reached.clear()
-        self.module.step()
+
+    def update(self, parameters: list[Tensor], seed: int | None) -> None:
+        self.mover.seed = seed
+        delegate(self.module.step)
+
+    def owns_attribute(self, name: str) -> bool:
+        return name not in self.own_attributes
 
     def close(self) -> None:
         self.module.destroy()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gradparity import batches, objective, switches
+from gradparity.errors import delegate
 from gradparity.float64 import Float64, widen
 from gradparity.outline import describe
 from gradparity.subject import Subject
@@ -98,7 +99,7 @@ def _forward(subject: Subject, batch: Any, seen: Any) -> dict[str, Tensor]:
             module.register_forward_pre_hook(functools.partial(_enter, seen, path), with_kwargs=True)
         )
         hooks.append(module.register_forward_hook(functools.partial(_leave, seen, path), always_call=True))
-    outputs = objective.outputs((subject.loss or objective.call)(subject.model, batch))
+    outputs = objective.outputs(delegate(subject.loss or objective.call, subject.model, batch))
     for hook in hooks:
         hook.remove()
     return {
@@ -135,7 +136,7 @@ def evaluate(subject: Subject, given: dict[str, Any], seen: Any) -> None:
             (one.flatten() * _imported(values, one.dtype)).sum() for one, values in roots if one.requires_grad
         ]
         if terms:
-            torch.autograd.backward(terms)
+            delegate(torch.autograd.backward, terms)
     trained = [(f"input {name}", one) for name, one in inputs.items() if one.requires_grad]
     for name, tensor in (*model.named_parameters(), *trained) if roots else ():
         seen.gradient(name, _exported(tensor.grad))

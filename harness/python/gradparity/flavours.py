@@ -1,13 +1,15 @@
 """The flavours beyond torch's own two. Each takes the place of torch's function in the subject's regions."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
 
+from gradparity.errors import delegate
 from gradparity.libraries import need
 from gradparity.parallel import Setting
 from gradparity.subject import Unsupported
@@ -15,16 +17,36 @@ from gradparity.subject import Unsupported
 Checkpoint = Callable[..., Any]
 
 
+@contextlib.contextmanager
+def _both(outer: Any, inner: Any) -> Iterator[None]:
+    with outer, inner:
+        yield
+
+
 def _selective(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
     """Keeps the results of matrix products and recomputes the rest, the usual policy."""
     aten = torch.ops.aten
     kept = [aten.mm.default, aten.addmm.default, aten.bmm.default]
-    contexts = functools.partial(torch.utils.checkpoint.create_selective_checkpoint_contexts, kept)
+    own = without_policy(kwargs.get("context_fn", torch.utils.checkpoint.noop_context_fn))
+
+    def contexts() -> Any:
+        policy = torch.utils.checkpoint.create_selective_checkpoint_contexts(kept)
+        return tuple(map(_both, own(), policy))
+
     return plain(function, *args, **{**kwargs, "context_fn": contexts})
 
 
+def without_policy(context_fn: Callable[[], Any]) -> Callable[[], Any]:
+    """The same contexts, less those of selective checkpointing."""
+    module = torch.utils.checkpoint.__name__
+    return lambda: tuple(
+        contextlib.nullcontext() if type(context).__module__ == module else context for context in context_fn()
+    )
+
+
 def _offload(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch.autograd.graph.save_on_cpu(pin_memory=torch.cuda.is_initialized()):
+    # Unpinned, it would hand a CPU tensor back as it is. Pinned, it copies, with or without a GPU.
+    with torch.autograd.graph.save_on_cpu(pin_memory=True):
         return plain(function, *args, **kwargs)
 
 
@@ -36,7 +58,8 @@ def _deepspeed(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> A
 
 def _xla(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
     preserve = kwargs.get("preserve_rng_state", True)
-    return need("torch_xla.utils.checkpoint").checkpoint(function, *args, preserve_rng_state=preserve)
+    checkpoint = need("torch_xla.utils.checkpoint").checkpoint
+    return delegate(checkpoint, function, *args, preserve_rng_state=preserve)
 
 
 _FUNCTIONS: dict[str, Checkpoint] = {
@@ -64,6 +87,10 @@ def prepare(setting: Setting) -> None:
 
         if flavour.startswith("deepspeed"):
             deepspeed_adapter.configure(setting)
+
+
+def replaces_checkpoint(flavour: str) -> bool:
+    return flavour in _FUNCTIONS
 
 
 def checkpoint_function(flavour: str, plain: Checkpoint) -> Checkpoint:

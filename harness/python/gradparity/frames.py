@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
@@ -20,6 +21,9 @@ _PLUMBING = re.compile(
 # ZeRO-3's linear.py is left out, since it computes in the place of the model's own layers.
 _WRAPPERS = re.compile(r"/(deepspeed/(?!runtime/zero/linear)|torch/distributed/)")
 
+# The packages that subjects were named from. They are the user's even where they are installed.
+own_packages: set[str] = set()
+
 
 def is_ours(file: str) -> bool:
     return file.startswith(_OURS) and not file.startswith(f"{_OURS}known{os.sep}")
@@ -29,6 +33,14 @@ def is_ours(file: str) -> bool:
 def is_own(file: str) -> bool:
     """Whether the user wrote it, rather than installed it."""
     return not (is_ours(file) or file.startswith((_STANDARD, "<")) or _INSTALLED.match(file))
+
+
+def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of one of the user's modules, or of a notebook."""
+    name = str(namespace.get("__name__"))
+    if name.startswith("gradparity."):
+        return False
+    return name == "__main__" or name.partition(".")[0] in own_packages or is_own(namespace.get("__file__") or "<")
 
 
 @functools.cache

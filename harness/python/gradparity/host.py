@@ -3,16 +3,13 @@
 import contextlib
 import faulthandler
 import gc
-import os
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-from gradparity import _engine, evaluation, frames, gpu, interpose, libraries, user_code
+from gradparity import errors, evaluation, gpu, interpose, libraries, self_test, user_code
 from gradparity.copying import copy_model
 from gradparity.session import Session, seed_all
 from gradparity.subject import BadSubject, Subject, Unsupported
@@ -28,10 +25,6 @@ def _transformers() -> Any:
     return libraries.need("gradparity.hf")
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
 def _start_kernels() -> None:
     """The first product in each type takes as long as a small step, and each fork would pay for it."""
     for kind in (torch.float32, torch.bfloat16, torch.float16):
@@ -45,6 +38,7 @@ class Host:
         self.subject: Subject | None = None
         self.tuned: dict[str, nn.Module] = {}
         self.large = self.copies = False
+        self.building = True
 
     def expand(self, name: str) -> list[str]:
         return list(_transformers().expand(name))
@@ -63,8 +57,6 @@ class Host:
             user_code.import_libraries_of(file)
         if device == "cpu":
             _start_kernels()
-        # A compiled graph would hide its regions, and each fork would compile it again.
-        torch._dynamo.config.disable = True
         interpose.install()
         faulthandler.enable()
         # What exists now is never scanned again, so its pages stay shared with the forks.
@@ -80,14 +72,16 @@ class Host:
 
     def _build(self) -> Subject:
         if self.subject is None:
+            self.building = True
             options = self.options
             seed_all(options.seed)
             if options.device == "cuda":
                 gpu.make_steady(options.seed)
             if self.live:
-                self.subject = user_code.from_result(self.live(), self.place, 4 * options.ranks)
+                gc.unfreeze()  # The caller's tensors are older than the warm parent.
+                self.subject = user_code.from_result(self.live(), self.place, options)
             elif self.function:
-                self.subject = user_code.load(self.place, self.function, 4 * options.ranks)
+                self.subject = user_code.load(self.place, self.function, options)
             else:
                 self.subject = _transformers().load(
                     self.place,
@@ -95,6 +89,7 @@ class Host:
                     pretrained=options.pretrained,
                     trust_remote_code=options.trust_remote_code,
                 )
+        self.building = False
         return self.subject
 
     def open(self, place: str, function: str, options: dict[str, Any]) -> bool:
@@ -112,6 +107,9 @@ class Host:
         # A fork shares a large model's weights, where a copy would double them.
         self.copies = subject.self_contained and not self.large and self.options.device != "xla"
         return self.copies
+
+    def open_self_test(self, options: dict[str, Any]) -> None:
+        self.options, self.subject, self.copies = Options(**options), self_test.build(), True
 
     def evaluate(self, given: dict[str, Any], seen: Any) -> None:
         if self.large:
@@ -137,7 +135,8 @@ class Host:
         gc.collect(1)
         subject = self._build()
         # This also renews torch's pool after the fork. Autograd's threads would race to, and crash.
-        torch.set_num_threads(rank.threads if self.large else 1)
+        # OpenMP's pool does not survive a fork either, and a caller of the API may have started it.
+        torch.set_num_threads(rank.threads if self.large and not self.live else 1)
         for note in subject.notes:
             recorder.note(note)
         self.session = Session(
@@ -150,28 +149,13 @@ class Host:
     def collect(self, divisor: float) -> None:
         self.session.collect(divisor)
 
+    def update(self, seed: int | None) -> None:
+        self.session.update(seed)
+
     def end(self) -> None:
         self.session.close()
         del self.session
 
     def explain(self, error: BaseException) -> tuple[str, str, str, str, int]:
-        """The ending, the message, the traceback and the subject's innermost line."""
         interpose.active = None
-        if isinstance(error, BadSubject | Unsupported):
-            return "unsupported" if isinstance(error, Unsupported) else "bad-subject", str(error), "", "", 0
-        report = traceback.TracebackException.from_exception(error)
-        own = [frame for frame in report.stack if frames.is_subject(frame.filename)]
-        report.stack[:] = [frame for frame in report.stack if not frames.is_ours(frame.filename)]
-        site = (own[-1].filename, own[-1].lineno or 0) if own else ("", 0)
-        words = " ".join(str(error).split())
-        message = f"{type(error).__name__}: {words[:400]}{'...' if len(words) > 400 else ''}".removesuffix(
-            ": "
-        )
-        return "raised", _encodable(message), _encodable("".join(report.format())), *site
-
-
-def serve_live(build: Callable[[], Any], socket: int) -> None:
-    """In a fork of a caller of the API, whose test runner may have taken over the streams."""
-    sys.stdout, sys.stderr = (os.fdopen(fd, "w", buffering=1, closefd=False) for fd in (1, 2))
-    torch.set_grad_enabled(True)
-    _engine.serve(Host(build), socket)
+        return errors.explain(error, self.building)

@@ -6,6 +6,7 @@ torch behaves as before.
 
 import functools
 import inspect
+from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ import torch.utils.checkpoint
 from torch import nn
 from torch.autograd import Function, Variable
 from torch.autograd.function import BackwardCFunction
+
+from gradparity.errors import delegate
 
 if TYPE_CHECKING:
     from gradparity.probe import Probe
@@ -27,11 +30,11 @@ def _module_calls() -> None:
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         index = active.modules.get(id(module)) if active else None
         if active is None or index is None:
-            return plain(module, *args, **kwargs)
+            return delegate(plain, module, *args, **kwargs)
         recorder = active.recorder
         recorder.enter(index)
         try:
-            result = plain(module, *args, **kwargs)
+            result = delegate(plain, module, *args, **kwargs)
         except BaseException:
             recorder.leave(True)
             raise
@@ -41,24 +44,56 @@ def _module_calls() -> None:
     nn.Module.__call__ = call
 
 
+def _copy_of(function: Any) -> Any:
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _replace_body(function: Any, route: Callable[..., Any]) -> None:
+    """Code imports these functions by name, so the function itself gets another body."""
+    function.__signature__ = inspect.signature(function)
+    function.__defaults__ = None
+    function.__kwdefaults__ = {"_gradparity_route": route}
+    function.__code__ = (lambda *args, _gradparity_route, **kwargs: _gradparity_route(*args, **kwargs)).__code__
+
+
 def _checkpoints() -> None:
-    """Subjects import `checkpoint` by name, so the function itself gets another body."""
     function = inspect.unwrap(torch.utils.checkpoint.checkpoint)
-    plain = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    plain.__kwdefaults__ = function.__kwdefaults__
-    function.__signature__ = inspect.signature(plain)
+    plain = _copy_of(function)
     names = ["preserve_rng_state", *plain.__kwdefaults__]
 
     def route(function: Any, *args: Any, **kwargs: Any) -> Any:
         if active is None:
-            return plain(function, *args, **kwargs)
+            return delegate(plain, function, *args, **kwargs)
         options = {name: kwargs.pop(name) for name in names if name in kwargs}
         return active.checkpoint(
-            lambda *given, **chosen: plain(*given, **chosen, **kwargs), function, args, kwargs, options
+            lambda *given, **chosen: delegate(plain, *given, **chosen, **kwargs), function, args, kwargs, options
         )
 
-    function.__globals__["_gradparity_route"] = route
-    function.__code__ = (lambda *args, **kwargs: globals()["_gradparity_route"](*args, **kwargs)).__code__
+    _replace_body(function, route)
+
+
+def _composable_checkpoints() -> None:
+    """The composable API never calls `checkpoint`, only the generator behind its non-reentrant form."""
+    function = getattr(torch.utils.checkpoint, "_checkpoint_without_reentrant_generator", None)
+    if function is None:
+        return
+    plain = _copy_of(function)
+
+    def route(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if active is None or active.opening or not isinstance(module, nn.Module):
+            return plain(module, *args, **kwargs)
+        given = inspect.signature(plain).bind(module, *args, **kwargs).arguments
+        return active.composable(
+            lambda run: plain(run, *args, **kwargs),
+            module,
+            tuple(given.get("args", ())),
+            given.get("kwargs", {}),
+            given.get("context_fn"),
+        )
+
+    _replace_body(function, route)
 
 
 def _checkpoints_and_decorators() -> None:
@@ -67,9 +102,9 @@ def _checkpoints_and_decorators() -> None:
 
     def route(function: Any, args: Any, kwargs: dict[str, Any], **options: Any) -> Any:
         if active is None:
-            return plain(function, args, kwargs, **options)
+            return delegate(plain, function, args, kwargs, **options)
         return active.checkpoint(
-            lambda run, *given, **chosen: plain(run, given, kwargs, **chosen), function, args, kwargs, options
+            lambda run, *given, **chosen: delegate(plain, run, given, kwargs, **chosen), function, args, kwargs, options
         )
 
     torch.utils.checkpoint._checkpoint_impl = route
@@ -80,12 +115,12 @@ def _functions() -> None:
 
     def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         if active is None:
-            return plain.__get__(None, cls)(*args, **kwargs)
+            return delegate(plain.__get__(None, cls), *args, **kwargs)
         return active.function(cls, plain.__get__(None, cls), args, kwargs)
 
     def routed(backward: Any) -> Any:
         return lambda ctx, *grads: (
-            active.function_backward(backward, ctx, grads) if active else backward(ctx, *grads)
+            active.function_backward(backward, ctx, grads) if active else delegate(backward, ctx, *grads)
         )
 
     Function.apply = classmethod(apply)
@@ -99,10 +134,28 @@ class _Engine:
 
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
         run = self.plain.run_backward
-        return active.backward(run, args, kwargs) if active else run(*args, **kwargs)
+        return active.backward(run, args, kwargs) if active else delegate(run, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.plain, name)
+
+
+def _compiled_calls() -> None:
+    """A compiled graph would hide its regions, so compiled code runs eagerly, and the record says so."""
+    torch._dynamo.config.disable = True
+    eval_frame = torch._dynamo.eval_frame
+    name = "set_eval_frame"
+    if hasattr(eval_frame, "_callback_from_stance"):
+        name = "_callback_from_stance"
+        torch.compiler.set_stance("force_eager")
+    plain = getattr(eval_frame, name)
+
+    def with_callback(callback: Any) -> Any:
+        if callback and active:
+            active.recorder.skipped_compile()
+        return plain(callback)
+
+    setattr(eval_frame, name, with_callback)
 
 
 @functools.cache
@@ -112,5 +165,7 @@ def install() -> None:
         _checkpoints_and_decorators()
     else:
         _checkpoints()
+    _composable_checkpoints()
     _functions()
+    _compiled_calls()
     Variable._execution_engine = _Engine(Variable._execution_engine)

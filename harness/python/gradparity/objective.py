@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gradparity.errors import delegate
+from gradparity.subject import BadOutput
 from gradparity.tensors import tensors_in
 
 # Checkpointing turns these off on purpose, and no training loss uses them.
@@ -20,7 +22,11 @@ def widened(tensor: Tensor) -> Tensor:
 
 def _weighted_sum(path: str, tensor: Tensor) -> Tensor:
     """A plain sum gives every element the same gradient, which a norm or a softmax then cancels."""
-    if tensor.layout is not torch.strided:
+    if tensor.is_nested and tensor.layout is torch.strided:
+        tensor = torch.cat([row.flatten() for row in tensor.unbind()])
+    elif tensor.is_nested:
+        tensor = tensor.values()
+    elif tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
     tensor = widened(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
     generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
@@ -37,7 +43,7 @@ def outputs(output: Any) -> dict[str, Tensor]:
         if (tensor.is_floating_point() or tensor.is_complex()) and not _CACHES.search(path)
     }
     if not found:
-        raise TypeError(f"the model's output, a {type(output).__name__}, holds no floating tensor")
+        raise BadOutput(f"the model's output, a {type(output).__name__}, holds no floating tensor")
     return found
 
 
@@ -51,8 +57,8 @@ def reduce(output: Any) -> Tensor:
 
 def call(model: nn.Module, batch: Any) -> Any:
     if isinstance(batch, Mapping):
-        return model(**batch)
-    return model(*batch) if isinstance(batch, tuple | list) else model(batch)
+        return delegate(model, **batch)
+    return delegate(model, *batch) if isinstance(batch, tuple | list) else delegate(model, batch)
 
 
 class Objective(nn.Module):
@@ -65,4 +71,4 @@ class Objective(nn.Module):
 
     def forward(self, batch: Callable[[], Any]) -> Tensor:
         """The batch comes from a function, since wrappers rebuild the containers that they see."""
-        return reduce(self.loss[0](self.model, batch()))
+        return reduce(delegate(self.loss[0], self.model, batch()))

@@ -39,8 +39,3 @@ def describe(model: nn.Module, recorder: Any) -> None:
         for name, one in model.named_parameters()
     ]
     recorder.describe(modules, parameters)
-    if any(
-        type(module).__name__ == "OptimizedModule" or vars(module).get("_compiled_call_impl")
-        for _, module in named
-    ):
-        recorder.note("torch.compile is turned off here, so the eager model was checked")

@@ -11,11 +11,13 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from gradparity import torchrun
+from gradparity.errors import delegate
 from gradparity.libraries import need
 from gradparity.objective import Objective
 from gradparity.subject import Unsupported
 from gradparity.tensors import size_in_bytes
 from gradparity.trial import Options, Rank, Trial
+from gradparity.tuning import move_weights
 
 # Real models span many buckets, and some faults are silent only when they do.
 BUCKETS = 8
@@ -76,13 +78,22 @@ class Wrapper:
         return contextlib.nullcontext()
 
     def backward(self, loss: Tensor) -> None:
-        loss.backward()
+        delegate(loss.backward)
 
     def gradient(self, parameter: nn.Parameter) -> Tensor | None:
         return parameter.grad
 
     def clear(self) -> None:
         self.module.zero_grad(set_to_none=True)
+
+    def update(self, parameters: list[Tensor], seed: int | None) -> None:
+        """In the place of an optimizer's step. With no seed, the weights stay as they are."""
+        if seed is not None:
+            move_weights(parameters, seed)
+
+    def owns_attribute(self, name: str) -> bool:
+        """Whether an attribute of a parameter is the wrapper's own, and so no state of the model."""
+        return False
 
     def close(self) -> None:
         pass
@@ -93,7 +104,8 @@ class Ddp(Wrapper):
         trial = setting.trial
         size = sum(size_in_bytes(one) for one in objective.parameters() if one.requires_grad)
         self.static = trial.parallel == "ddp-static"
-        self.module = nn.parallel.DistributedDataParallel(
+        self.module = delegate(
+            nn.parallel.DistributedDataParallel,
             objective,
             bucket_cap_mb=min(size / BUCKETS / 2**20, 25),
             find_unused_parameters=trial.parallel == "ddp-find-unused",
@@ -120,8 +132,8 @@ class Fsdp2(Wrapper):
         for block in dict.fromkeys(objective.model.get_submodule(path) for path in setting.trial.blocks):
             # A parameter that blocks share must belong to a unit above them all.
             if all(owners.get(parameter) == 1 for parameter in block.parameters()):
-                fully_shard(block, mesh=mesh)
-        self.module = fully_shard(objective, mesh=mesh)
+                delegate(fully_shard, block, mesh=mesh)
+        self.module = delegate(fully_shard, objective, mesh=mesh)
 
     @contextlib.contextmanager
     def syncing(self, last: bool) -> Iterator[None]:
@@ -130,7 +142,7 @@ class Fsdp2(Wrapper):
 
     def gradient(self, parameter: nn.Parameter) -> Tensor | None:
         whole = getattr(parameter.grad, "full_tensor", None)
-        return whole() if whole else parameter.grad
+        return delegate(whole) if whole else parameter.grad
 
 
 def wrap(objective: Objective, setting: Setting) -> Wrapper:

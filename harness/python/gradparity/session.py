@@ -10,15 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradparity import batches, flavours, interpose, loose_state, parallel, switches
+from gradparity import batches, disabling, flavours, interpose, parallel, switches
+from gradparity.errors import delegate
 from gradparity.float64 import widen
 from gradparity.objective import Objective
 from gradparity.outline import describe
 from gradparity.probe import Probe
 from gradparity.subject import Subject, Unsupported
-from gradparity.tensors import tensors_in, view
+from gradparity.tensors import storage_address, tensors_in, view
+from gradparity.training_state import TrainingState
 from gradparity.trial import Options, Rank, Trial
-from gradparity.tuning import jitter_weights
+from gradparity.tuning import jitter_weights, move_weights
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -40,62 +42,85 @@ class Session:
         setting = parallel.Setting(trial, options, recorder)
         self.device = parallel.start(rank, setting)
         self.half = _TYPES[trial.precision] if trial.cast_weights else None
+        self.patches = contextlib.ExitStack()
         self._prepare_model()
         self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
         describe(model, recorder)
+        if trial.survey:
+            self._record_facts()
         self.probe = Probe(trial, recorder, model)
         flavours.prepare(setting)
-        if trial.checkpointing and trial.checkpoint != "bmtrain":
-            with self.probe.watcher.switching():
-                self._switch_on()
+        with self.probe.watcher.switching():
+            self._switch_on()
         self.wrapper = parallel.wrap(Objective(model, subject.loss), setting)
+        self.trained: list[Tensor] = [parameter for parameter in self._parameters() if parameter.requires_grad]
         self._watch_parameters()
         self.inputs: list[tuple[str, Tensor]] = []
         self.forwards = 0
         seed_all(options.seed + 1 + rank.index)
-        self.loose_at_first = loose_state.read(self.modules)
+        self.state = TrainingState(subject, self.modules, self._parameters, self.wrapper.owns_attribute)
+        if trial.float64:
+            for leaf in self.state.leaves.values():
+                leaf.data = widen(leaf.data)
         interpose.active = self.probe
 
     def _prepare_model(self) -> None:
         model, trial = self.model, self.trial
+        if self.subject.from_user:
+            model.zero_grad(set_to_none=True)
         if self.device.type != "cpu":
-            model.to(self.device)
+            delegate(model.to, self.device)
         if trial.float64:
             model._apply(widen)
             torch.set_default_dtype(torch.float64)
         if trial.weight_jitter:
-            jitter_weights(model, trial.weight_jitter, trial.jitter)
+            jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
         if self.half and trial.parallel == "none":
-            model.to(self.half)  # As DeepSpeed does in the case that this trial stands in for.
-        if not (self.subject.self_contained and model.training):
-            model.train()
-        switches.switch_off(model)
+            delegate(model.to, self.half)  # As DeepSpeed does in the case that this trial stands in for.
+        if trial.disables:
+            if trial.switch_off:
+                switches.switch_off(model)
+            disabling.clear_flags(model, trial.emptied_flags, trial.unset_flags)
+        if trial.saved_tensor_hooks_off and trial.bypasses:
+            self.patches.enter_context(disabling.saved_tensor_hooks_off())
         torch.set_autocast_cache_enabled("cast-cache-off" not in trial.interventions)
         if "kv-cache-off" in trial.interventions:
             for module in model.modules():
                 if hasattr(getattr(module, "config", None), "use_cache"):
                     module.config.use_cache = False
 
+    def _record_facts(self) -> None:
+        subject, model = self.subject, self.model
+        self.recorder.facts(
+            has_switch=bool(subject.enable) or next(switches.owners(model), None) is not None,
+            switch_is_on=switches.is_on(model),
+            switch_is_wanted=bool(subject.enable) or not subject.from_user,
+            has_peft=any("peft_config" in vars(module) for _, module in self.modules),
+            has_frozen_parameters=not all(parameter.requires_grad for parameter in model.parameters()),
+            flags=disabling.find_flags(subject, model),
+            batches=len(subject.batches) if subject.from_user else 0,
+            more_batches=subject.more_batches,
+        )
+
     def _switch_on(self) -> None:
         model, trial = self.model, self.trial
+        if not trial.checkpointing or trial.checkpoint == "bmtrain":
+            return
         if "wrap-blocks" in trial.interventions:
             switches.wrap(model, trial.blocks, trial.reentrant)
+        elif not trial.enables:
+            self.recorder.fix_flavour()
         elif self.subject.enable:
-            self.subject.enable(model, trial.reentrant)
+            delegate(self.subject.enable, model, trial.reentrant)
         elif next(switches.owners(model), None) is not None:
             if not switches.switch_on(model, trial.reentrant):
                 self.recorder.fix_flavour()
-        elif trial.wrapped:
+        else:
             switches.wrap(model, trial.wrapped, trial.reentrant)
             shown = ", ".join(path or "the whole model" for path in trial.wrapped[:4])
             more = f" and {len(trial.wrapped) - 4} more" if len(trial.wrapped) > 4 else ""
             self.recorder.note(
                 f"the model has no switch for checkpointing, so these were wrapped: {shown}{more}"
-            )
-        else:
-            self.recorder.fix_flavour()
-            self.recorder.note(
-                "the model has no switch and always checkpoints, so its control bypasses the regions"
             )
 
     def _parameters(self) -> dict[nn.Parameter, str]:
@@ -107,10 +132,15 @@ class Session:
                     names.setdefault(parameter, prefix + key)
         return names
 
+    def _remember_weights(self) -> None:
+        if self.wrapper.whole:
+            for parameter, name in self._parameters().items():
+                self.recorder.initial_weight(name, view(parameter))
+
     def _watch_parameters(self) -> None:
-        for parameter, name in self._parameters().items() if self.wrapper.whole else ():
-            self.recorder.initial_weight(name, view(parameter))
-            if parameter.requires_grad:
+        self._remember_weights()
+        for parameter, name in self._parameters().items():
+            if self.wrapper.whole and parameter.requires_grad:
                 parameter.register_hook(functools.partial(self.recorder.accumulated, name))
 
     def _batch(self, index: int) -> Any:
@@ -122,12 +152,15 @@ class Session:
         batch = batches.batch(self.subject, index, place)
         if "kv-cache-off" in self.trial.interventions and isinstance(batch, dict) and "use_cache" in batch:
             batch["use_cache"] = False
+        if self.probe.full:
+            for _, tensor in tensors_in(batch):
+                self.recorder.batch_storage(storage_address(tensor))
         return batch
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         if self.trial.precision == "fp32" or self.half:
             return contextlib.nullcontext()
-        autocast = torch.autocast(self.device.type, _TYPES[self.trial.precision])
+        autocast = delegate(torch.autocast, self.device.type, _TYPES[self.trial.precision])
         if not autocast._enabled:
             raise Unsupported(f"this torch has no {self.trial.precision} autocast on {self.device.type}")
         return autocast
@@ -146,7 +179,7 @@ class Session:
             return batch
 
         self.recorder.in_wrapper(True)
-        loss = self.wrapper.module(hand_batch)
+        loss = delegate(self.wrapper.module, hand_batch)
         with torch._C.DisableTorchFunction():
             self.recorder.tensor("loss", f"loss{suffix}", view(loss))
         return loss
@@ -155,6 +188,8 @@ class Session:
         given = [self._batch(index) for index in indices]
         cuda = self.device.type == "cuda"
         before = torch.cuda.memory_allocated() if cuda else 0
+        if cuda:
+            torch.cuda.reset_peak_memory_stats()
         self.probe.regions = 0
         with contextlib.ExitStack() as whole, contextlib.ExitStack() as forward:
             whole.enter_context(self.wrapper.syncing(last))
@@ -170,30 +205,44 @@ class Session:
                 loss = loss * scale
             if loss.requires_grad or self.inputs or any(one.requires_grad for one in self.model.parameters()):
                 self.wrapper.backward(loss)
+        # The engine now counts what the pass has left, which its own graph and garbage are no part of.
+        del loss, given
+        gc.collect(1)
+        if cuda:
+            peak, left = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
+            self.recorder.device_memory(peak - before, left - before)
 
     def collect(self, divisor: float) -> None:
-        def hand_over(name: str, gradient: Tensor | None) -> None:
+        def record_gradient(name: str, gradient: Tensor | None, is_new: bool = False) -> None:
             if gradient is not None and divisor != 1:
                 gradient = gradient / divisor
-            self.recorder.tensor("gradient", name, None if gradient is None else view(gradient))
+            self.recorder.tensor("gradient", name, None if gradient is None else view(gradient), is_new)
 
         for parameter, name in self._parameters().items():
-            if parameter.requires_grad:
-                hand_over(name, self.wrapper.gradient(parameter))
+            # A step may freeze a parameter once it has its gradient.
+            if parameter.requires_grad or parameter.grad is not None:
+                record_gradient(name, self.wrapper.gradient(parameter))
             if self.wrapper.whole:
                 self.recorder.tensor("weight", name, view(parameter))
         for name, tensor in self.inputs:
-            hand_over(name, tensor.grad)
+            record_gradient(name, tensor.grad)
         for prefix, module in self.modules:
             for key, buffer in module._buffers.items():
                 if buffer is not None and not buffer.is_meta and not nn.parameter.is_lazy(buffer):
                     self.recorder.tensor("buffer", prefix + key, view(buffer))
+        self.state.record(self.recorder, record_gradient)
         self.wrapper.clear()
         self.inputs, self.forwards = [], 0
 
+    def update(self, seed: int | None) -> None:
+        self.wrapper.update(self.trained, seed)
+        if seed is not None:
+            move_weights(self.state.reached, seed + len(self.trained))
+        self._remember_weights()
+
     def close(self) -> None:
         interpose.active = None
-        self.recorder.loose_state(loose_state.hash_of_change(self.modules, self.loose_at_first))
+        self.patches.close()
         self.wrapper.close()
         if self.trial.float64:
             torch.set_default_dtype(torch.float32)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 
 class BadSubject(Exception):
@@ -13,6 +13,10 @@ class BadSubject(Exception):
 
 class Unsupported(Exception):
     """The mode cannot apply to this subject, or a library is absent. The message says which."""
+
+
+class BadOutput(TypeError):
+    """No loss can be made of what the subject's forward returned."""
 
 
 @dataclass
@@ -26,4 +30,10 @@ class Subject:
     enable: Callable[[nn.Module, bool], Any] | None = None
     # True if all its state is in the model, so that a deep copy of the model is a fresh start.
     self_contained: bool = False
+    # True if the user wrote it, and False if gradparity built the model and makes its batches.
+    from_user: bool = False
+    # True if the user's source of batches has more than those in `batches`.
+    more_batches: bool = False
+    # Every leaf that requires a gradient and existed once it was built, wherever it is kept.
+    leaves: list[Tensor] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

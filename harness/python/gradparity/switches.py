@@ -11,6 +11,7 @@ from torch.jit import ScriptModule
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 
+from gradparity.errors import delegate
 from gradparity.subject import Unsupported
 
 _SWITCHES = [
@@ -21,7 +22,7 @@ _SWITCHES = [
 ]
 
 
-def _switch(module: nn.Module) -> Callable[..., Any] | None:
+def switch_of(module: nn.Module) -> Callable[..., Any] | None:
     return next((getattr(module, name) for name in _SWITCHES if callable(getattr(module, name, None))), None)
 
 
@@ -32,59 +33,69 @@ def _declines(module: nn.Module) -> bool:
 
 def owners(module: nn.Module) -> Iterator[nn.Module]:
     """The outermost modules with a switch: the model itself, or the library models inside it."""
-    if _switch(module):
+    if switch_of(module):
         yield module
     else:
         for child in module.children():
             yield from owners(child)
 
 
+def is_on(model: nn.Module) -> bool:
+    """Whether a transformers or diffusers model in it says that its checkpointing is on."""
+    return any(getattr(owner, "is_gradient_checkpointing", False) for owner in owners(model))
+
+
 def switch_off(model: nn.Module) -> None:
-    """For a subject that comes with its switch already on."""
     for owner in owners(model):
-        if getattr(owner, "is_gradient_checkpointing", False):
-            for name in ("gradient_checkpointing_disable", "disable_gradient_checkpointing"):
-                getattr(owner, name, lambda: None)()
+        if not getattr(owner, "is_gradient_checkpointing", False):
+            continue
+        for name in ("gradient_checkpointing_disable", "disable_gradient_checkpointing"):
+            delegate(getattr(owner, name, lambda: None))
+        # transformers' switch adds this hook to the embeddings, and turning it off leaves the hook.
+        if getattr(owner, "_require_grads_hook", None):
+            delegate(owner.disable_input_require_grads)
 
 
-def _throw(switch: Callable[..., Any], reentrant: bool) -> bool:
-    """Whether the switch could be told the flavour."""
+def _call_switch(switch: Callable[..., Any], reentrant: bool) -> bool:
+    """Whether the switch itself takes the flavour."""
     parameters = inspect.signature(switch).parameters
     options = next((name for name in parameters if name.endswith("checkpointing_kwargs")), None)
     if "use_reentrant" in parameters:
-        switch(use_reentrant=reentrant)
+        delegate(switch, use_reentrant=reentrant)
     elif "gradient_checkpointing_func" in parameters:
-        switch(
-            gradient_checkpointing_func=lambda m, *args: checkpoint(
-                m.__call__, *args, use_reentrant=reentrant
-            )
+        delegate(
+            switch,
+            gradient_checkpointing_func=lambda module, *args: delegate(
+                checkpoint, module.__call__, *args, use_reentrant=reentrant
+            ),
         )
     elif switch.__name__ == "set_grad_checkpointing":
+        # This reaches only models that checkpoint through timm, which open_clip's, for one, do not.
         choose = getattr(sys.modules.get("timm.layers"), "set_reentrant_ckpt", None)
         if choose:
             choose(reentrant)
         try:
-            switch(True)
+            delegate(switch, True)
         except AssertionError as refusal:
             raise NotImplementedError(str(refusal)) from None
-        return choose is not None
+        return False
     elif options or any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
-        switch(**{options or "gradient_checkpointing_kwargs": {"use_reentrant": reentrant}})
+        delegate(switch, **{options or "gradient_checkpointing_kwargs": {"use_reentrant": reentrant}})
     elif parameters and next(iter(parameters.values())).default is None:
-        switch({"use_reentrant": reentrant})
+        delegate(switch, {"use_reentrant": reentrant})
     else:
-        switch()
+        delegate(switch)
         return False
     return True
 
 
 def switch_on(model: nn.Module, reentrant: bool) -> bool:
-    """Throws each switch in the model. Whether they could be told the flavour."""
+    """Calls each switch in the model. Whether they could be told the flavour."""
     willing = [owner for owner in owners(model) if not _declines(owner)]
     if not willing:
         raise Unsupported(f"{type(next(owners(model))).__name__} declares no support for checkpointing")
     try:
-        return all([_throw(switch, reentrant) for switch in map(_switch, willing) if switch])
+        return all([_call_switch(switch, reentrant) for switch in map(switch_of, willing) if switch])
     except NotImplementedError as refusal:
         raise Unsupported(f"the model declares no support for checkpointing: {refusal}") from None
 
@@ -106,12 +117,12 @@ def _checkpointed(
         by_place, by_name = tree_unflatten(list(filled.values()), shape)
         by_place = [plain.get(key, value) for key, value in enumerate(by_place)]
         results, result_shape = tree_flatten(
-            forward(*by_place, **{k: plain.get(k, v) for k, v in by_name.items()})
+            delegate(forward, *by_place, **{k: plain.get(k, v) for k, v in by_name.items()})
         )
         result_shapes.append(result_shape)
         return tuple(results)
 
-    return tree_unflatten(list(region(run, *tensors)), result_shapes[0])
+    return tree_unflatten(list(delegate(region, run, *tensors)), result_shapes[0])
 
 
 def _holds_tensor(value: Any) -> bool:

@@ -33,7 +33,18 @@ def tensors_in(value: Any, path: str = "", depth: int = 8) -> Iterator[tuple[str
         yield from tensors_in(item, f"{path}.{key}" if path else str(key), depth - 1)
 
 
-def _readable(tensor: Tensor) -> Tensor:
+def local_parts(tensor: Tensor) -> list[Tensor]:
+    """The ordinary tensors that hold its values: itself, unless it is nested or wraps others."""
+    if tensor.is_nested:
+        return [tensor._values] if tensor.layout is not torch.strided else list(tensor.detach().unbind())
+    if type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__:
+        return [tensor]
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else vars(tensor)
+    inner = [getattr(tensor, name) for name in names]
+    return [part for held in inner if isinstance(held, Tensor) for part in local_parts(held)] or [tensor]
+
+
+def _readable_part(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
@@ -47,28 +58,40 @@ def _readable(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg()
 
 
+def readable(tensor: Tensor) -> Tensor:
+    """Its values as an ordinary tensor: dense, real, and of a type that the engine reads."""
+    with torch._C.DisableTorchFunction():
+        parts = list(map(_readable_part, local_parts(tensor)))
+        return parts[0] if len(parts) == 1 else torch.cat([part.flatten() for part in parts])
+
+
 def view(tensor: Tensor) -> Any:
-    """A DLPack capsule of the values: dense, real, and on the CPU."""
+    """A DLPack capsule of its readable values, on the CPU."""
     ordinary = type(tensor) in (Tensor, Parameter) and tensor.layout is torch.strided and tensor.is_cpu
-    if ordinary and tensor.dtype in _READABLE and not tensor.is_neg():
+    if ordinary and tensor.dtype in _READABLE and not (tensor.is_neg() or tensor.is_nested):
         return to_dlpack(tensor)
-    return to_dlpack(_readable(tensor).cpu())
+    return to_dlpack(readable(tensor).cpu())
 
 
 def storage_address(tensor: Tensor) -> int:
     """Zero for a tensor with no storage of its own, such as a sparse or a batched one."""
     try:
-        return int(tensor.untyped_storage().data_ptr())
+        return int(local_parts(tensor)[0].untyped_storage().data_ptr())
     except RuntimeError:
         return 0
 
 
+def has_values(tensor: Tensor) -> bool:
+    """Whether they can be read without running something, as XLA or a torch.func transform would."""
+    return tensor.device.type in ("cpu", "cuda") and (tensor.is_sparse or storage_address(tensor) != 0)
+
+
 def fingerprint(tensor: Tensor) -> int:
-    """Zero where the values cannot be read without running something."""
-    if tensor.device.type not in ("cpu", "cuda") or tensor.is_nested or not storage_address(tensor):
+    """Zero where the values cannot be read."""
+    if not has_values(tensor):
         return 0
     if tensor.is_cuda and gpu.HAS_KERNEL:
-        return gpu.fingerprint(_readable(tensor))
+        return gpu.fingerprint(readable(tensor))
     return int(_engine.fingerprint(view(tensor)))
 
 

@@ -10,7 +10,8 @@ class Options:
     pretrained: bool
     trust_remote_code: bool
     seed: int
-    ranks: int
+    most_given_batches: int
+    most_indexed_batches: int
     deepspeed_json: str
 
 
@@ -32,10 +33,21 @@ class Trial:
     step: str
     reentrant: bool
     checkpointing: bool
+    survey: bool
+    disables: bool
+    enables: bool
+    forces_flavour: bool
+    bypasses: bool
+    switch_off: bool
+    emptied_flags: list[str]
+    unset_flags: list[str]
+    inlined_functions: list[str]
+    ignore_inner_no_grad: bool
+    saved_tensor_hooks_off: bool
     cast_weights: bool
     float64: bool
-    jitter: int
     weight_jitter: float
+    weight_jitter_seed: int
     tracing: str
     interventions: list[str]
     only_region: int

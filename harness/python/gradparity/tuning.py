@@ -1,13 +1,16 @@
-"""Decides which parameters train: real PEFT or OpenDelta adapters, or a frozen bottom."""
+"""Decides which parameters train, with real adapters or a frozen bottom, and moves their values."""
 
 import copy
 import re
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from gradparity import _engine
+from gradparity.errors import delegate
 from gradparity.libraries import need
 from gradparity.subject import Unsupported
+from gradparity.tensors import local_parts, view
 from gradparity.trial import Trial
 
 
@@ -17,7 +20,7 @@ def _peft_lora(model: nn.Module, targets: list[str]) -> None:
     pattern = "|".join(map(re.escape, targets))
     # B starts at zero by default, which would leave half of the gradients zero.
     config = peft.LoraConfig(r=4, target_modules=pattern, init_lora_weights=False, fan_in_fan_out=transposed)
-    peft.get_peft_model(model, config)
+    delegate(peft.get_peft_model, model, config)
 
 
 def _accepted(model: nn.Module, targets: list[str]) -> list[str]:
@@ -46,8 +49,8 @@ def _lora(model: nn.Module, targets: list[str]) -> None:
 
 
 def _opendelta_lora(model: nn.Module, targets: list[str]) -> None:
-    delta = need("opendelta").LoraModel(
-        model, lora_r=4, modified_modules=[f"[r]^{re.escape(path)}$" for path in targets]
+    delta = delegate(
+        need("opendelta").LoraModel, model, lora_r=4, modified_modules=[f"[r]^{re.escape(path)}$" for path in targets]
     )
     delta.freeze_module(exclude=["deltas"], set_state_dict=False)
     for name, parameter in model.named_parameters():
@@ -68,6 +71,19 @@ def tune(model: nn.Module, trial: Trial) -> None:
         if not trial.adapted:
             raise Unsupported("the subject calls no linear or convolutional layer that could take an adapter")
         (_lora if trial.tuning == "lora" else _opendelta_lora)(model, trial.adapted)
+
+
+def move_weights(weights: list[Tensor], seed: int) -> None:
+    """In place, as an optimizer does, so that each weight's version goes up too."""
+    with torch.no_grad(), torch._C.DisableTorchFunction():
+        for place, weight in enumerate(weights):
+            for part in local_parts(weight):
+                values = torch.view_as_real(part) if part.is_complex() else part
+                if values.is_floating_point() and values.layout is torch.strided:
+                    # This is the tensor itself where the engine can write to it.
+                    work = values.to("cpu", torch.promote_types(values.dtype, torch.float32)).contiguous()
+                    _engine.move_weight(view(work), seed + place)
+                    values.copy_(work)
 
 
 def jitter_weights(model: nn.Module, share: float, seed: int) -> None:

@@ -2,22 +2,25 @@
 
 import ast
 import contextlib
+import gc
 import importlib
 import importlib.util
 import inspect
 import itertools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from gradparity import _engine, frames
+from gradparity import _engine, frames, train_mode
 from gradparity.subject import BadSubject, Subject
+from gradparity.trial import Options
 
 _KEYS = ["model", "inputs", "batches", "loss", "enable_checkpointing"]
 _SLOW_LIBRARIES = {"transformers", "peft", "timm", "diffusers", "torchvision"}
@@ -88,9 +91,11 @@ def _import_module(name: str) -> ModuleType:
         raise BadSubject(f"no module named '{error.name}' in {sys.executable}") from None
 
 
-def load(place: str, function: str, batches: int) -> Subject:
+def load(place: str, function: str, options: Options) -> Subject:
     _load_own_code_from_source()
     sys.argv = [place]
+    if not place.endswith(".py"):
+        frames.own_packages.add(place.partition(".")[0])
     sys.path.insert(0, os.getcwd())
     module = _import_file(Path(os.path.abspath(place))) if place.endswith(".py") else _import_module(place)
     build = getattr(module, function, None)
@@ -104,11 +109,18 @@ def load(place: str, function: str, batches: int) -> Subject:
         inspect.signature(build).bind()
     except TypeError as error:
         raise BadSubject(f"{place}:{function} must be callable with no arguments: {error}") from None
-    return from_result(build(), f"{place}:{function}", batches)
+    return from_result(build(), f"{place}:{function}", options)
 
 
-def from_result(result: Any, name: str, batches: int) -> Subject:
-    """Reads `(model, inputs)`, or the richer mapping. `batches` is the most that a case uses."""
+def _leaves() -> list[Tensor]:
+    """Those that the garbage collector knows of, which leaves out the frozen objects of the libraries."""
+    tensors = [found for found in gc.get_objects() if issubclass(type(found), Tensor)]
+    with torch._C.DisableTorchFunction():
+        return [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
+
+
+def from_result(result: Any, name: str, options: Options) -> Subject:
+    """Reads `(model, inputs)`, or the richer mapping."""
     if isinstance(result, tuple | list) and len(result) == 2:
         result = {"model": result[0], "inputs": result[1]}
     if not isinstance(result, Mapping):
@@ -123,8 +135,21 @@ def from_result(result: Any, name: str, batches: int) -> Subject:
         raise BadSubject(f"{name} must return a torch.nn.Module as its model, not {type(model).__name__}")
     # They are drawn now, since a loader's threads and processes would not survive a fork.
     source: Any = result.get("batches", [result["inputs"]] if "inputs" in result else [])
-    drawn = list(itertools.islice(map(source, range(batches)) if callable(source) else source, batches))
+    if callable(source):
+        drawn = list(map(source, range(options.most_indexed_batches)))
+        more = True
+    else:
+        drawn = list(itertools.islice(source, options.most_given_batches + 1))
+        more = len(drawn) > options.most_given_batches
     if not drawn:
         raise BadSubject(f"{name} returns neither inputs nor batches")
-    enable: Callable[[nn.Module, bool], Any] | None = result.get("enable_checkpointing")
-    return Subject(model, drawn, result.get("loss"), enable)
+    return Subject(
+        model,
+        drawn[: options.most_given_batches],
+        loss=result.get("loss"),
+        enable=result.get("enable_checkpointing"),
+        from_user=True,
+        more_batches=more,
+        leaves=_leaves(),
+        notes=train_mode.start_training(model),
+    )

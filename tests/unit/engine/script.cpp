@@ -88,7 +88,7 @@ void run_block(const Trial& trial, int block, bool again, StepRecord& step) {
 
 StepRecord record_step(const Trial& trial, const Tensors& made) {
   StepRecord step{.complete = true, .calls = {{0}}};
-  step.held_bytes = trial.checkpointing ? kActivations / 2 : 5 * kActivations / 2;
+  step.memory.held = trial.checkpointing ? kActivations / 2 : 5 * kActivations / 2;
   for (const int block : {0, 1}) run_block(trial, block, false, step);
   step.calls.push_back({6});
   for (const int block : {1, 0}) {

@@ -163,7 +163,7 @@ TEST(Verdict, CheckpointingThatSavesNothingIsIneffective) {
     for (Region& region : step.regions) region.recomputed = false;
   });
   const Script holding = with_steps([](StepRecord& step) {
-    for (Region& region : step.regions) step.held_bytes += region.kept_bytes = region.made_bytes;
+    for (Region& region : step.regions) step.memory.held += region.kept_bytes = region.made_bytes;
   });
   for (Script script : {no_region, not_recomputed, holding}) {
     EXPECT_THAT(kinds(script.check()), ElementsAre(Kind::ineffective));

@@ -3,6 +3,7 @@
 // Checks a subject that is registered in this very program. <gradparity/gtest.h> is built on it.
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace gradparity {
 inline namespace libtorch {
 
 /// The labels of the modes that `axes` stands for, such as {{"precision", "fp32,bf16"}}. An axis
-/// that is left out takes its defaults. Throws for an unknown axis or value.
+/// that is left out takes its defaults, which for `checkpoint` include as-configured. Throws for an unknown axis or value.
 std::vector<std::string> mode_labels(const std::map<std::string, std::string>& axes);
 
 struct Checked {
@@ -21,9 +22,11 @@ struct Checked {
 };
 
 /// Checks one case, in a second run of this program that has touched no tensor yet. `arguments`
-/// must lead that run to call check_case too, which there never returns.
+/// must lead that run to call check_case too, which there never returns. With the `axes` that the
+/// label came from, a case that their defaults leave out for this subject is skipped.
 Checked check_case(const std::string& subject, const std::string& mode_label,
-                   const std::vector<std::string>& arguments);
+                   const std::vector<std::string>& arguments,
+ const std::optional<std::map<std::string, std::string>>& axes = {});
 
 }  // namespace libtorch
 }  // namespace gradparity

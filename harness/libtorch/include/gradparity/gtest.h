@@ -31,7 +31,7 @@ inline bool register_tests(const char* subject, CallSite site,
           name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
       add(name, [=] {
         const Checked checked =
-            check_case(subject, label, {"--gtest_filter=" + std::string(subject) + "." + name});
+            check_case(subject, label, {"--gtest_filter=" + std::string(subject) + "." + name}, axes);
         if (checked.outcome == Checked::Outcome::skipped) GTEST_SKIP() << checked.text;
         if (checked.outcome == Checked::Outcome::failed) {
           ADD_FAILURE_AT(site.file, site.line) << checked.text;

@@ -35,6 +35,7 @@ struct Watched {
   std::function<std::string()> text;
   /// Gives a function that puts the present value back.
   std::function<std::function<void()>()> keep;
+  std::function<double()> real;  ///< Set for a floating number, which may differ by rounding.
 };
 
 /// A model, with all that it takes to train it for a step.
@@ -46,19 +47,24 @@ struct Subject {
   /// The model's own switch. Leave it empty if the model always checkpoints.
   std::function<void(Flavour)> enable_checkpointing;
   std::vector<Watched> watched;
+  /// Turns the switch off. Only a model that is built with it on needs this.
+  std::function<void()> disable_checkpointing;
 
-  /// Lets a diagnosis name a variable that is neither parameter nor buffer, such as a counter or a
+  /// Has a variable compared that is neither parameter nor buffer, such as a counter or a
   /// random engine. It must be a tensor, or else copyable and printable, and outlive the subject.
   /// A `name` that starts with a module's path places it in that module.
   template <class Value>
   void watch(std::string name, Value& variable) {
     if constexpr (std::is_same_v<Value, at::Tensor>) {
-      watched.push_back({std::move(name), &variable, false, nullptr, nullptr});
+      watched.push_back({std::move(name), &variable, false, nullptr, nullptr, nullptr});
     } else {
       watched.push_back(
           {std::move(name), nullptr, std::uniform_random_bit_generator<Value>,
            [&variable] { return (std::ostringstream() << variable).str(); },
-           [&variable] { return [&variable, value = variable] { variable = value; }; }});
+           [&variable] { return [&variable, value = variable] { variable = value; }; }, nullptr});
+      if constexpr (std::is_floating_point_v<Value>) {
+        watched.back().real = [&variable] { return static_cast<double>(variable); };
+      }
     }
   }
 };

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/lab.h"
+#include "engine/trace.h"
+
+namespace gradparity {
+
+/// A recomputation that differs from its own forward.
+struct ChangedRecomputation {
+  std::string description;
+  bool in_place = false;  ///< The first operator that differs updates a tensor in place.
+};
+
+/// Direct evidence of a fault, which needs no control and holds in any precision. Nothing if the
+/// subject does not repeat itself, or if only the choice of a kernel may have differed: with no
+/// graph to record, or with other strides, torch may sum in another order.
+std::optional<ChangedRecomputation> find_changed_recomputation(Lab& lab, const Trial& trial);
+
+}  // namespace gradparity

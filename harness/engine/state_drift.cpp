@@ -1,0 +1,112 @@
+#include "engine/state_drift.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "cases/deepspeed.h"
+#include "reports/text.h"
+
+namespace gradparity {
+namespace {
+
+using Deltas = std::vector<Delta>;
+using Place = std::pair<Role, std::string>;
+
+bool is_attribute_difference(const Delta& delta) {
+  return (delta.key.role == Role::state || delta.key.role == Role::discrete_state) &&
+         delta.relation != Relation::equal;
+}
+
+std::set<Place> differing_places(const Run& first, const Run& second) {
+  std::set<Place> places;
+  for (const Delta& delta : deltas(first, second)) {
+    if (is_attribute_difference(delta)) places.emplace(delta.key.role, delta.key.name);
+  }
+  return places;
+}
+
+/// Removes the differences in attributes for which `matches` holds, and gives their names. It is
+/// not called if there are none, so it may run trials.
+std::vector<std::string> drop_if(Deltas& all, const auto& matches) {
+  std::set<std::string> names;
+  std::erase_if(all, [&](const Delta& delta) {
+    if (!is_attribute_difference(delta) || !matches(delta)) return false;
+    names.insert(delta.key.name);
+    return true;
+  });
+  return {names.begin(), names.end()};
+}
+
+/// Says whether two trials differ in a place. They run when it is first asked.
+class Comparison {
+ public:
+  Comparison(Lab& lab, Trial first, Trial second)
+      : lab_(lab), first_(std::move(first)), second_(std::move(second)) {}
+
+  bool ran() { return !lab_.run(first_).failure && !lab_.run(second_).failure; }
+  bool differs(const Delta& delta) {
+    if (!places_) places_ = differing_places(lab_.run(first_), lab_.run(second_));
+    return places_->contains({delta.key.role, delta.key.name});
+  }
+
+ private:
+  Lab& lab_;
+  Trial first_;
+  Trial second_;
+  std::optional<std::set<Place>> places_;
+};
+
+}  // namespace
+
+std::vector<std::string> drop_incidental_state(Lab& lab, const Trial& trial, Deltas& all) {
+  // A reentrant region's inputs are leaves, so an attribute that keeps one has a gradient.
+  std::erase_if(all, [](const Delta& delta) {
+    return delta.key.role == Role::gradient && delta.is_new &&
+           (delta.relation == Relation::appeared || delta.relation == Relation::unused);
+  });
+  if (std::ranges::none_of(all, is_attribute_difference)) return {};
+
+  // A wrapper that shards keeps counters of its own on each module.
+  if (uses_zero(trial.mode) || trial.mode.parallel == Parallel::fsdp2) {
+    Trial alone = trial;
+    alone.mode.parallel = Parallel::none;
+    Comparison unwrapped(lab, control_of(alone), alone);
+    drop_if(all, [&](const Delta& delta) { return unwrapped.ran() && !unwrapped.differs(delta); });
+  }
+
+  std::set<std::string> changed_by_control;
+  for (const Delta& delta : all) {
+    if (delta.relation != Relation::appeared) changed_by_control.insert(delta.key.name);
+  }
+  // Such as a saved seed, or a flag for a warning that was given. Plain training never writes it,
+  // and either it did not exist before, or it is written even when no region recomputes.
+  Comparison recomputing(lab, with(trial, Intervention::bypass), trial);
+  const std::vector<std::string> bookkeeping = drop_if(all, [&](const Delta& delta) {
+    return !changed_by_control.contains(delta.key.name) &&
+           (delta.is_new || (recomputing.ran() && !recomputing.differs(delta)));
+  });
+
+  Trial again = control_of(trial);
+  again.repeat = 1;
+  Comparison repeating(lab, control_of(trial), again);
+  std::optional<bool> steady;
+  const std::vector<std::string> unrepeatable = drop_if(all, [&](const Delta& delta) {
+    if (!steady) steady = same_results(lab.run(control_of(trial)), lab.run(again));
+    return *steady && repeating.differs(delta);
+  });
+
+  std::vector<std::string> notes;
+  if (!bookkeeping.empty()) {
+    notes.push_back("only the checkpointing code writes these, so they were not compared: " +
+                    some_of(bookkeeping));
+  }
+  if (!unrepeatable.empty()) {
+    notes.push_back("these differ even between two runs of the control, as a clock does, so they were not compared: " +
+                    some_of(unrepeatable));
+  }
+  return notes;
+}
+
+}  // namespace gradparity

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <c10/util/Exception.h>
+#include <c10/util/Type.h>
+#include <gradparity/checkpoint.h>
+
+#include "engine/host.h"
+#include "reports/text.h"
+
+namespace gradparity::native {
+
+/// Turns what `act` throws into HostError. `ending` is `raised` where it runs the subject's code and
+/// `internal` where it runs only ours. With `bad_subject`, that is what a UsageError means, and any
+/// other exception is the subject's.
+auto guarded(Ending ending, const auto& act) {
+  const auto failure = [&](const std::exception& error, const std::string& words, Site site = {}) {
+    return HostError({ending == Ending::internal ? ending : Ending::raised,
+                      c10::demangle(typeid(error).name()) + ": " + one_line(words, 400),
+                      printable(words) + "\n", std::move(site)});
+  };
+  try {
+    return act();
+  } catch (const HostError&) {
+    throw;
+  } catch (const UsageError& error) {
+    throw HostError({ending, error.what()});
+  } catch (const CheckpointError& error) {
+    throw failure(error, error.what(), {error.site.file, error.site.line});
+  } catch (const c10::Error& error) {
+    throw failure(error, error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    throw failure(error, error.what());
+  }
+}
+
+}  // namespace gradparity::native

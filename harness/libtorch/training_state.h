@@ -1,0 +1,44 @@
+#pragma once
+
+#include <gradparity/subject.h>
+
+#include "engine/recorder.h"
+#include "operators.h"
+#include "tree.h"
+
+namespace gradparity::native {
+
+/// Records what training keeps beside the model's own parameters and buffers: the default
+/// generators, the variables that the subject watches, and every other leaf that an operator reads.
+class TrainingState {
+ public:
+  /// Make it when the first step is about to begin.
+  TrainingState(const Subject& subject, const Tree& tree, at::Device device, bool float64);
+
+  /// For each operator of a forward, before it runs.
+  void find_leaves(const Operator& call);
+
+  /// With their names, the leaves that something still holds, other than those among `inputs`.
+  std::vector<std::pair<std::string, at::Tensor>> leaves(const Tensors& inputs = {});
+
+  /// Records the variables and generators that the steps have changed.
+  void record_changes(Recorder& recorder) const;
+
+ private:
+  struct Variable {
+    std::string name;
+    at::Tensor values;  ///< Undefined for a watched tensor that is.
+    std::string text;
+  };
+  [[nodiscard]] std::vector<Variable> read() const;
+
+  const Subject& subject_;
+  const Tree& tree_;
+  at::Device device_;
+  bool float64_;
+  std::vector<std::optional<uint64_t>> initial_;  ///< The fingerprint of each variable.
+  /// Weak, so that a leaf that the forward makes for itself goes when it would without us.
+  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> leaves_;
+};
+
+}  // namespace gradparity::native

@@ -6,7 +6,8 @@ namespace gradparity {
 namespace {
 
 std::optional<Divergence> first_change(const Observation& run) {
-  const auto in_a_region = recomputation_divergence(run, Sought::values);
+  // A recomputation that stops early ends in torch's own operators, which shows nothing.
+  const auto in_a_region = recomputation_divergence(run, Sought::results);
   return in_a_region ? in_a_region : hook_recomputation_divergence(run);
 }
 

@@ -208,11 +208,13 @@ void Recorder::begin_backward(const std::optional<Site>& partial) {
   mark_recomputed();
   if (partial && !here().backward) step().partial_backwards.push_back(*partial);
   ++backwards_;
+  partial_.push_back(partial.has_value());
   tag_recomputation();
 }
 
 void Recorder::end_backward() {
   --backwards_;
+  partial_.pop_back();
   tag_recomputation();
 }
 
@@ -253,6 +255,8 @@ void Recorder::accumulated(const std::string& parameter) {
   if (!forward_over_) return;
   backward_advanced_ = true;
   ++progress_.events;
+  // autograd.grad runs a parameter's hooks too, and hands the gradient back unaccumulated.
+  if (!partial_.empty() && partial_.back()) return;
   // A reentrant region's backward comes right after its recomputation, with no span still open.
   const std::vector<Span>& spans = step().spans;
   const auto last = std::find_if(spans.rbegin(), spans.rend(), [](auto& one) { return one.again; });

@@ -113,6 +113,7 @@ class Recorder {
   std::vector<int> modules_;
   std::vector<OpenSpan> spans_;
   int backwards_ = 0;
+  std::vector<bool> partial_;  ///< For each of those, whether it is for chosen tensors.
   /// For each module call and recomputation that is open in the backward, `backwards_` as it began.
   std::vector<int> recomputing_;
   bool backward_advanced_ = true;  ///< A gradient has come since the last recomputation began.

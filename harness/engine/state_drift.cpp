@@ -58,6 +58,29 @@ class Comparison {
   std::optional<std::set<Place>> places_;
 };
 
+/// Such as a list of auxiliary losses that each forward begins anew. A place is scratch if, on both
+/// sides, what a step leaves in it does not depend on what the step before left there.
+std::vector<std::string> drop_scratch(Lab& lab, const Trial& trial, Deltas& all) {
+  if (trial.steps < 2) return {};
+  std::set<std::string> names;
+  for (const Delta& delta : all) {
+    if (is_attribute_difference(delta)) names.insert(delta.key.name);
+  }
+  Trial reset = trial;
+  reset.reset_between_steps.assign(names.begin(), names.end());
+  Comparison control(lab, control_of(trial), control_of(reset));
+  Comparison checkpointed(lab, trial, reset);
+  const auto overwritten = [](Comparison& side, Delta delta) {
+    if (!side.ran()) return false;
+    for (const Role role : {Role::state, Role::discrete_state}) {
+      delta.key.role = role;
+      if (side.differs(delta)) return false;
+    }
+    return true;
+  };
+  return drop_if(all, [&](const Delta& delta) { return overwritten(control, delta) && overwritten(checkpointed, delta); });
+}
+
 }  // namespace
 
 std::vector<std::string> drop_incidental_state(Lab& lab, const Trial& trial, Deltas& all) {
@@ -97,7 +120,12 @@ std::vector<std::string> drop_incidental_state(Lab& lab, const Trial& trial, Del
     return *steady && repeating.differs(delta);
   });
 
+  const std::vector<std::string> scratch = drop_scratch(lab, trial, all);
+
   std::vector<std::string> notes;
+  if (!scratch.empty()) {
+    notes.push_back("these end up different, but each step overwrites them before it reads them: " + some_of(scratch));
+  }
   if (!bookkeeping.empty()) {
     notes.push_back("only the checkpointing code writes these, so they were not compared: " +
                     some_of(bookkeeping));

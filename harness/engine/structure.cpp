@@ -142,6 +142,17 @@ Paths bottom(const Observation& survey, const Paths& blocks, const Paths& called
   return frozen;
 }
 
+Paths other_leaves(const Observation& survey) {
+  std::set<std::string> names;
+  for (const StepRecord& step : survey.steps) {
+    for (const Snapshot& tensor : step.tensors) {
+      if (tensor.role == Role::gradient && tensor.present) names.insert(tensor.name);
+    }
+  }
+  for (const ParameterInfo& parameter : survey.parameters) names.erase(parameter.name);
+  return {names.begin(), names.end()};
+}
+
 }  // namespace
 
 bool within(std::string_view path, std::string_view ancestor) {
@@ -174,6 +185,7 @@ Layout plan_layout(const Observation& survey) {
   layout.adapted = adapter_targets(survey, called);
   layout.frozen = bottom(survey, layout.blocks, called);
   layout.wrapped = layout.blocks;
+  layout.leaves = other_leaves(survey);
   return layout;
 }
 

@@ -40,7 +40,7 @@ std::optional<Divergence::How> differ(const Op& a, const Op& b, Sought sought) {
     if (ours.type != theirs.type && ours.floating() && theirs.floating()) {
       return Divergence::How::type;
     }
-    if (sought == Sought::values && ours.fingerprint != theirs.fingerprint) {
+    if (sought != Sought::types && ours.fingerprint != theirs.fingerprint) {
       return Divergence::How::value;
     }
   }

@@ -45,8 +45,9 @@ struct Divergence {
 };
 
 /// `values` finds the first result that differs, or the place where the operators themselves do.
+/// `results` leaves out operators that part at the very end, where no result follows to compare.
 /// `types` finds only a floating result of another type.
-enum class Sought { values, types };
+enum class Sought { values, results, types };
 
 /// The first divergence of a recomputation from its forward, by step and then in forward order.
 std::optional<Divergence> recomputation_divergence(const Observation& run, Sought sought);

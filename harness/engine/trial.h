@@ -69,12 +69,13 @@ struct Layout {
   std::vector<std::string> wrapped;  ///< What to checkpoint if the subject has no switch.
   std::vector<std::string> adapted;  ///< The modules that get LoRA adapters.
   std::vector<std::string> frozen;   ///< The parameters that freeze-bottom freezes.
+  std::vector<std::string> leaves;  ///< What else training reaches, such as a loss module's weights.
   Disabling disabling;
   bool needs_enabling = true;   ///< As in Configuration.
   std::vector<Site> own_regions;  ///< Where the subject checkpoints as it arrives.
 
   auto operator<=>(const Layout&) const = default;
-  void serialize(auto& archive) { archive(blocks, wrapped, adapted, frozen, disabling, needs_enabling, own_regions); }
+  void serialize(auto& archive) { archive(blocks, wrapped, adapted, frozen, leaves, disabling, needs_enabling, own_regions); }
 };
 
 /// One run of a subject from a fresh start: one side of a case, or of an experiment on it.
@@ -102,6 +103,9 @@ struct Trial {
   /// Slots that recomputation sees as the forward did, and leaves as it found them.
   std::vector<std::string> restored;
   std::vector<std::string> watched;  ///< Slots whose writes are recorded with their line.
+  /// State that is put back as it was before the first step, after each step. A host that cannot do
+  /// that ends the trial as unsupported.
+  std::vector<std::string> reset_between_steps;
   Layout layout;
 
   [[nodiscard]] bool has(Intervention one) const {
@@ -126,7 +130,7 @@ struct Trial {
     each_axis([&](auto axis) { archive(mode.*axis); });
     archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights, float64,
             jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions, only_region,
-            restored, watched, layout);
+            restored, watched, reset_between_steps, layout);
   }
 };
 

@@ -72,7 +72,7 @@ class LibTorchHost : public Host {
   }
 
   void update(std::optional<uint64_t> seed) override {
-    if (seed) guarded(Ending::internal, [&] { session_->update(*seed); });
+    guarded(Ending::internal, [&] { session_->update(seed); });
   }
 
   void end() override { session_.reset(); }

@@ -83,6 +83,7 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
   }
   seed_generators(seed_ + 1 + rank.index, device_);
   state_.emplace(subject_, tree_, device_, trial.float64);
+  reset_state_ = state_->resetter(trial.reset_between_steps);
 }
 
 /// Parts that the user put in eval mode stay so. A model that is whole in eval mode is trained.
@@ -184,12 +185,14 @@ void Session::collect(double divisor) {
   forwards_ = 0;
 }
 
-void Session::update(uint64_t seed) {
+void Session::update(std::optional<uint64_t> seed) {
+  reset_state_();
+  if (!seed) return;
   for (const Tree::Leaf& one : tree_.parameters) {
-    if (one.tensor.requires_grad()) move_tensor(one.tensor, seed++);
+    if (one.tensor.requires_grad()) move_tensor(one.tensor, (*seed)++);
     recorder_.initial_weight(one.name, *View(one.tensor).get());
   }
-  for (const auto& [name, tensor] : state_->leaves()) move_tensor(tensor, seed++);
+  for (const auto& [name, tensor] : state_->leaves()) move_tensor(tensor, (*seed)++);
 }
 
 }  // namespace gradparity::native

@@ -20,7 +20,7 @@ class Session {
   void record_facts(int batches);
   void train(const Pass& pass);
   void collect(double divisor);
-  void update(uint64_t seed);
+  void update(std::optional<uint64_t> seed);
 
  private:
   void start_training();
@@ -38,6 +38,7 @@ class Session {
   Probe probe_;
   std::optional<Ddp> ddp_;
   std::optional<TrainingState> state_;
+  std::function<void()> reset_state_;
   std::vector<std::pair<std::string, at::Tensor>> inputs_;  ///< Those that require a gradient.
   int forwards_ = 0;
 };

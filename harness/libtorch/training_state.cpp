@@ -12,6 +12,8 @@ std::optional<uint64_t> fingerprint_if_defined(const at::Tensor& values) {
   return values.defined() ? std::optional(fingerprint_of(values)) : std::nullopt;
 }
 
+std::string generator_name(const at::Generator& generator) { return generator.device().is_cpu() ? "torch" : "torch.cuda"; }
+
 }  // namespace
 
 TrainingState::TrainingState(const Subject& subject, const Tree& tree, at::Device device, bool float64)
@@ -22,7 +24,7 @@ TrainingState::TrainingState(const Subject& subject, const Tree& tree, at::Devic
 std::vector<TrainingState::Variable> TrainingState::read() const {
   std::vector<Variable> variables;
   for (const at::Generator& generator : default_generators(device_)) {
-    variables.push_back({generator.device().is_cpu() ? "torch" : "torch.cuda", generator.get_state()});
+    variables.push_back({generator_name(generator), generator.get_state(), "a generator"});
   }
   for (const Watched& watched : subject_.watched) {
     if (watched.tensor != nullptr) {
@@ -33,7 +35,7 @@ std::vector<TrainingState::Variable> TrainingState::read() const {
     const auto hash = static_cast<int64_t>(std::hash<std::string>{}(text));
     variables.push_back({watched.name,
                          watched.real ? at::scalar_tensor(watched.real(), at::kDouble) : at::scalar_tensor(hash, at::kLong),
-                         watched.generator ? "" : text.substr(0, 60)});
+                         watched.generator ? "a generator" : text.substr(0, 60)});
   }
   return variables;
 }
@@ -47,6 +49,27 @@ void TrainingState::record_changes(Recorder& recorder) const {
     const bool floating = values.defined() && (values.is_floating_point() || values.is_complex());
     recorder.tensor(floating ? Role::state : Role::discrete_state, name, view.get(), !initial_[i], text);
   }
+}
+
+std::function<void()> TrainingState::resetter(const std::vector<std::string>& names) const {
+  const auto wanted = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+  const auto copy = [](const at::Tensor& tensor) { return tensor.defined() ? tensor.detach().clone() : tensor; };
+  std::vector<std::function<void()>> steps;
+  for (at::Generator& generator : default_generators(device_)) {
+    if (!wanted(generator_name(generator))) continue;
+    steps.emplace_back([generator, state = generator.get_state()]() mutable { generator.set_state(state); });
+  }
+  for (const Watched& watched : subject_.watched) {
+    if (!wanted(watched.name)) continue;
+    if (watched.tensor == nullptr) {
+      steps.push_back(watched.keep());
+    } else {
+      steps.emplace_back([=, tensor = watched.tensor, first = copy(*watched.tensor)] { *tensor = copy(first); });
+    }
+  }
+  return [steps] {
+    for (const auto& step : steps) step();
+  };
 }
 
 void TrainingState::find_leaves(const Operator& call) {

@@ -24,6 +24,9 @@ class TrainingState {
   /// Records the variables and generators that the steps have changed.
   void record_changes(Recorder& recorder) const;
 
+  /// A function that puts these variables back as they are now.
+  [[nodiscard]] std::function<void()> resetter(const std::vector<std::string>& names) const;
+
  private:
   struct Variable {
     std::string name;

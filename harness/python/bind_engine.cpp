@@ -73,9 +73,11 @@ nb::dict members(const Trial& trial) {
   all["only_region"] = trial.only_region;
   all["restored"] = trial.restored;
   all["watched"] = trial.watched;
+  all["reset_between_steps"] = trial.reset_between_steps;
   all["blocks"] = trial.layout.blocks;
   all["wrapped"] = trial.layout.wrapped;
   all["adapted"] = trial.layout.adapted;
+  all["leaves"] = trial.layout.leaves;
   all["frozen"] = trial.layout.frozen;
   return all;
 }

@@ -1,11 +1,12 @@
 """The Python API, with live models, functions and names."""
 
 import runpy
+import subprocess
 import sys
 
 import pytest
 import torch
-from harness import EXECUTABLE, SUBJECTS, causes
+from harness import EXECUTABLE, SUBJECTS, causes, environment
 from torch import nn
 
 sys.path.insert(0, str(EXECUTABLE.parents[2]))
@@ -51,6 +52,35 @@ def test_a_name_runs_as_from_the_shell(tmp_path):
     result = gradparity.check(SUBJECTS / "healthy_dropout.py", **QUICK, out=tmp_path)
     assert result.passed
     assert (tmp_path / "junit.xml").exists()
+
+
+CALLERS = {
+    "threads": "torch.set_num_threads(2); model.large = nn.Parameter(torch.ones(6000, 1000).exp(), False)",
+    "gloo": "dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1); dist.barrier()",
+    "autograd_threads": "nest(torch.ones(1, requires_grad=True), 70).backward()",
+    "inference_mode": "mode = torch.inference_mode(); mode.__enter__()",
+}
+CALLER = """
+import runpy, torch, torch.distributed as dist, gradparity
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+def nest(x, depth):
+    return checkpoint(nest, x, depth - 1, use_reentrant=True) if depth else 2 * x
+
+model, inputs = runpy.run_path({path!r})["build"]()
+{history}
+result = gradparity.assert_parity(model, inputs, precision="fp32", tuning="full", timeout=60)
+print([case["status"] for case in result.cases])
+"""
+
+
+@pytest.mark.parametrize("history", CALLERS)
+def test_it_works_whatever_the_calling_process_has_done(history):
+    program = CALLER.format(path=str(SUBJECTS / "healthy_dropout.py"), history=CALLERS[history])
+    env = environment(PYTHONPATH=str(EXECUTABLE.parents[2]), GLOO_SOCKET_IFNAME="lo")
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=600)
+    assert done.stdout == f"{['pass'] * 4}\n", done.stderr
 
 
 def test_bad_usage_raises():

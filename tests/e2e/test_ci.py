@@ -157,8 +157,8 @@ def test_diff_tells_what_was_mended_and_what_broke(whole, tmp_path):
     (tmp_path / "report.json").write_text(json.dumps(mended))
     forward, back = gradparity("diff", whole.folder, tmp_path), gradparity("diff", tmp_path, whole.folder)
     assert (forward.returncode, back.returncode) == (0, 1)
-    assert "mended\n  frozen_inputs.py: fail (frozen-inputs) -> pass\n" in forward.stdout
-    assert "broke\n  frozen_inputs.py: pass -> fail (frozen-inputs)\n" in back.stdout
+    assert "mended\n  frozen_inputs.py: fail (frozen-inputs: missing_grad) -> pass\n" in forward.stdout
+    assert "broke\n  frozen_inputs.py: pass -> fail (frozen-inputs: missing_grad)\n" in back.stdout
     assert "in 1 case: reentrant, fp32" in back.stdout
     assert gradparity("diff", whole.folder, tmp_path / "absent").returncode == 2
 
@@ -189,6 +189,7 @@ def test_the_samples_the_examples_and_the_manual_fit_the_schemas():
     for kind, block in zip(["report", "suite", "expectations"], blocks, strict=True):
         validate(json.loads(block), kind)
         validate(load(SAMPLES / f"{kind}-1.json"), kind)
+    validate(load(SAMPLES / "expectations-2.json"), "expectations")
     for kind in ["suite", "expectations"]:
         validate(load(EXAMPLE / f"{kind}.json"), kind)
 
@@ -197,8 +198,9 @@ def test_the_samples_the_examples_and_the_manual_fit_the_schemas():
     "arguments", [["report", "new.json"], ["run", "new.json"], ["run", "hf:llama", "--expect", "new.json"]]
 )
 def test_a_newer_schema_is_refused_in_one_line(tmp_path, arguments):
-    (tmp_path / "new.json").write_text('{"schema": 2}')
+    (tmp_path / "new.json").write_text('{"schema": 3}')
     done = gradparity(*arguments, cwd=tmp_path)
     assert done.returncode == 2
     (line,) = done.stderr.splitlines()
-    assert line.endswith("new.json: it has schema 2, and this gradparity reads up to 1: upgrade gradparity")
+    newest = 2 if "--expect" in arguments else 1
+    assert line.endswith(f"it has schema 3, and this gradparity reads up to {newest}: upgrade gradparity")

@@ -96,6 +96,24 @@ def test_healthy_subjects_pass_and_a_death_costs_only_its_case(twins):
     assert {case["status"] for case in twins.cases(":never_checkpoints")} == {"unsupported"}
 
 
+def test_a_subject_that_arrives_with_checkpointing_on_is_checked_as_configured(twins):
+    def only_case(name):
+        return twins.case(f":{name}", checkpoint="as-configured")
+
+    assert len(twins.cases(":arrives_on")) == 1 and only_case("arrives_on")["status"] == "pass"
+    assert causes(only_case("arrives_on_without_random_state")) == {"rng-not-replayed"}
+    assert "disable_checkpointing" in only_case("arrives_on_for_good")["reason"]
+    assert only_case("always_homemade")["status"] == "inconclusive"
+    assert kinds(only_case("always_homemade_with_dropout")) == {"wrong_grad"}
+
+
+def test_eval_mode_is_kept_and_all_that_training_keeps_is_compared(twins):
+    assert not_passing(twins.cases(":frozen_batchnorm")) == []
+    assert [kinds(case) for case in twins.cases(":counter_that_no_step_reads")] == [{"state_drift"}] * 2
+    assert kinds(twins.case(":unregistered_weight", checkpoint="reentrant")) == {"missing_grad"}
+    assert not_passing(twins.cases(":unregistered_weight", checkpoint="non-reentrant")) == []
+
+
 def test_a_checkpoint_written_as_a_custom_function_is_judged_and_diagnosed(tmp_path):
     subjects = [f"{PLUGIN}:homemade_forgets_{what}" for what in ("the_generator", "autocast")]
     axes = ["--checkpoint", "reentrant", "--precision", "fp32,bf16", "--backward", "outside"]

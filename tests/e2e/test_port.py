@@ -93,7 +93,7 @@ def test_a_mistake_in_a_cpp_port_is_caught_and_placed(tmp_path, changes, module,
 def test_the_same_code_gives_equal_bits_and_its_command_runs_it_again(tmp_path):
     status, case, _ = port(tmp_path, native_llama(tmp_path), f"native:{PORTS}", "--seed", "3", *FP32)
     assert (status, case["cleared"]) == (0, "equal bits")
-    again = gradparity(*case["reproduce"].split()[1:], cwd=tmp_path)
+    again = gradparity(*case["reproduce"].split()[1:], "--out", tmp_path / "again")
     assert again.returncode == 0 and "20 gradients compared: equal bits" in again.stdout
 
 

@@ -1,6 +1,7 @@
 """The subjects with known answers: kinds for five seeds, then causes, places and remedies."""
 
 import json
+import os
 
 import pytest
 from harness import ONE_PROCESS, SUBJECTS, causes, kinds, not_passing, run
@@ -71,7 +72,7 @@ def test_the_line_is_right_to_within_one_and_its_text_is_shown(runs, name):
     path = SUBJECTS / f"{name}.py"
     for case in failures(runs[0], name):
         for finding in case["findings"]:
-            assert finding["file"] == str(path)
+            assert finding["file"] == os.path.relpath(path)
             assert abs(finding["line"] - EXPECTED[name]["line"]) <= 1
             assert finding["source"] == path.read_text().splitlines()[finding["line"] - 1]
             assert finding["source"].strip() in runs[0].stdout

@@ -177,10 +177,67 @@ GRADPARITY_SUBJECT(dies_in_recomputation) {
   static int calls = 0;
   const auto net = std::make_shared<Net>();
   net->block(1).before = [](const Tensor& x) {
-    if (++calls > 2) std::raise(SIGKILL);
+    if (++calls > 2) std::raise(SIGSEGV);
     return x;
   };
   return subject_of(net);
+}
+
+namespace {
+
+gradparity::Subject built_with_the_switch_on(bool preserve_random_state) {
+  const auto net = with_dropout();
+  net->options = {.preserve_random_state = preserve_random_state};
+  gradparity::Subject subject = subject_of(net);
+  subject.disable_checkpointing = [net] { net->options.reset(); };
+  return subject;
+}
+
+gradparity::Subject always_homemade(const std::shared_ptr<Net>& net) {
+  net->options.emplace();
+  gradparity::Subject subject = subject_of(net, homemade);
+  subject.enable_checkpointing = nullptr;
+  return subject;
+}
+
+}  // namespace
+
+GRADPARITY_SUBJECT(arrives_on) { return built_with_the_switch_on(true); }
+
+GRADPARITY_SUBJECT(arrives_on_without_random_state) { return built_with_the_switch_on(false); }
+
+GRADPARITY_SUBJECT(arrives_on_for_good) {
+  gradparity::Subject subject = built_with_the_switch_on(true);
+  subject.disable_checkpointing = nullptr;
+  return subject;
+}
+
+GRADPARITY_SUBJECT(always_homemade) { return always_homemade(std::make_shared<Net>()); }
+
+GRADPARITY_SUBJECT(always_homemade_with_dropout) { return always_homemade(with_dropout()); }
+
+GRADPARITY_SUBJECT(frozen_batchnorm) {
+  const auto net = std::make_shared<Net>();
+  nn::BatchNorm1d norm = net->block(1).register_module("norm", nn::BatchNorm1d(16));
+  norm->eval();
+  net->block(1).before = [norm](const Tensor& x) mutable { return norm(x.mT()).mT(); };
+  return subject_of(net);
+}
+
+GRADPARITY_SUBJECT(counter_that_no_step_reads) {
+  static int calls = 0;
+  const auto net = std::make_shared<Net>();
+  net->block(1).before = [](const Tensor& x) { return ++calls > 1000 ? 2 * x : x; };
+  gradparity::Subject subject = subject_of(net);
+  subject.watch("blocks.1.calls", calls);
+  return subject;
+}
+
+GRADPARITY_SUBJECT(unregistered_weight) {
+  const Tensor weight = torch::randn({8, 16}).requires_grad_();
+  return subject_of([weight](Net& self, const Tensor& x) {
+    return self.stack(self.stem(x)) + self.run([weight](const Tensor& in) { return in.matmul(weight); }, x);
+  });
 }
 
 GRADPARITY_SUBJECT(never_checkpoints) {

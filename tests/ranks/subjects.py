@@ -95,12 +95,14 @@ def own_deepspeed():
 
 
 def _in_recomputation_on_rank_1(act):
-    """Only a reentrant region's recomputation has gradients on and follows a forward without."""
-    model, modes = Model(), []
+    model = Model()
+    model.reentrant = False
 
     def hook(*_):
-        modes.append(torch.is_grad_enabled())
-        if modes[-2:] == [False, True] and dist.is_initialized() and dist.get_rank() == 1:
+        # Only a reentrant region's forward has gradients off.
+        if torch._C._current_graph_task_id() == -1:
+            model.reentrant = not torch.is_grad_enabled()
+        elif model.reentrant and dist.is_initialized() and dist.get_rank() == 1:
             act()
 
     model.blocks[1].register_forward_pre_hook(hook)
@@ -108,7 +110,7 @@ def _in_recomputation_on_rank_1(act):
 
 
 def dies():
-    return _in_recomputation_on_rank_1(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    return _in_recomputation_on_rank_1(lambda: os.kill(os.getpid(), signal.SIGSEGV))
 
 
 def hangs():

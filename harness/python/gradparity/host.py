@@ -48,7 +48,7 @@ class Host:
             raise BadSubject(f"--device cuda: torch {torch.__version__} finds no GPU")
         # Threads would not survive a fork.
         torch.set_num_threads(1)
-        for module in ["torch._dynamo", *modules]:
+        for module in modules:
             with contextlib.suppress(Unsupported):
                 libraries.need(module)
         if names:

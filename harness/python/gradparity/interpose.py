@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch._dynamo
 import torch.utils.checkpoint
 from torch import nn
 from torch.autograd import Function, Variable

@@ -16,6 +16,7 @@ from gradparity.float64 import widen
 from gradparity.objective import Objective
 from gradparity.outline import describe
 from gradparity.probe import Probe
+from gradparity.state import resetter
 from gradparity.subject import Subject, Unsupported
 from gradparity.tensors import storage_address, tensors_in, view
 from gradparity.training_state import TrainingState
@@ -62,6 +63,7 @@ class Session:
         if trial.float64:
             for leaf in self.state.leaves.values():
                 leaf.data = widen(leaf.data)
+        self.reset_state = resetter(model, trial.reset_between_steps, subject.loss)
         interpose.active = self.probe
 
     def _prepare_model(self) -> None:
@@ -235,9 +237,13 @@ class Session:
         self.inputs, self.forwards = [], 0
 
     def update(self, seed: int | None) -> None:
+        self.reset_state()
+        if not self.state.is_as_at_first(self.trial.reset_between_steps):
+            raise Unsupported("its state cannot be put back")
         self.wrapper.update(self.trained, seed)
         if seed is not None:
-            move_weights(self.state.reached, seed + len(self.trained))
+            leaves = [leaf for name, leaf in self.state.leaves.items() if name in self.trial.leaves]
+            move_weights(leaves, seed + len(self.trained))
         self._remember_weights()
 
     def close(self) -> None:

@@ -177,6 +177,22 @@ class StateWatcher:
             BackwardCFunction.__setattr__ = outer
 
 
+def resetter(model: nn.Module, names: list[str], loss: Any) -> Callable[[], None]:
+    """A function that puts these slots back as they are now."""
+
+    def read() -> Readings:
+        return _read(slots.find(model, {}, names, loss), names) if names else {}
+
+    first = read()
+    kept = {name: keep(reading.value, copy=True) for name, reading in first.items()}
+
+    def reset() -> None:
+        for name, reading in (first | read()).items():
+            reading.store.write(reading.key, kept[name]() if name in kept else ABSENT)
+
+    return reset
+
+
 class LineWatcher:
     """Blames each change of a watched slot on the subject's line that was running."""
 

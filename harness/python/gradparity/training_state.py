@@ -74,7 +74,6 @@ class TrainingState:
             self.leaves[f"unregistered tensor {number}"] = leaf
         for leaf in self.leaves.values():
             leaf.grad = None
-        self.reached: list[Tensor] = []
 
     def _walk(self) -> StateWalk:
         parameters = self.parameters()
@@ -103,11 +102,14 @@ class TrainingState:
                     record_gradient(path, gradient)
         known = set(map(id, self.leaves.values()))
         made = dict(found for identity, found in walk.leaves.items() if identity not in known)
-        self.reached = [leaf for leaf in self.leaves.values() if leaf.grad is not None]
         for name, leaf in (self.leaves | made).items():
             if leaf.grad is not None:
                 record_gradient(name, leaf.grad, is_new=name in made)
                 leaf.grad = None
+
+    def is_as_at_first(self, names: list[str]) -> bool:
+        places = self._walk().places if names else {}
+        return all(_token(places.get(name)) == self.initial.get(name) for name in names)
 
     def _record_changes(self, walk: StateWalk, recorder: Any) -> None:
         for name in self.initial.keys() - walk.places.keys():

@@ -53,7 +53,9 @@ class Trial:
     only_region: int
     restored: list[str]
     watched: list[str]
+    reset_between_steps: list[str]
     blocks: list[str]
     wrapped: list[str]
     adapted: list[str]
+    leaves: list[str]
     frozen: list[str]

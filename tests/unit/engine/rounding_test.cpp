@@ -10,6 +10,7 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::MatchesRegex;
 using testing::Not;
 
 constexpr Mode kBf16{.precision = Precision::bf16};
@@ -35,8 +36,9 @@ TEST(Rounding, AnotherOrderOfSumsIsClearedByName) {
   for (const Precision precision : every<Precision>()) {
     const CaseResult result = reordering().check({.precision = precision});
     EXPECT_EQ(result.status, Status::pass);
-    EXPECT_EQ(result.cleared,
-              "vanishes in float64; recomputation is bit-equal; within the control's own rounding");
+    EXPECT_THAT(result.cleared,
+                MatchesRegex(R"(vanishes in float64 \(relative error [0-9]e-1[5-7]\); recomputation is bit-equal; )"
+                             R"(within the control's own rounding \(at most [0-9.]+ times its size\))"));
   }
 }
 
@@ -71,6 +73,24 @@ TEST(Rounding, AFaultOfTheCasesOwnTypeIsAboveTheControlsNoise) {
     if (trial.checkpointing && !trial.float64) multiply(made.gradients[kFirst], 1.3);
   };
   EXPECT_THAT(proof(script.check(kBf16)), HasSubstr("larger than the control's own rounding"));
+}
+
+TEST(Rounding, AFaultOfAFewPercentInBf16AloneIsFoundWhereTheNoiseIsSmaller) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    Script script = reordering(seed);
+    script.values = [](const Trial& trial, int, Tensors& made) {
+      if (trial.checkpointing && !trial.float64) multiply(made.gradients[kFirst], 1.07);
+    };
+    EXPECT_THAT(proof(script.check(kBf16)), HasSubstr("larger than the control's own rounding")) << seed;
+  }
+}
+
+TEST(Rounding, ABufferFromAnEqualForwardMayNotDifferAtAll) {
+  Script script = reordering();
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing && !trial.float64) made.buffers["blocks.0.mean"][0] *= 1 + 1e-6;
+  };
+  EXPECT_THAT(kinds(script.check(kBf16)), ElementsAre(Kind::state_drift));
 }
 
 TEST(Rounding, NoiseThatCannotBeMeasuredConvictsNothing) {

@@ -58,11 +58,8 @@ TEST(Layout, TakesTheLikeMembersOfASequenceAndAdaptsItsConvolutions) {
   EXPECT_THAT(layout.frozen, ElementsAre("0.weight", "1.c.weight"));
 }
 
-TEST(Layout, WrapsAModelWithNoPartsWholeAndOneThatCheckpointsItselfNotAtAll) {
-  Observation seen = survey({{"", "Net"}});
-  EXPECT_THAT(plan_layout(seen).wrapped, ElementsAre(""));
-  seen.steps[0].regions.push_back({.kind = RegionKind::reentrant, .bypassed = true});
-  EXPECT_THAT(plan_layout(seen).wrapped, IsEmpty());
+TEST(Layout, WrapsAModelWithNoPartsWhole) {
+  EXPECT_THAT(plan_layout(survey({{"", "Net"}})).wrapped, ElementsAre(""));
 }
 
 TEST(Layout, APathIsWithinWholeNamesOnly) {

@@ -179,6 +179,13 @@ TEST(Verdict, AnotherFlavourIsAFindingUnlessNoneCanBeAskedFor) {
     before(trial, seen);
     seen.flavour_fixed = true;
   };
+  EXPECT_EQ(script.check({Checkpoint::non_reentrant}).status, Status::pass);
+  script.record = [before = script.record](const Trial& trial, Observation& seen) {
+    before(trial, seen);
+    for (StepRecord& step : seen.steps) {
+      for (Region& region : step.regions) region.kind = RegionKind::reentrant;
+    }
+  };
   EXPECT_EQ(script.check({Checkpoint::non_reentrant}).status, Status::unsupported);
 }
 

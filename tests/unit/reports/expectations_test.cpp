@@ -7,7 +7,7 @@ namespace gradparity {
 namespace {
 
 const std::string kVit =
-    R"({"subject": "hf:vit", "cause": "frozen-inputs", "checkpoint": "reentrant", "tuning": "lora"})";
+    R"({"subject": "hf:vit", "cause": "frozen-inputs", "kinds": "missing_grad", "checkpoint": "reentrant", "tuning": "lora"})";
 
 class Expect : public testing::Test {
  protected:
@@ -35,6 +35,54 @@ TEST_F(Expect, TheStoredSampleOfSchemaOneStillOpens) {
   EXPECT_EQ(stored.known[1].modes.size(), 16 * every<Parallel>().size());
   apply(stored, vit);
   EXPECT_EQ(exit_status(vit), 0);
+}
+
+TEST_F(Expect, TheStoredSampleOfSchemaTwoStillOpens) {
+  const Expectations stored = read_expectations(kSamples / "expectations-2.json");
+  ASSERT_EQ(stored.known.size(), 3);
+  EXPECT_EQ(stored.known[1].outcome.kinds, (std::set{Kind::wrong_grad, Kind::state_drift}));
+  EXPECT_EQ(stored.known[1].modes.begin()->checkpoint, Checkpoint::as_configured);
+  apply(stored, vit);
+  EXPECT_EQ(exit_status(vit), 0);
+}
+
+TEST_F(Expect, AKnownCauseWithAnotherKindOfFindingFailsTheRun) {
+  update_expectations(file, vit);
+  failing.findings.push_back({.kind = Kind::wrong_grad, .cause = Cause::frozen_inputs});
+  EXPECT_EQ(judge(vit), 1);
+  EXPECT_EQ(marks[Expectation::changed_kinds], 1);
+  update_expectations(file, vit);
+  EXPECT_EQ(judge(vit), 0);
+}
+
+TEST_F(Expect, AnEntryWithNoKindsAllowsAnyUntilAnUpdateGivesItThem) {
+  list(R"({"subject": "hf:vit", "cause": "frozen-inputs", "checkpoint": "reentrant", "tuning": "lora", "note": "kept"})");
+  Report worse = vit;
+  worse.models[0].cases[10].findings.push_back({.kind = Kind::crash, .cause = Cause::frozen_inputs});
+  EXPECT_EQ(judge(worse), 0);
+  update_expectations(file, vit);
+  EXPECT_EQ(judge(worse), 1);
+  ASSERT_EQ(read_expectations(file).known.size(), 1);
+  EXPECT_EQ(read_expectations(file).known[0].note, "kept");
+}
+
+TEST_F(Expect, AnEntryForAFlavourHoldsForAnAsConfiguredCaseThatRanIt) {
+  list(R"({"subject": "a.py", "cause": "state-mutated", "checkpoint": "non-reentrant"},
+          {"subject": "a.py", "cause": "frozen-inputs", "checkpoint": "reentrant"})");
+  Report report = report_of({passing("a.py", {{"checkpoint", "as-configured"}})});
+  for (CaseResult& one : report.models[0].cases) {
+    one.flavours = {Checkpoint::non_reentrant};
+    set(one, Status::fail, {Cause::state_mutated});
+  }
+  EXPECT_EQ(judge(report), 0);
+  Report mended = report;
+  set(mended.models[0].cases[0], Status::pass);
+  EXPECT_EQ(judge(mended), 1);
+  EXPECT_EQ(marks[Expectation::unexpected_pass], 1);
+  update_expectations(file, report);
+  EXPECT_THAT(read_text(file), HasSubstr(R"("kinds": "missing_grad", "checkpoint": "as-configured")"));
+  EXPECT_THAT(read_text(file), HasSubstr("frozen-inputs"));
+  EXPECT_EQ(judge(report), 0);
 }
 
 TEST_F(Expect, ANewFailureFailsTheRun) {
@@ -90,7 +138,7 @@ TEST_F(Expect, APathMaySpellItsSubjectAnotherWay) {
 
 TEST_F(Expect, AnUpdateWritesOneShortLineForEachCause) {
   EXPECT_TRUE(update_expectations(file, vit));
-  EXPECT_EQ(read_text(file), "{\n  \"schema\": 1,\n  \"known\": [\n    " + kVit + "\n  ]\n}\n");
+  EXPECT_EQ(read_text(file), "{\n  \"schema\": 2,\n  \"known\": [\n    " + kVit + "\n  ]\n}\n");
   EXPECT_FALSE(update_expectations(file, vit));
 }
 
@@ -113,7 +161,7 @@ TEST_F(Expect, AnUpdateKeepsNotesAndCommentsAndWritesThroughALink) {
   update_expectations(file, report_of({passing("hf:vit")}));
   EXPECT_EQ(read_text(scratch / "real.json"), R"(// top
 {
-  "schema": 1,
+  "schema": 2,
   "known": [
     // beside
     /* above */
@@ -144,7 +192,10 @@ TEST_F(Expect, AMistakeIsRefusedWithItsPlaceAndTheFileStays) {
   EXPECT_REFUSED(entry(R"(, "cause": "frozen_input")"), "did you mean 'frozen-inputs'?");
   EXPECT_REFUSED(entry(R"(, "status": "pass")"), "known[0].status: expected fail, error or");
   EXPECT_REFUSED(entry(R"(, "status": "error", "cause": "unknown")"), "only a failure has a cause");
-  EXPECT_REFUSED(read_expectations(scratch.write("new.json", R"({"schema": 2})")), "upgrade");
+  EXPECT_REFUSED(entry(R"(, "cause": "unknown", "kinds": ["wrong_grads"])"), "did you mean 'wrong_grad'?");
+  EXPECT_REFUSED(entry(R"(, "cause": "unknown", "kinds": [])"), "known[0].kinds: expected a kind");
+  EXPECT_REFUSED(entry(R"(, "status": "error", "kinds": "crash")"), "only a failure has kinds");
+  EXPECT_REFUSED(read_expectations(scratch.write("new.json", R"({"schema": 3})")), "upgrade");
   EXPECT_REFUSED(read_expectations(scratch / "absent.json"), "No such file");
 }
 

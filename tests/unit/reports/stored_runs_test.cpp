@@ -79,13 +79,13 @@ TEST(Diff, TellsWhatBrokeAndWhatWasMendedOncePerModel) {
   EXPECT_EQ(diff_text(changes, false), R"(torch: 2.13.0 -> 2.14.0
 
 broke
-  a: pass -> fail (frozen-inputs)
+  a: pass -> fail (frozen-inputs: missing_grad)
     in 10 cases: reentrant, lora
     48 gradients are missing
     reproduce: gradparity run a --checkpoint reentrant --precision fp32 --tuning lora --parallel none
 
 mended
-  b: fail (frozen-inputs) -> pass
+  b: fail (frozen-inputs: missing_grad) -> pass
     in 10 cases: reentrant, lora
 
 120 cases judged in both runs; 10 broke, 10 mended
@@ -104,6 +104,23 @@ TEST(Diff, AFailureThatCanNoLongerBeJudgedIsNotMended) {
   EXPECT_EQ(after(Status::error), std::pair(Shift::lost, 3));
   EXPECT_EQ(after(Status::unsupported), std::pair(Shift::lost, 3));
   EXPECT_EQ(after(Status::fail, {Cause::unknown}), std::pair(Shift::changed_cause, 1));
+}
+
+TEST(Diff, AFailureWithAFurtherKindOfFindingHasChanged) {
+  const Report before = report_of({frozen("a")});
+  Report after = before;
+  after.models[0].cases[10].findings.push_back({.kind = Kind::wrong_grad, .cause = Cause::frozen_inputs});
+  EXPECT_EQ(exit_status(diff(before, after)), 1);
+}
+
+TEST(Diff, AnAsConfiguredCasePairsWithTheFlavourThatItRan) {
+  const Report before = report_of({frozen("a", {{"checkpoint", "reentrant"}})});
+  Report after = before;
+  for (CaseResult& one : after.models[0].cases) {
+    one.mode.checkpoint = Checkpoint::as_configured;
+    one.flavours = {Checkpoint::reentrant};
+  }
+  EXPECT_EQ(diff_text(diff(before, after), false), "20 cases judged in both runs; no result changed\n");
 }
 
 TEST(Diff, ANewModelCountsByItsResultAndNothingInCommonIsNoPass) {

@@ -55,9 +55,21 @@ std::string output_of(const Run& run) {
   return run.output + (run.failure ? run.failure->traceback : "");
 }
 
-CaseResult refusal_of(const Run& control) {
-  const bool own = is_subjects_fault(control.failure->ending);
-  CaseResult result = refusal(*control.failure,
+CaseResult refusal_of(const Run& control, const Disabling& disabling) {
+  const Failure& failure = *control.failure;
+  const bool in_recomputation = failure.backward && (failure.span >= 0 || failure.module >= 0);
+  if (failure.ending == Ending::raised && in_recomputation && checkpointing_in_control(control, disabling)) {
+    // The forward ran, so this needs no control to be a fault.
+    return {.status = Status::fail,
+            .findings = {{.kind = Kind::crash,
+                          .message = "a recomputation that cannot be turned off " + failure_words(control),
+                          .module = control.main().path(failure.module),
+                          .file = failure.site.file,
+                          .line = failure.site.line}},
+            .output = output_of(control)};
+  }
+  const bool own = is_subjects_fault(failure.ending);
+  CaseResult result = refusal(failure,
                               (own ? "even without checkpointing it " : "the control ") + failure_words(control));
   result.output = output_of(control);
   return result;
@@ -93,7 +105,7 @@ Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options)
   model_.notes = seen.notes;
   configuration_ = survey.configuration;
   if (survey.plain.failure) {
-    refusal_ = refusal_of(survey.plain);
+    refusal_ = refusal_of(survey.plain, survey.layout.disabling);
     return;
   }
   layout_ = std::move(survey.layout);
@@ -164,7 +176,7 @@ std::optional<CaseResult> Checker::refusal_for(const Trial& trial) {
   const Run& control = lab_.run(control_of(trial));
   const bool plain_mode = share_control(trial.mode, Mode{});
   if (control.failure) {
-    CaseResult result = refusal_of(control);
+    CaseResult result = refusal_of(control, layout_.disabling);
     // The subject ran in the plain mode, so what raises now is this mode. A control that dies or
     // hangs shows nothing about the mode, and neither does one that still checkpoints.
     if (!plain_mode && control.failure->ending == Ending::raised &&

@@ -43,12 +43,14 @@ struct Op {
   std::vector<Value> outputs;
   std::vector<int> edited;  ///< The inputs that it changed in place.
   bool grad_enabled = true;
+  /// In a full trace, a hash of the default generators before it if it drew from them; else 0.
+  uint64_t random_state = 0;
   int module = -1;
   int span = -1;
   bool backward = false;
 
   void serialize(auto& archive) {
-    archive(name, site, arguments, inputs, outputs, edited, grad_enabled, module, span, backward);
+    archive(name, site, arguments, inputs, outputs, edited, grad_enabled, random_state, module, span, backward);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "engine/noise.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/thresholds.h"
 
@@ -34,7 +35,7 @@ double Noise::limit(const Key& key) const {
   if (largest(key) == 0) return 0;
   const Range& range = ranges_.at(key);
   const double margin = range.smallest == 0 ? thresholds::kWidestMargin
-                                            : thresholds::kNarrowestMargin * range.largest / range.smallest;
+                                            : thresholds::kNarrowestMargin * std::sqrt(range.largest / range.smallest);
   return std::min(margin, thresholds::kWidestMargin) * range.largest;
 }
 

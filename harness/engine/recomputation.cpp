@@ -1,7 +1,5 @@
 #include "engine/recomputation.h"
 
-#include <algorithm>
-
 namespace gradparity {
 namespace {
 
@@ -17,19 +15,12 @@ bool repeats_itself(Lab& lab, const Trial& trial) {
   return same_results(lab.run(control_of(trial)), lab.run(again));
 }
 
-/// It takes a full trace, which has each operator's inputs and the generators around each region.
-bool may_be_another_kernel(const Observation& run, const Divergence& divergence) {
+/// It takes a full trace.
+bool may_be_another_kernel(const Divergence& divergence) {
   const auto [forward, again] = divergence.ops;
   if (divergence.how == Divergence::How::type) return false;
-  if (divergence.by_hooks) return forward->grad_enabled != again->grad_enabled;
-  const StepRecord& step = run.steps[divergence.step];
-  if (divergence.how == Divergence::How::operators) return step.regions[divergence.region].reentrant();
-  const bool generator_moved = std::ranges::any_of(step.changes, [&](const Change& change) {
-    return change.region == divergence.region && change.moment == Moment::between &&
-           change.slot.holder == Holder::generator;
-  });
-  return !generator_moved && forward->arguments == again->arguments &&
-         std::ranges::equal(forward->inputs, again->inputs, {}, &Value::fingerprint, &Value::fingerprint);
+  if (divergence.how == Divergence::How::operators) return forward->grad_enabled != again->grad_enabled;
+  return same_operands(*forward, *again) && forward->random_state == again->random_state;
 }
 
 }  // namespace
@@ -51,7 +42,7 @@ std::optional<ChangedRecomputation> find_changed_recomputation(Lab& lab, const T
   }
   const Observation& run = lab.run(traced).main();
   const std::optional<Divergence> divergence = first_change(run);
-  if (!divergence || may_be_another_kernel(run, *divergence)) return {};
+  if (!divergence || may_be_another_kernel(*divergence)) return {};
   const Op& op = divergence->op();
   return ChangedRecomputation{describe(*divergence, run), !op.edited.empty()};
 }

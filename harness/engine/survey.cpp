@@ -267,7 +267,11 @@ Survey survey_subject(Runner& runner, const Options& options) {
   Configuration& configuration = survey.configuration;
   configuration.checkpointing_on = has_regions || switch_was_on;
   configuration.has_adapters = has_adapters(survey.plain.main());
-  if (survey.plain.failure) return survey;
+  survey.layout.disabling = search.disabling();
+  if (survey.plain.failure) {
+    configuration.needs_enabling = !configuration.checkpointing_on;
+    return survey;
+  }
 
   Layout& layout = survey.layout = plan_layout(survey.plain.main());
   layout.disabling = search.disabling();

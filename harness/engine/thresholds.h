@@ -25,7 +25,7 @@ inline constexpr double kWidestMargin = 6;
 inline constexpr int kNoiseRuns = 12;
 
 /// In a larger tensor the samples lie close together, and the margin narrows to this factor times
-/// the ratio of the largest sample to the smallest. Two runs that each round by s differ by 1.41 s,
+/// the square root of the largest sample over the smallest, which is about 5 for one element. Two runs that each round by s differ by 1.41 s,
 /// so 2 leaves room for a checkpointed run that rounds 2.6 times worse than its control.
 inline constexpr double kNarrowestMargin = 2;
 

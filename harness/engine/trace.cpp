@@ -58,7 +58,8 @@ std::optional<Divergence> first_divergence(const Ops& first, const Ops& second, 
       continue;
     }
     if (const auto how = differ(*pair.first, *pair.second, sought)) {
-      const bool after_gap = gap.first != nullptr || gap.second != nullptr;
+      const bool after_gap = sought == Sought::results ? gap.first != nullptr && gap.second != nullptr
+ : gap.first != nullptr || gap.second != nullptr;
       if (after_gap && how == Divergence::How::value) return {{Divergence::How::operators, gap}};
       return {{*how, pair}};
     }
@@ -112,6 +113,10 @@ std::vector<Aligned> align(const Ops& first, const Ops& second) {
   return pairs;
 }
 
+bool same_operands(const Op& first, const Op& second) {
+  return first.arguments == second.arguments && std::ranges::equal(first.inputs, second.inputs, {}, &Value::fingerprint, &Value::fingerprint);
+}
+
 std::optional<Divergence> recomputation_divergence(const Observation& run, Sought sought) {
   for (int index = 0; index < std::ssize(run.steps); ++index) {
     const StepRecord& step = run.steps[index];
@@ -141,7 +146,9 @@ std::optional<Divergence> hook_recomputation_divergence(const Observation& run) 
       if (!op.backward || op.span >= 0 || op.module < 0 || twins.empty()) continue;
       const auto differs = [&](const Op* twin) { return differ(*twin, op, Sought::values); };
       if (std::ranges::all_of(twins, [&](const Op* twin) { return differs(twin).has_value(); })) {
-        return {{*differs(twins.back()), {twins.back(), &op}, index, -1, true}};
+        const auto alike = std::ranges::find_if(twins, [&](const Op* twin) { return same_operands(*twin, op); });
+        const Op* twin = alike == twins.end() ? twins.back() : *alike;
+        return {{*differs(twin), {twin, &op}, index, -1, true}};
       }
     }
   }

@@ -28,6 +28,9 @@ struct Aligned {
 /// Pairs operators of one name and module, keeping their order.
 std::vector<Aligned> align(const Ops& first, const Ops& second);
 
+/// Whether they were given the same values and arguments. It takes a full trace.
+bool same_operands(const Op& first, const Op& second);
+
 /// Where two runs of the same code part.
 struct Divergence {
   enum class How { operators, type, value };
@@ -45,7 +48,7 @@ struct Divergence {
 };
 
 /// `values` finds the first result that differs, or the place where the operators themselves do.
-/// `results` leaves out operators that part at the very end, where no result follows to compare.
+/// `results` passes over operators that only one side has, and those that part at the very end.
 /// `types` finds only a floating result of another type.
 enum class Sought { values, results, types };
 

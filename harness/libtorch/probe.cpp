@@ -39,7 +39,7 @@ Probe::Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const
       trial_(trial),
       device_(device),
       recorder_(recorder),
-      tracer_(tree, recorder, trial.tracing == Tracing::full),
+      tracer_(tree, device, recorder, trial.tracing == Tracing::full),
       state_(subject, tree, trial, device, tracer_, recorder) {
   observe_regions(this);
   observe_modules(this);

@@ -1,5 +1,6 @@
 #include "tracer.h"
 
+#include "device.h"
 #include "tensors.h"
 
 namespace gradparity::native {
@@ -8,6 +9,12 @@ namespace {
 /// They expose memory that nothing has written.
 bool is_unwritten(const std::string& name) {
   return name.starts_with("empty") || name.starts_with("new_empty");
+}
+
+uint64_t random_state(at::Device device) {
+  uint64_t hash = 0;
+  for (const at::Generator& generator : default_generators(device)) hash ^= fingerprint_of(generator.get_state());
+  return hash;
 }
 
 std::string plain_arguments(const Operator& call) {
@@ -46,6 +53,7 @@ void Tracer::trace(Operator& call, const std::function<void()>& run) {
   const std::vector<at::Tensor> given = full_ ? call.tensors() : std::vector<at::Tensor>();
   if (full_) op.arguments = plain_arguments(call);
   op.inputs = values_of(given);
+  const uint64_t before = full_ ? random_state(device_) : 0;
   try {
     run();
   } catch (...) {
@@ -56,6 +64,7 @@ void Tracer::trace(Operator& call, const std::function<void()>& run) {
     if (fingerprint_of(given[i]) != op.inputs[i].fingerprint)
       op.edited.push_back(static_cast<int>(i));
   }
+  if (full_ && random_state(device_) != before) op.random_state = before;
   op.outputs = values_of(call.tensors());
   if (!op.outputs.empty()) recorder_.op(std::move(op));
 }

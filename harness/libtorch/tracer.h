@@ -9,8 +9,8 @@ namespace gradparity::native {
 /// Records operators, with fingerprints of their tensors.
 class Tracer {
  public:
-  Tracer(const Tree& tree, Recorder& recorder, bool full)
-      : tree_(tree), recorder_(recorder), full_(full) {}
+  Tracer(const Tree& tree, at::Device device, Recorder& recorder, bool full)
+      : tree_(tree), device_(device), recorder_(recorder), full_(full) {}
 
   /// Records `call`, which `run` runs.
   void trace(Operator& call, const std::function<void()>& run);
@@ -22,6 +22,7 @@ class Tracer {
 
  private:
   const Tree& tree_;
+  at::Device device_;
   Recorder& recorder_;
   bool full_;
   std::unordered_map<const c10::TensorImpl*, uint64_t> serials_;

@@ -127,9 +127,8 @@ void bind_recorder(nb::module_& module) {
            })
       .def("op",
            [](Recorder& self, Text op, const PySite& where, Text arguments, const PyValues& inputs,
-              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled) {
-             self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
-                      grad_enabled});
+              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled, uint64_t random_state) {
+             self.op({op, site(where), arguments, values(inputs), values(outputs), edited, grad_enabled, random_state});
            })
       .def("change",
            [](Recorder& self, const PySlot& where, int region, Text moment, Text before, Text after,

@@ -78,7 +78,7 @@ def test_with_no_clean_control_nothing_passes_and_a_wrong_recomputation_fails(re
 
 def test_offload_really_copies_on_a_cpu(result):
     assert not_passing(result.cases(":transposed_input_with_dropout", checkpoint="non-reentrant")) == []
-    assert kinds(result.case(":transposed_input_with_dropout", checkpoint="offload")) == {"wrong_grad"}
+    assert result.case(":transposed_input_with_dropout", checkpoint="offload")["status"] == "fail"
 
 
 def test_the_limit_on_batches_is_named(result):

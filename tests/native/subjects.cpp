@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <csignal>
 
@@ -174,10 +175,9 @@ GRADPARITY_SUBJECT(healthy_cast_to_float) {
 }
 
 GRADPARITY_SUBJECT(dies_in_recomputation) {
-  static int calls = 0;
   const auto net = std::make_shared<Net>();
   net->block(1).before = [](const Tensor& x) {
-    if (++calls > 2) std::raise(SIGSEGV);
+    if (torch::autograd::get_current_graph_task_id() != -1) std::raise(SIGSEGV);
     return x;
   };
   return subject_of(net);

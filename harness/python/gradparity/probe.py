@@ -266,7 +266,7 @@ class Probe:
         # It raises if the subject's backward passes nest without end.
         delegate(self.recorder.begin_backward, frames.here() if len(chosen) else None)
         if self.full:
-            self.recorder.op("backward", frames.here(), "", [], [], [], False)
+            self.recorder.op("backward", frames.here(), "", [], [], [], False, 0)
         # torch lifts a mode while that mode handles a call, and backward is such a call.
         lifted = self.mode is not None and self.mode not in _get_current_function_mode_stack()
         try:

@@ -1,5 +1,6 @@
 """Records each outermost operator, with fingerprints of its tensors."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -56,6 +57,13 @@ def _tensors(leaves: list[Any]) -> list[Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
+def _random_state() -> int:
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    return functools.reduce(int.__xor__, (fingerprint(generator.get_state()) for generator in generators))
+
+
 class Tracer(TorchFunctionMode):
     """Works above autocast and the dispatcher, so the same kernels run with it as without."""
 
@@ -74,17 +82,19 @@ class Tracer(TorchFunctionMode):
             return func(*args, **kwargs)
         given = _leaves((*args, *kwargs.values())) if self.full else []
         inputs = values_of(_tensors(given))
+        random_state = _random_state() if self.full else 0
         try:
             result = func(*args, **kwargs)
         except BaseException:
-            self._record(name, given, inputs, [])
+            self._record(name, given, inputs, [], 0)
             raise
         outputs = _tensors(_leaves([args[0] if name == "__setitem__" else result]))
         if outputs:
-            self._record(name, given, inputs, outputs)
+            drew = self.full and _random_state() != random_state
+            self._record(name, given, inputs, outputs, random_state if drew else 0)
         return result
 
-    def _record(self, name: str, given: list[Any], inputs: list[Value], outputs: list[Tensor]) -> None:
+    def _record(self, name: str, given: list[Any], inputs: list[Value], outputs: list[Tensor], random_state: int) -> None:
         after = values_of(_tensors(given))
         edited = [index for index, (old, new) in enumerate(zip(inputs, after)) if old[2] != new[2]]
         plain = ", ".join(repr(one) for one in given if isinstance(one, int | float | str | torch.dtype))
@@ -97,4 +107,5 @@ class Tracer(TorchFunctionMode):
             values_of(outputs),
             edited,
             torch.is_grad_enabled(),
+            random_state,
         )

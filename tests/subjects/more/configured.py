@@ -36,6 +36,7 @@ def without_random_state():
 
 def wrapped(use_cache=False):
     model = llama(use_cache)
+    model.set_attn_implementation("eager")
     apply_activation_checkpointing(model, check_fn=lambda module: isinstance(module, LlamaDecoderLayer))
     return model, tokens()
 

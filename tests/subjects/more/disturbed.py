@@ -5,8 +5,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
-import torch
-from unruly import Model, unruly
+from unruly import unruly
 
 
 def ancestor(levels):
@@ -42,6 +41,8 @@ def recorder_breaks():
 
 
 def recorder_breaks_under_autocast():
-    model = Model(lambda: None, always=False)
-    del torch.autocast.__enter__
-    return model, (torch.randn(8, 12, 8),)
+    """In the control too, so that it would be easy to take for a mode that is not supported."""
+    from gradparity import session
+
+    session._TYPES.clear()
+    return unruly(lambda: None)

@@ -30,9 +30,9 @@ enum class Step { single, accumulate, two_forwards };
 template <>
 struct Names<Checkpoint> {
   static constexpr std::string_view what = "checkpoint";
-  static constexpr std::array values{"as-configured", "reentrant", "non-reentrant",
-                                     "selective",     "offload",   "deepspeed",
-                                     "deepspeed-offload", "xla",   "bmtrain"};
+  static constexpr std::array values{"as-configured",     "reentrant", "non-reentrant",
+                                     "selective",         "offload",   "deepspeed",
+                                     "deepspeed-offload", "xla",       "bmtrain"};
 };
 template <>
 struct Names<Precision> {

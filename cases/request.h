@@ -34,9 +34,9 @@ struct Options {
   bool trust_remote_code = false;
   int64_t seed = 0;
   int ranks = 2;
-  int batches = 0;  ///< The most of the subject's own batches to run; 0 for the default limit.
-  double timeout = 300;          ///< Seconds for building the subject, and for each step.
-  std::string python;            ///< The interpreter; empty for the default one.
+  int batches = 0;       ///< The most of the subject's own batches to run; 0 for the default limit.
+  double timeout = 300;  ///< Seconds for building the subject, and for each step.
+  std::string python;    ///< The interpreter; empty for the default one.
   std::string deepspeed_config;  ///< A path, or empty.
   std::string deepspeed_json;    ///< Its text, read once.
 

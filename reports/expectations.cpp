@@ -84,7 +84,8 @@ void mark(CaseResult& one, const Outcomes& expected, const Seen& seen) {
   }
   one.expected_causes.assign(expected_causes.begin(), expected_causes.end());
   const bool listed = std::ranges::all_of(outcomes(one), [&](const Outcome& found) {
-    return std::ranges::any_of(expected, [&](const Outcome& entry) { return allows(entry, found); });
+    return std::ranges::any_of(expected,
+                               [&](const Outcome& entry) { return allows(entry, found); });
   });
   one.expectation = Expectation::none;
   if (one.status == Status::pass) {
@@ -111,7 +112,8 @@ std::vector<Known> revised(const Known& entry, const SeenSubject& seen) {
       if (found == entry.outcome || !allows(entry.outcome, found)) continue;
       entries.front().modes.erase(listed);
       auto exact = std::ranges::find(entries, found, &Known::outcome);
-      if (exact == entries.end()) exact = entries.insert(exact, {entry.subject, found, {}, entry.note});
+      if (exact == entries.end())
+        exact = entries.insert(exact, {entry.subject, found, {}, entry.note});
       exact->modes.insert(there->first);
     }
   }

@@ -108,7 +108,7 @@ std::string markdown_report(const Report& report) {
   for (const auto& [standing, model] : models) {
     out += table_row({markdown_text(model->subject), std::string(name(status(*model))),
                       say(tally_cases(*model)), cause_list(causes(*model)),
- markdown_text(one_line(join(notes_on_passes(*model), "; "), kNotesLimit))});
+                      markdown_text(one_line(join(notes_on_passes(*model), "; "), kNotesLimit))});
   }
   out += '\n';
 

@@ -49,15 +49,18 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
   return folder.has_relative_path() && path.string().starts_with((folder / "").string());
 }
 
-/// A file beside the project is named from the project, unless that would spell out the home folder.
+/// A file beside the project is named from the project, unless that would spell out the home
+/// folder.
 void rewrite_file(std::string& file, const LocalFolders& folders) {
   if (!file.starts_with('/')) return;
-  const bool shows_home = lies_in(file, folders.home) && !lies_in(folders.project / "", folders.home);
+  const bool shows_home =
+      lies_in(file, folders.home) && !lies_in(folders.project / "", folders.home);
   std::string quoted = '"' + file;
   remove_installation_folders(quoted);
   replace_folder(quoted, folders.package, "");
   file = quoted.substr(1);
-  if (file.starts_with('/') && !shows_home) file = fs::path(file).lexically_proximate(folders.project);
+  if (file.starts_with('/') && !shows_home)
+    file = fs::path(file).lexically_proximate(folders.project);
   replace_folder(file, folders.home, "~/");
 }
 

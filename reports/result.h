@@ -82,8 +82,8 @@ enum class Expectation { none, known, new_failure, changed_cause, unexpected_pas
 template <>
 struct Names<Expectation> {
   static constexpr std::string_view what = "expectation";
-  static constexpr std::array values{"none", "known", "new-failure", "changed-cause",
-                                     "unexpected-pass", "changed-kinds"};
+  static constexpr std::array values{"none",          "known",           "new-failure",
+                                     "changed-cause", "unexpected-pass", "changed-kinds"};
 };
 
 struct CaseResult {
@@ -96,7 +96,7 @@ struct CaseResult {
   std::vector<std::string> notes;
   std::optional<Memory> memory;
   int regions = 0;                     ///< Checkpointed regions in one step.
-  std::vector<Checkpoint> flavours;  ///< Of those regions: reentrant, non-reentrant or both.
+  std::vector<Checkpoint> flavours;    ///< Of those regions: reentrant, non-reentrant or both.
   std::vector<std::string> uncovered;  ///< Repeated blocks that ran outside every region.
   std::vector<std::string> unreached;  ///< Repeated blocks that the inputs never reached.
   std::vector<LayerError> layers;      ///< In model order; empty when all gradients are bit-equal.
@@ -109,8 +109,8 @@ struct CaseResult {
   bool operator==(const CaseResult&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
-    archive(status, reason, cleared, grads, findings, notes, memory, regions, flavours, uncovered, unreached,
-            layers, output, reproduce, seconds, expectation, expected_causes);
+    archive(status, reason, cleared, grads, findings, notes, memory, regions, flavours, uncovered,
+            unreached, layers, output, reproduce, seconds, expectation, expected_causes);
   }
 };
 

@@ -59,7 +59,8 @@ std::vector<ModelResult> in_order(std::vector<ModelResult> models,
     std::ranges::sort(models[i].cases, {}, [&](const CaseResult& one) {
       const auto place = std::ranges::find(planned, one.mode);
       if (place != planned.end()) return std::pair{place, 1};
-      return std::pair{std::ranges::find(planned, with_checkpoint(one.mode, Checkpoint::reentrant)), 0};
+      return std::pair{std::ranges::find(planned, with_checkpoint(one.mode, Checkpoint::reentrant)),
+                       0};
     });
   }
   return models;
@@ -141,14 +142,18 @@ Report new_report(const Options& options) {
 Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const Listener& listener) {
   size_t total = 0;
   for (const Job& job : jobs) {
-    total += std::ranges::count_if(job.request.modes, [&](const Mode& mode) { return std::ranges::count(job.done, mode) == 0; });
+    total += std::ranges::count_if(job.request.modes, [&](const Mode& mode) {
+      return std::ranges::count(job.done, mode) == 0;
+    });
   }
   ProgressDisplay progress(total);
   const auto show = [&](size_t job, const ModelResult& model, const CaseResult& one) {
     listener.result(job, model, one);
     progress.add(model.subject, one);
   };
-  return run_jobs(jobs, workers, {listener.sources, [&](const Configuration&, int more) { progress.add_to_total(more); }, show});
+  return run_jobs(jobs, workers,
+                  {listener.sources,
+                   [&](const Configuration&, int more) { progress.add_to_total(more); }, show});
 }
 
 Command run_command() {

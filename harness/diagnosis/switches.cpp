@@ -43,7 +43,8 @@ Found switch_ignored(Inquiry& inquiry) {
       return step.regions[index].recomputed || uncovered.empty();
     });
   };
-  if (std::ranges::any_of(run.steps, recomputes) || own_function(run, control) != nullptr || recomputations_by_hooks(run) > 0) {
+  if (std::ranges::any_of(run.steps, recomputes) || own_function(run, control) != nullptr ||
+      recomputations_by_hooks(run) > 0) {
     return {};
   }
   Diagnosis found{.cause = Cause::switch_ignored, .kinds = {Kind::ineffective}};
@@ -98,11 +99,14 @@ Found activations_retained(Inquiry& inquiry) {
   if (!inquiry.has(Kind::ineffective) || inquiry.trace().steps.empty()) return {};
   const Observation& trace = inquiry.trace();
   const StepRecord& step = trace.steps.back();
-  if (const auto kept = find_kept_memory(inquiry.lab, inquiry.trial); kept && kept->by_recomputation) {
-    Diagnosis found{.cause = Cause::activations_retained,
-                    .evidence = {"The forward frees its activations, and the recomputed ones stay alive."},
-                    .kinds = {Kind::ineffective}};
-    const auto recomputed = std::ranges::find_if(step.ops, [](const Op& op) { return op.backward && op.module >= 0; });
+  if (const auto kept = find_kept_memory(inquiry.lab, inquiry.trial);
+      kept && kept->by_recomputation) {
+    Diagnosis found{
+        .cause = Cause::activations_retained,
+        .evidence = {"The forward frees its activations, and the recomputed ones stay alive."},
+        .kinds = {Kind::ineffective}};
+    const auto recomputed =
+        std::ranges::find_if(step.ops, [](const Op& op) { return op.backward && op.module >= 0; });
     if (recomputed != step.ops.end()) {
       found.module = trace.path(recomputed->module);
       found.site = recomputed->site;

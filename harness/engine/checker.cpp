@@ -41,9 +41,10 @@ std::vector<Checkpoint> flavours_of(const Observation& run) {
 
 void note_coverage(size_t blocks, CaseResult& result) {
   if (!result.uncovered.empty()) {
-    result.notes.push_back(fmt::format(
-        "checkpointing covers {} of the {} repeated blocks, and not {}",
-        blocks - result.uncovered.size() - result.unreached.size(), blocks, some_of(result.uncovered)));
+    result.notes.push_back(
+        fmt::format("checkpointing covers {} of the {} repeated blocks, and not {}",
+                    blocks - result.uncovered.size() - result.unreached.size(), blocks,
+                    some_of(result.uncovered)));
   }
   if (!result.unreached.empty()) {
     result.notes.push_back(fmt::format("the batches never reach {} of the {} repeated blocks: {}",
@@ -58,19 +59,21 @@ std::string output_of(const Run& run) {
 CaseResult refusal_of(const Run& control, const Disabling& disabling) {
   const Failure& failure = *control.failure;
   const bool in_recomputation = failure.backward && (failure.span >= 0 || failure.module >= 0);
-  if (failure.ending == Ending::raised && in_recomputation && checkpointing_in_control(control, disabling)) {
+  if (failure.ending == Ending::raised && in_recomputation &&
+      checkpointing_in_control(control, disabling)) {
     // The forward ran, so this needs no control to be a fault.
     return {.status = Status::fail,
             .findings = {{.kind = Kind::crash,
-                          .message = "a recomputation that cannot be turned off " + failure_words(control),
+                          .message =
+                              "a recomputation that cannot be turned off " + failure_words(control),
                           .module = control.main().path(failure.module),
                           .file = failure.site.file,
                           .line = failure.site.line}},
             .output = output_of(control)};
   }
   const bool own = is_subjects_fault(failure.ending);
-  CaseResult result = refusal(failure,
-                              (own ? "even without checkpointing it " : "the control ") + failure_words(control));
+  CaseResult result = refusal(
+      failure, (own ? "even without checkpointing it " : "the control ") + failure_words(control));
   result.output = output_of(control);
   return result;
 }
@@ -97,7 +100,10 @@ CaseResult refusal(const Failure& failure, const std::string& reason) {
 }
 
 Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options)
-    : lab_(runner), diagnose_(std::move(diagnose)), deepspeed_config_(options.deepspeed_json), ranks_(options.ranks) {
+    : lab_(runner),
+      diagnose_(std::move(diagnose)),
+      deepspeed_config_(options.deepspeed_json),
+      ranks_(options.ranks) {
   Survey survey = survey_subject(runner, options);
   const Observation& seen = survey.plain.main();
   if (!seen.modules.empty()) model_.model_class = seen.modules.front().type;
@@ -123,7 +129,8 @@ bool Checker::control_is_usable(Trial& trial) {
     const Run& control = lab_.run(control_of(trial));
     if (control.failure) return false;
     if (!finite_ || signal(control).finite) return true;
-    if (trial.mode.precision != Precision::fp16 || tries == thresholds::kLossScaleTries) return false;
+    if (trial.mode.precision != Precision::fp16 || tries == thresholds::kLossScaleTries)
+      return false;
     trial.loss_scale /= thresholds::kLossScaleBackoff;
   }
 }
@@ -144,7 +151,8 @@ Trial Checker::with_usable_control(const Trial& trial, std::vector<std::string>&
   for (Trial other : {own_batches, unmoved}) {
     if (!control_is_usable(other)) continue;
     if (other.move_weights) {
-      notes.emplace_back("only the subject's own batches were used, since it cannot take variations of them");
+      notes.emplace_back(
+          "only the subject's own batches were used, since it cannot take variations of them");
     }
     return other;
   }
@@ -158,7 +166,8 @@ Trial Checker::settle(const Mode& mode, std::vector<std::string>& notes) {
               .cast_weights = casts_weights(deepspeed_config_, mode),
               .layout = layout_};
   // With enough batches for every forward of a step, none has to be made up.
-  const int forwards = (mode.step == Step::single ? 1 : 2) * (mode.parallel == Parallel::none ? 1 : ranks_);
+  const int forwards =
+      (mode.step == Step::single ? 1 : 2) * (mode.parallel == Parallel::none ? 1 : ranks_);
   if (batches_ >= std::max(forwards, thresholds::kFewestSteps)) trial.batch_cycle = batches_;
   if (mode.precision == Precision::fp16) trial.loss_scale = first_loss_scale(largest_gradient_);
   trial = with_usable_control(trial, notes);
@@ -219,7 +228,8 @@ CaseResult Checker::decide(const Mode& mode) {
   if (refusal_) return *refusal_;
   if (mode.checkpoint == Checkpoint::as_configured && !configuration_.checkpointing_on) {
     return {.status = Status::unsupported,
-            .reason = "the subject arrives with checkpointing off; name a flavour to have it turned on"};
+            .reason =
+                "the subject arrives with checkpointing off; name a flavour to have it turned on"};
   }
   std::vector<std::string> notes = survey_notes_;
   const Trial trial = settle(mode, notes);

@@ -19,7 +19,8 @@ int64_t count_products(std::string_view hlo) {
 
 bool compiler_removed(const Products& run, const Products& control) {
   return run.traced > control.traced &&
-         thresholds::kMostJoinedMatmuls * (run.optimised - control.optimised) < run.traced - control.traced;
+         thresholds::kMostJoinedMatmuls * (run.optimised - control.optimised) <
+             run.traced - control.traced;
 }
 
 void judge_compiler(const Products& run, const Products& control, Effect& effect) {

@@ -114,7 +114,8 @@ std::vector<Delta> deltas(const Run& control, const Run& other) {
         all.push_back(described(relate({one.role, one.name, step, rank}, &one, twin), &one, twin));
       }
       for (const auto& [name, one] : unmatched) {
-        all.push_back(described(relate({one->role, one->name, step, rank}, nullptr, one), nullptr, one));
+        all.push_back(
+            described(relate({one->role, one->name, step, rank}, nullptr, one), nullptr, one));
       }
     }
   }

@@ -48,7 +48,8 @@ bool nests_both_flavours(const StepRecord& step, const Region& region) {
 struct RegionCounts {
   int regions = 0;
   int as_asked = 0;
-  int other_flavour = 0;  ///< Without those that are always on, and those nested with the asked one.
+  int other_flavour =
+      0;  ///< Without those that are always on, and those nested with the asked one.
   bool by_hooks = false;  ///< Modules were recomputed outside every region.
   bool recomputed = false;
   bool carry_gradient = false;
@@ -69,8 +70,9 @@ RegionCounts count_regions(const Trial& trial, const Observation& run, const Obs
       counts.flavour_applies |= takes(region, flavour);
       // Selective checkpointing and the like may leave nothing to redo in some regions, not all.
       counts.recomputed |= region.recomputed && region.made_bytes != 0;
-      counts.carry_gradient = counts.carry_gradient ||
-                              (region.grad_enabled && (region.fed || trains_inside(run, step, region)));
+      counts.carry_gradient =
+          counts.carry_gradient ||
+          (region.grad_enabled && (region.fed || trains_inside(run, step, region)));
       if (region.reentrant() == is_reentrant(flavour)) {
         ++counts.as_asked;
       } else if (std::ranges::count(trial.layout.own_regions, region.site) == 0 &&
@@ -82,19 +84,21 @@ RegionCounts count_regions(const Trial& trial, const Observation& run, const Obs
   return counts;
 }
 
-void judge_flavour(Checkpoint flavour, const Observation& run, const RegionCounts& counts, Effect& effect) {
+void judge_flavour(Checkpoint flavour, const Observation& run, const RegionCounts& counts,
+                   Effect& effect) {
   if (flavour == Checkpoint::as_configured || (counts.regions == 0 && !counts.by_hooks)) return;
   const char* other = is_reentrant(flavour) ? "non-reentrant" : "reentrant";
   if (!counts.flavour_applies) {
-    effect.unsupported =
-        fmt::format("the subject has a checkpoint of its own, whose place {} cannot take", name(flavour));
+    effect.unsupported = fmt::format(
+        "the subject has a checkpoint of its own, whose place {} cannot take", name(flavour));
   } else if (run.flavour_fixed && counts.as_asked == 0) {
     effect.unsupported = fmt::format(
         "the subject checkpoints in the {} flavour and has no way to ask for another", other);
   } else if (!run.flavour_fixed && (counts.other_flavour > 0 || counts.as_asked == 0)) {
     effect.findings.push_back(
         {.kind = Kind::mode_ignored,
-         .message = fmt::format("{} checkpointing was asked for, and {} regions ran", name(flavour), other)});
+         .message = fmt::format("{} checkpointing was asked for, and {} regions ran", name(flavour),
+                                other)});
   }
 }
 

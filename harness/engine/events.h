@@ -50,7 +50,8 @@ struct Op {
   bool backward = false;
 
   void serialize(auto& archive) {
-    archive(name, site, arguments, inputs, outputs, edited, grad_enabled, random_state, module, span, backward);
+    archive(name, site, arguments, inputs, outputs, edited, grad_enabled, random_state, module,
+            span, backward);
   }
 };
 
@@ -98,8 +99,9 @@ struct Region {
   }
   [[nodiscard]] bool reentrant() const { return kind != RegionKind::non_reentrant; }
   void serialize(auto& archive) {
-    archive(kind, function, site, bypassed, grad_enabled, fed, input_bytes, handed_code, inputs, outputs, module,
-            span, in_backward, recomputed, output_gradient, made_bytes, output_bytes, kept_bytes);
+    archive(kind, function, site, bypassed, grad_enabled, fed, input_bytes, handed_code, inputs,
+            outputs, module, span, in_backward, recomputed, output_gradient, made_bytes,
+            output_bytes, kept_bytes);
   }
 };
 

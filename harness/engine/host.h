@@ -88,8 +88,8 @@ class Host {
   virtual void train(const Pass& pass) = 0;
   /// Records the gradients, divided by `divisor`, and the state. Then clears the gradients.
   virtual void collect(double divisor) = 0;
-  /// Stands in for an optimizer: gives each trained tensor to `move_weight`, with this seed plus the
-  /// tensor's place among them. With no seed, the weights stay as they are.
+  /// Stands in for an optimizer: gives each trained tensor to `move_weight`, with this seed plus
+  /// the tensor's place among them. With no seed, the weights stay as they are.
   virtual void update(std::optional<uint64_t> seed) = 0;
   virtual void end() = 0;
 };

@@ -20,9 +20,9 @@ class Runner {
 /// What the experiments made of a case's differing tensors.
 struct Explanation {
   std::set<Key> faults;
-  std::string proof;    ///< How the faults were told from rounding.
-  std::string doubt;    ///< Set if some differences can be shown to be neither.
-  std::string cleared;  ///< With no faults and no doubt: the tests that showed it.
+  std::string proof;               ///< How the faults were told from rounding.
+  std::string doubt;               ///< Set if some differences can be shown to be neither.
+  std::string cleared;             ///< With no faults and no doubt: the tests that showed it.
   std::vector<std::string> notes;  ///< On tests that could not run.
 };
 

@@ -28,32 +28,44 @@ struct Retention {
 };
 
 bool most_of(int64_t part, int64_t whole) {
-  return part > 0 && static_cast<double>(part) > thresholds::kMostKeptShare * static_cast<double>(whole);
+  return part > 0 &&
+         static_cast<double>(part) > thresholds::kMostKeptShare * static_cast<double>(whole);
 }
 
 /// Whether so many bytes are more than a statistic, which is small beside the regions' outputs.
-bool substantial(int64_t bytes, const Retention& memory) { return most_of(bytes + 1, memory.outputs); }
+bool substantial(int64_t bytes, const Retention& memory) {
+  return most_of(bytes + 1, memory.outputs);
+}
 
 std::optional<KeptMemory> kept_memory(const Retention& memory) {
   const int64_t freed = memory.would_hold - memory.kept;
   if (memory.hooks_only && freed <= memory.recomputations * kRandomStateBytes) {
-    return {{false, "modules are recomputed, yet the forward holds as much memory as without checkpointing"}};
+    return {
+        {false,
+         "modules are recomputed, yet the forward holds as much memory as without checkpointing"}};
   }
   if (most_of(memory.kept, memory.would_hold) && substantial(memory.kept, memory)) {
-    return {{false, fmt::format("the regions still hold {} of activations, against {} without checkpointing",
-                                byte_words(memory.kept), byte_words(std::max<int64_t>(memory.would_hold, 0)))}};
+    return {
+        {false, fmt::format(
+                    "the regions still hold {} of activations, against {} without checkpointing",
+                    byte_words(memory.kept), byte_words(std::max<int64_t>(memory.would_hold, 0)))}};
   }
   if (freed <= 0) return {};
   // The last recomputation cannot be stale yet, so its share does not count.
   const int count = memory.recomputations;
-  if (count > 1 && most_of(memory.stale, freed / count * (count - 1)) && substantial(memory.stale, memory)) {
-    return {{true, fmt::format("recomputed activations are not freed as the backward goes on: {} pile "
-                               "up, of the {} that the forward freed",
-                               byte_words(memory.stale), byte_words(freed))}};
+  if (count > 1 && most_of(memory.stale, freed / count * (count - 1)) &&
+      substantial(memory.stale, memory)) {
+    return {
+        {true, fmt::format("recomputed activations are not freed as the backward goes on: {} pile "
+                           "up, of the {} that the forward freed",
+                           byte_words(memory.stale), byte_words(freed))}};
   }
   if (most_of(memory.left, freed) && substantial(memory.left, memory)) {
-    return {{true, fmt::format("recomputation leaves {} alive after the backward, of the {} that the forward freed",
-                               byte_words(memory.left), byte_words(freed))}};
+    return {
+        {true,
+         fmt::format(
+             "recomputation leaves {} alive after the backward, of the {} that the forward freed",
+             byte_words(memory.left), byte_words(freed))}};
   }
   return {};
 }
@@ -104,9 +116,10 @@ int64_t bytes_of_weights_and_tables(const StepRecord& step) {
     for (const Value& input : op->inputs) {
       const auto known = storages.find(input.storage);
       // The result of an operator that the trace cannot see into is taken for an activation.
-      const bool unseen = input.storage == 0 || (!made.contains(input.id) && !input.parameter &&
-                                                 step.memory.held_storages.contains(input.storage) &&
-                                                 known == storages.end());
+      const bool unseen =
+          input.storage == 0 ||
+          (!made.contains(input.id) && !input.parameter &&
+           step.memory.held_storages.contains(input.storage) && known == storages.end());
       const Origin source = known == storages.end() ? Origin{} : known->second;
       origin.from_batch |= unseen || source.from_batch;
       origin.from_weights |= unseen || source.from_weights || input.parameter;
@@ -162,14 +175,16 @@ std::optional<KeptMemory> find_kept_memory(Lab& lab, const Trial& checkpointed) 
   alone.mode.parallel = Parallel::none;
   measure_instead(alone);
   // A selective policy keeps results on purpose. The user's own must still free something.
-  if (memory && (trial.mode.checkpoint == Checkpoint::selective || memory->kept < memory->would_hold)) {
+  if (memory &&
+      (trial.mode.checkpoint == Checkpoint::selective || memory->kept < memory->would_hold)) {
     measure_instead(with(trial, Intervention::no_selective_policy));
   }
   if (!memory || !kept_memory(*memory)) return {};
 
   trial.tracing = Tracing::full;
   if (const Run& traced = lab.run(trial); !traced.failure) {
-    const int64_t other = std::min(memory->kept, bytes_of_weights_and_tables(traced.main().steps.back()));
+    const int64_t other =
+        std::min(memory->kept, bytes_of_weights_and_tables(traced.main().steps.back()));
     memory->kept -= other;
     memory->would_hold -= other;
   }

@@ -25,7 +25,8 @@ double Noise::largest(const Key& key) const {
 double Noise::largest_anywhere(const Key& key) const {
   double found = 0;
   for (auto entry = ranges_.lower_bound({key.role, key.name});
-       entry != ranges_.end() && entry->first.role == key.role && entry->first.name == key.name; ++entry) {
+       entry != ranges_.end() && entry->first.role == key.role && entry->first.name == key.name;
+       ++entry) {
     found = std::max(found, entry->second.largest);
   }
   return found;
@@ -35,7 +36,8 @@ double Noise::limit(const Key& key) const {
   if (largest(key) == 0) return 0;
   const Range& range = ranges_.at(key);
   const double margin = range.smallest == 0 ? thresholds::kWidestMargin
-                                            : thresholds::kNarrowestMargin * std::sqrt(range.largest / range.smallest);
+                                            : thresholds::kNarrowestMargin *
+                                                  std::sqrt(range.largest / range.smallest);
   return std::min(margin, thresholds::kWidestMargin) * range.largest;
 }
 

@@ -13,14 +13,15 @@
 namespace gradparity {
 
 /// `state` is the floating values of something that is no parameter or buffer, such as an attribute
-/// or a global. `discrete_state` is its integers, with a hash for each text and generator. Both, like
-/// a `weight`, are recorded only if the steps changed them.
+/// or a global. `discrete_state` is its integers, with a hash for each text and generator. Both,
+/// like a `weight`, are recorded only if the steps changed them.
 enum class Role { loss, gradient, buffer, weight, state, discrete_state };
 
 template <>
 struct Names<Role> {
   static constexpr std::string_view what = "role";
-  static constexpr std::array values{"loss", "gradient", "buffer", "weight", "state", "discrete-state"};
+  static constexpr std::array values{"loss",   "gradient", "buffer",
+                                     "weight", "state",    "discrete-state"};
 };
 
 /// Whether it is anything that a step leaves behind, other than a loss or a gradient.
@@ -91,7 +92,8 @@ struct StepRecord {
   std::vector<Write> writes;
 
   void serialize(auto& archive) {
-    archive(complete, tensors, regions, spans, calls, memory, accumulations, partial_backwards, ops, changes, holdings, writes);
+    archive(complete, tensors, regions, spans, calls, memory, accumulations, partial_backwards, ops,
+            changes, holdings, writes);
   }
 };
 
@@ -178,8 +180,8 @@ struct SubjectFacts {
   bool more_batches = false;       ///< The user's source has more than those.
 
   void serialize(auto& archive) {
-    archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft, has_frozen_parameters, flags,
-            batches, more_batches);
+    archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft,
+            has_frozen_parameters, flags, batches, more_batches);
   }
 };
 
@@ -189,7 +191,7 @@ struct Observation {
   std::vector<ParameterInfo> parameters;
   StepRecord setup;  ///< The changes and writes that the switch made.
   std::vector<StepRecord> steps;
-  bool flavour_fixed = false;  ///< The subject has no way to be asked for a flavour.
+  bool flavour_fixed = false;    ///< The subject has no way to be asked for a flavour.
   bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
   SubjectFacts facts;
   std::vector<std::string> notes;
@@ -200,7 +202,8 @@ struct Observation {
     return module < 0 ? "" : modules.at(module).path;
   }
   void serialize(auto& archive) {
-    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, facts, notes, products, failure);
+    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, facts, notes,
+            products, failure);
   }
 };
 

@@ -19,7 +19,8 @@ bool repeats_itself(Lab& lab, const Trial& trial) {
 bool may_be_another_kernel(const Divergence& divergence) {
   const auto [forward, again] = divergence.ops;
   if (divergence.how == Divergence::How::type) return false;
-  if (divergence.how == Divergence::How::operators) return forward->grad_enabled != again->grad_enabled;
+  if (divergence.how == Divergence::How::operators)
+    return forward->grad_enabled != again->grad_enabled;
   return same_operands(*forward, *again) && forward->random_state == again->random_state;
 }
 

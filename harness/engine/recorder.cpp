@@ -131,7 +131,8 @@ void Recorder::enter(int module) {
   if (!forward_over_) return;
   // A hand-written checkpoint may call several modules in a row for one recomputation.
   const bool begins_one = recomputing_.empty() && backward_advanced_ && backwards_ == 1;
-  begin_recomputing(begins_one && (place.span < 0 || is_outermost(region(step().spans[place.span].region))));
+  begin_recomputing(begins_one &&
+                    (place.span < 0 || is_outermost(region(step().spans[place.span].region))));
 }
 
 void Recorder::leave(bool raised) {
@@ -202,7 +203,8 @@ void Recorder::output_gradient(size_t of_step, int index, OutputGradient gradien
 void Recorder::begin_backward(const std::optional<Site>& partial) {
   // Each region adds one level at most, unless the graph leads from its inside back to itself.
   if (backwards_ > thresholds::kSpareBackwardLevels &&
-      backwards_ > thresholds::kSpareBackwardLevels + std::ranges::count(step().regions, false, &Region::in_backward)) {
+      backwards_ > thresholds::kSpareBackwardLevels +
+                       std::ranges::count(step().regions, false, &Region::in_backward)) {
     throw std::runtime_error("a region's backward calls itself without end, so it was stopped");
   }
   mark_recomputed();
@@ -302,7 +304,8 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
   return snapshot;
 }
 
-void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new, std::string text) {
+void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new,
+                      std::string text) {
   if (role == Role::weight && values != nullptr) {
     const auto initial = weights_.find(name);
     if (initial != weights_.end() && initial->second == fingerprint(*values)) return;

@@ -15,7 +15,7 @@ struct Progress {
   int step = -1;
   bool backward = false;
   bool collecting = false;  ///< The passes of the step are over, so only gradparity's code runs.
-  int64_t events = 0;  ///< Since the step, or its backward, began.
+  int64_t events = 0;       ///< Since the step, or its backward, began.
 };
 
 /// Null for a tensor that is not present. Only tensors on the CPU.
@@ -24,7 +24,9 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
 /// Builds an Observation from a host's events, giving each its module, span and phase.
 class Recorder {
  public:
-  Recorder(Progress& progress, Tracing tracing) : progress_(progress), tracing_(tracing) { progress_ = {}; }
+  Recorder(Progress& progress, Tracing tracing) : progress_(progress), tracing_(tracing) {
+    progress_ = {};
+  }
 
   // From the engine.
   void begin_step();

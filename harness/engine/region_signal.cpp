@@ -17,10 +17,13 @@ bool only_zeros_inside(const Observation& run, const Signal& found) {
   std::set<std::string> inside;
   for (const StepRecord& step : run.steps) {
     for (const Call& call : step.calls) {
-      if (call.backward || checkpoint_around(step, call.span) >= 0) inside.insert(run.path(call.module));
+      if (call.backward || checkpoint_around(step, call.span) >= 0)
+        inside.insert(run.path(call.module));
     }
   }
-  const auto checkpointed = [&](const std::string& name) { return inside.contains(parent_of(name)); };
+  const auto checkpointed = [&](const std::string& name) {
+    return inside.contains(parent_of(name));
+  };
   return std::ranges::any_of(found.zero, checkpointed) &&
          std::ranges::none_of(found.non_zero, checkpointed);
 }
@@ -52,16 +55,18 @@ std::optional<std::string> lack_of_signal(const Run& control, const Run& checkpo
   const Signal found = signal(control);
   if (!found.finite) return "the control's loss or gradients are not finite";
   // An optimizer that steps from a hook leaves no gradient, and shows in the weights instead.
-  const bool weights_changed = std::ranges::any_of(control.main().steps, [](const StepRecord& step) {
-    return std::ranges::count(step.tensors, Role::weight, &Snapshot::role) > 0;
-  });
+  const bool weights_changed =
+      std::ranges::any_of(control.main().steps, [](const StepRecord& step) {
+        return std::ranges::count(step.tensors, Role::weight, &Snapshot::role) > 0;
+      });
   if (found.non_zero.empty() && !(found.zero.empty() && weights_changed)) {
     return "no gradient carries a signal: each is zero or absent";
   }
   if (const auto region = region_without_signal(checkpointed)) {
-    return fmt::format("no gradient carries a signal through {}: it got only zeros in {} steps, so "
-                       "give it a batch or a loss weight that makes it count",
-                       *region, checkpointed.main().steps.size());
+    return fmt::format(
+        "no gradient carries a signal through {}: it got only zeros in {} steps, so "
+        "give it a batch or a loss weight that makes it count",
+        *region, checkpointed.main().steps.size());
   }
   if (only_zeros_inside(checkpointed.main(), found)) {
     return "no gradient carries a signal: each one inside the regions is zero";

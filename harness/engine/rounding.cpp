@@ -121,7 +121,8 @@ class Experiments {
     }
     if (roundoff_ < kFloat32Roundoff) return false;
     if (lab_.run(control_of(wide)).failure || lab_.run(wide).failure) {
-      result_.notes.emplace_back("the subject does not run in float64, so a fault smaller than its rounding cannot show");
+      result_.notes.emplace_back(
+          "the subject does not run in float64, so a fault smaller than its rounding cannot show");
       return false;
     }
     const Run& control = lab_.run(control_of(wide));
@@ -244,8 +245,9 @@ class Experiments {
     if (const auto changed = exact ? std::nullopt : find_changed_recomputation(lab_, trial_)) {
       convict(changed->description, is_gradient);
     }
-    forward_differs_ = !exact || against(reference, Sought::values) ||
-                       std::ranges::count(open_, Role::loss, [](auto& one) { return one.key.role; }) > 0;
+    forward_differs_ =
+        !exact || against(reference, Sought::values) ||
+        std::ranges::count(open_, Role::loss, [](auto& one) { return one.key.role; }) > 0;
     passed(exact ? "recomputation is bit-equal" : "recomputation keeps every type");
   }
 
@@ -261,12 +263,14 @@ class Experiments {
       noise.add(lab_.run(control_), lab_.run(trial_of(index)));
     }
     if (noise.runs() < kNoiseRuns) {
-      doubt("the two sides differ, and runs that would measure the control's rounding fail", exceeds);
+      doubt("the two sides differ, and runs that would measure the control's rounding fail",
+            exceeds);
     }
     convict("the difference is larger than the control's own rounding", exceeds);
     double ratio = 0;
     for (const Delta& delta : open_) {
-      if (chosen(delta)) ratio = std::max(ratio, delta.difference.error_norm / noise.largest(delta.key));
+      if (chosen(delta))
+        ratio = std::max(ratio, delta.difference.error_norm / noise.largest(delta.key));
     }
     return ratio;
   }

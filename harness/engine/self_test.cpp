@@ -14,7 +14,9 @@ std::optional<std::string> unseen_in_self_test(const Observation& control, const
   const StepRecord& plain = control.steps.at(0);
   const StepRecord& step = run.steps.at(0);
   for (const RegionKind kind : every<RegionKind>()) {
-    const auto recomputed = [&](const Region& region) { return region.kind == kind && region.recomputed; };
+    const auto recomputed = [&](const Region& region) {
+      return region.kind == kind && region.recomputed;
+    };
     if (std::ranges::none_of(step.regions, recomputed)) {
       return "the recomputation of a " + std::string(name(kind)) + " region was not seen";
     }
@@ -37,7 +39,8 @@ std::optional<std::string> unseen_in_self_test(const Observation& control, const
   const auto wrong = [](const Delta& delta) {
     return delta.key.role == Role::gradient && delta.relation == Relation::differs;
   };
-  if (std::ranges::none_of(deltas({{control}}, {{run}}), wrong)) return "a known wrong gradient was not seen";
+  if (std::ranges::none_of(deltas({{control}}, {{run}}), wrong))
+    return "a known wrong gradient was not seen";
   return {};
 }
 
@@ -50,7 +53,8 @@ std::optional<std::string> run_self_test(Host& host) {
   Progress progress;
   const Trial trial{.mode = {Checkpoint::as_configured}, .checkpointing = true, .steps = 1};
   const Observation control = observe(host, control_of(trial), {}, progress);
-  return unseen_in_self_test(control, control.failure ? control : observe(host, trial, {}, progress));
+  return unseen_in_self_test(control,
+                             control.failure ? control : observe(host, trial, {}, progress));
 }
 
 }  // namespace gradparity

@@ -78,7 +78,9 @@ std::vector<std::string> drop_scratch(Lab& lab, const Trial& trial, Deltas& all)
     }
     return true;
   };
-  return drop_if(all, [&](const Delta& delta) { return overwritten(control, delta) && overwritten(checkpointed, delta); });
+  return drop_if(all, [&](const Delta& delta) {
+    return overwritten(control, delta) && overwritten(checkpointed, delta);
+  });
 }
 
 }  // namespace
@@ -124,15 +126,18 @@ std::vector<std::string> drop_incidental_state(Lab& lab, const Trial& trial, Del
 
   std::vector<std::string> notes;
   if (!scratch.empty()) {
-    notes.push_back("these end up different, but each step overwrites them before it reads them: " + some_of(scratch));
+    notes.push_back("these end up different, but each step overwrites them before it reads them: " +
+                    some_of(scratch));
   }
   if (!bookkeeping.empty()) {
     notes.push_back("only the checkpointing code writes these, so they were not compared: " +
                     some_of(bookkeeping));
   }
   if (!unrepeatable.empty()) {
-    notes.push_back("these differ even between two runs of the control, as a clock does, so they were not compared: " +
-                    some_of(unrepeatable));
+    notes.push_back(
+        "these differ even between two runs of the control, as a clock does, so they were not "
+        "compared: " +
+        some_of(unrepeatable));
   }
   return notes;
 }

@@ -34,9 +34,9 @@ bool checkpoints(const Observation& run, const StepRecord& step, const Region& r
   }
   if (region.bypassed || listed(disabling.custom_gradients, region.function)) return false;
   // With frozen inputs, or with a fault, a hand-written checkpoint never gets to recompute.
-  return region.recomputed ||
-         (region.handed_code && !backward_finished(run, step, region) &&
-          (run.failure ? block_of(step, region) != region.module : trains_inside(run, step, region)));
+  return region.recomputed || (region.handed_code && !backward_finished(run, step, region) &&
+                               (run.failure ? block_of(step, region) != region.module
+                                            : trains_inside(run, step, region)));
 }
 
 void each_checkpoint(const Observation& run, const Disabling& disabling, const auto& visit) {
@@ -67,8 +67,8 @@ bool repeats_its_forward(const StepRecord& step, const Span& backward) {
     again.insert(op->name);
   }
   const Ops forward = ops_of(step, step.regions[backward.region].span);
-  const auto repeated =
-      std::ranges::count_if(forward, [&](const Op* op) { return !again.extract(op->name).empty(); });
+  const auto repeated = std::ranges::count_if(
+      forward, [&](const Op* op) { return !again.extract(op->name).empty(); });
   return static_cast<double>(repeated) >
          thresholds::kRepeatedOperatorShare * static_cast<double>(forward.size());
 }
@@ -120,7 +120,8 @@ class ControlSearch {
   void inline_functions() {
     Disabling inlining = disabling();
     each_checkpoint(run().main(), disabling(), [&](const StepRecord&, const Region& region) {
-      if (region.kind == RegionKind::function && !listed(inlining.inlined_functions, region.function)) {
+      if (region.kind == RegionKind::function &&
+          !listed(inlining.inlined_functions, region.function)) {
         inlining.inlined_functions.push_back(region.function);
       }
     });
@@ -184,9 +185,11 @@ int batches_to_run(const Observation& seen, const Options& options) {
   if (options.batches > 0) return seen.facts.batches;
   int64_t bytes = 1;
   for (const StepRecord& step : seen.steps) {
-    for (const Snapshot& tensor : step.tensors) bytes += tensor.present ? packed_size(tensor.view()) : 0;
+    for (const Snapshot& tensor : step.tensors)
+      bytes += tensor.present ? packed_size(tensor.view()) : 0;
   }
-  const int64_t affordable = std::max<int64_t>(thresholds::kGradientBytes / bytes, thresholds::kFewestSteps);
+  const int64_t affordable =
+      std::max<int64_t>(thresholds::kGradientBytes / bytes, thresholds::kFewestSteps);
   return static_cast<int>(std::min<int64_t>(seen.facts.batches, affordable));
 }
 
@@ -223,21 +226,26 @@ int batches_to_draw(const Options& options, bool indexed) {
   return indexed ? thresholds::kMostIndexedBatches : thresholds::kMostGivenBatches;
 }
 
-std::optional<std::string> checkpointing_in_control(const Run& control, const Disabling& disabling) {
+std::optional<std::string> checkpointing_in_control(const Run& control,
+                                                    const Disabling& disabling) {
   const auto recomputes = [](const std::string& what) {
-    return what + " recomputes even in the control; build the model without it, and turn it on in enable_checkpointing";
+    return what +
+           " recomputes even in the control; build the model without it, and turn it on in "
+           "enable_checkpointing";
   };
   for (const Observation& rank : control.ranks) {
     for (const StepRecord& step : rank.steps) {
       for (const Region& region : step.regions) {
         if (!region.recomputed || listed(disabling.custom_gradients, region.function)) continue;
-        return recomputes(region.function.empty() ? "a region" : "the custom Function " + region.function);
+        return recomputes(region.function.empty() ? "a region"
+                                                  : "the custom Function " + region.function);
       }
     }
     if (recomputations_by_hooks(rank) > 0) return recomputes("a hook");
   }
   if (!disabling.switch_stays_on) return {};
-  return "the model is built with its switch on; build it with the switch off, or give it disable_checkpointing";
+  return "the model is built with its switch on; build it with the switch off, or give it "
+         "disable_checkpointing";
 }
 
 Survey survey_subject(Runner& runner, const Options& options) {
@@ -246,8 +254,9 @@ Survey survey_subject(Runner& runner, const Options& options) {
   const SubjectFacts facts = lab.run(trial).main().facts;
   Survey survey{.batches = batches_to_run(lab.run(trial).main(), options)};
   if (survey.batches < facts.batches || facts.more_batches) {
-    survey.notes.push_back(fmt::format("only the first {} of the subject's batches were run; --batches N runs more",
-                                       survey.batches));
+    survey.notes.push_back(
+        fmt::format("only the first {} of the subject's batches were run; --batches N runs more",
+                    survey.batches));
   }
   // A model may checkpoint only for some batches, such as the long ones.
   if (!lab.run(trial).failure) trial.steps = std::max(survey.batches, 1);
@@ -276,7 +285,8 @@ Survey survey_subject(Runner& runner, const Options& options) {
   Layout& layout = survey.layout = plan_layout(survey.plain.main());
   layout.disabling = search.disabling();
   if (!configuration.checkpointing_on) return survey;
-  // A checkpointed loss or activation function leaves the switch for the blocks still to be checked.
+  // A checkpointed loss or activation function leaves the switch for the blocks still to be
+  // checked.
   const bool switch_is_unused =
       facts.has_switch && !switch_was_on && !checkpoints_a_block(arrived.main(), layout);
   layout.needs_enabling = configuration.needs_enabling = facts.switch_is_wanted || switch_is_unused;

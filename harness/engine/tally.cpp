@@ -26,7 +26,8 @@ std::string how_it_differs(const Delta& fault) {
     return fmt::format("is {}, and {} without checkpointing", fault.other_text, fault.control_text);
   }
   if (fault.key.role == Role::discrete_state && fault.relation == Relation::unequal) {
-    return fault.other_text.empty() ? "holds other values" : fmt::format("({}) holds other values", fault.other_text);
+    return fault.other_text.empty() ? "holds other values"
+                                    : fmt::format("({}) holds other values", fault.other_text);
   }
   switch (fault.relation) {
     case Relation::missing:

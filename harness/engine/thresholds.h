@@ -9,8 +9,8 @@ namespace gradparity::thresholds {
 
 // Rounding or a fault.
 
-/// Rounding is 2^-53 of the terms that are summed in float64, and 2^-24 in float32. A difference has
-/// vanished when it is nearer the first than the second, on a logarithmic scale.
+/// Rounding is 2^-53 of the terms that are summed in float64, and 2^-24 in float32. A difference
+/// has vanished when it is nearer the first than the second, on a logarithmic scale.
 inline constexpr double kVanished = 0x1p-38;
 
 /// An operator with no float64 kernel may round as float32 does even in a float64 run. What remains
@@ -25,8 +25,9 @@ inline constexpr double kWidestMargin = 6;
 inline constexpr int kNoiseRuns = 12;
 
 /// In a larger tensor the samples lie close together, and the margin narrows to this factor times
-/// the square root of the largest sample over the smallest, which is about 5 for one element. Two runs that each round by s differ by 1.41 s,
-/// so 2 leaves room for a checkpointed run that rounds 2.6 times worse than its control.
+/// the square root of the largest sample over the smallest, which is about 5 for one element. Two
+/// runs that each round by s differ by 1.41 s, so 2 leaves room for a checkpointed run that
+/// rounds 2.6 times worse than its control.
 inline constexpr double kNarrowestMargin = 2;
 
 /// One repeat of a control that has unseeded randomness comes this many times closer to it than
@@ -89,12 +90,12 @@ inline constexpr int64_t kGradientBytes = int64_t{1} << 30;
 /// 8 roundoffs of bfloat16, so that the move survives a cast to any type.
 inline constexpr double kWeightMove = 0x1p-5;
 
-/// In fp16 the loss is scaled so that the largest gradient norm is near this: 2^8 below overflow and
-/// 2^22 above the smallest normal number, about where a dynamic scaler settles.
+/// In fp16 the loss is scaled so that the largest gradient norm is near this: 2^8 below overflow
+/// and 2^22 above the smallest normal number, about where a dynamic scaler settles.
 inline constexpr double kScaledGradientNorm = 256;
 
-/// If the control overflows, the scale is divided by this, at most so many times. That reaches 2^28,
-/// about the whole range of fp16's normal numbers.
+/// If the control overflows, the scale is divided by this, at most so many times. That reaches
+/// 2^28, about the whole range of fp16's normal numbers.
 inline constexpr double kLossScaleBackoff = 128;
 inline constexpr int kLossScaleTries = 4;
 

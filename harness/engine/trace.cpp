@@ -58,8 +58,9 @@ std::optional<Divergence> first_divergence(const Ops& first, const Ops& second, 
       continue;
     }
     if (const auto how = differ(*pair.first, *pair.second, sought)) {
-      const bool after_gap = sought == Sought::results ? gap.first != nullptr && gap.second != nullptr
- : gap.first != nullptr || gap.second != nullptr;
+      const bool after_gap = sought == Sought::results
+                                 ? gap.first != nullptr && gap.second != nullptr
+                                 : gap.first != nullptr || gap.second != nullptr;
       if (after_gap && how == Divergence::How::value) return {{Divergence::How::operators, gap}};
       return {{*how, pair}};
     }
@@ -114,7 +115,9 @@ std::vector<Aligned> align(const Ops& first, const Ops& second) {
 }
 
 bool same_operands(const Op& first, const Op& second) {
-  return first.arguments == second.arguments && std::ranges::equal(first.inputs, second.inputs, {}, &Value::fingerprint, &Value::fingerprint);
+  return first.arguments == second.arguments &&
+         std::ranges::equal(first.inputs, second.inputs, {}, &Value::fingerprint,
+                            &Value::fingerprint);
 }
 
 std::optional<Divergence> recomputation_divergence(const Observation& run, Sought sought) {
@@ -146,7 +149,8 @@ std::optional<Divergence> hook_recomputation_divergence(const Observation& run) 
       if (!op.backward || op.span >= 0 || op.module < 0 || twins.empty()) continue;
       const auto differs = [&](const Op* twin) { return differ(*twin, op, Sought::values); };
       if (std::ranges::all_of(twins, [&](const Op* twin) { return differs(twin).has_value(); })) {
-        const auto alike = std::ranges::find_if(twins, [&](const Op* twin) { return same_operands(*twin, op); });
+        const auto alike =
+            std::ranges::find_if(twins, [&](const Op* twin) { return same_operands(*twin, op); });
         const Op* twin = alike == twins.end() ? twins.back() : *alike;
         return {{*differs(twin), {twin, &op}, index, -1, true}};
       }
@@ -178,7 +182,9 @@ const Region* own_function(const Observation& run, const Observation& control) {
   }
   for (const StepRecord& step : run.steps) {
     for (const Region& region : step.regions) {
-      if (region.kind == RegionKind::function && !region.bypassed && !anyway.contains(region.function)) return &region;
+      if (region.kind == RegionKind::function && !region.bypassed &&
+          !anyway.contains(region.function))
+        return &region;
     }
   }
   return nullptr;

@@ -37,7 +37,7 @@ struct Divergence {
   How how = How::value;
   Aligned ops;
   int step = 0;
-  int region = -1;  ///< Set when a recomputation parts from its forward.
+  int region = -1;        ///< Set when a recomputation parts from its forward.
   bool by_hooks = false;  ///< The same for a recomputation that belongs to no region.
 
   /// The operator to point at. A recomputed one may have no line of the subject above it.

@@ -28,7 +28,7 @@ struct Names<Intervention> {
   static constexpr std::string_view what = "intervention";
   static constexpr std::array values{"inputs-require-grad", "force-flavour", "bypass",
                                      "wrap-blocks",         "copy-inputs",   "no-early-stop",
-                                     "cast-cache-off",      "kv-cache-off", "no-selective-policy"};
+                                     "cast-cache-off",      "kv-cache-off",  "no-selective-policy"};
 };
 
 /// `outputs` records what each operator returns. `full` adds its inputs, and the state around
@@ -69,13 +69,16 @@ struct Layout {
   std::vector<std::string> wrapped;  ///< What to checkpoint if the subject has no switch.
   std::vector<std::string> adapted;  ///< The modules that get LoRA adapters.
   std::vector<std::string> frozen;   ///< The parameters that freeze-bottom freezes.
-  std::vector<std::string> leaves;  ///< What else training reaches, such as a loss module's weights.
+  std::vector<std::string>
+      leaves;  ///< What else training reaches, such as a loss module's weights.
   Disabling disabling;
-  bool needs_enabling = true;   ///< As in Configuration.
+  bool needs_enabling = true;     ///< As in Configuration.
   std::vector<Site> own_regions;  ///< Where the subject checkpoints as it arrives.
 
   auto operator<=>(const Layout&) const = default;
-  void serialize(auto& archive) { archive(blocks, wrapped, adapted, frozen, leaves, disabling, needs_enabling, own_regions); }
+  void serialize(auto& archive) {
+    archive(blocks, wrapped, adapted, frozen, leaves, disabling, needs_enabling, own_regions);
+  }
 };
 
 /// One run of a subject from a fresh start: one side of a case, or of an experiment on it.
@@ -85,7 +88,7 @@ struct Trial {
   bool survey = false;  ///< The host records SubjectFacts.
   int steps = thresholds::kFewestSteps;
   double loss_scale = 1;
-  int batch_cycle = 0;       ///< Above zero, only the subject's first so many batches are used, in turn.
+  int batch_cycle = 0;  ///< Above zero, only the subject's first so many batches are used, in turn.
   bool move_weights = true;  ///< Between steps.
   /// The weights have the precision's type, and there is no autocast. A DeepSpeed config asks for
   /// that, and experiments in one process must keep it, or they would meet other faults.
@@ -96,7 +99,7 @@ struct Trial {
   int jitter = 0;
   double weight_jitter = 0;  ///< Each weight starts moved at random, by about this share of itself.
   int weight_jitter_seed = 0;
-  int repeat = 0;            ///< Tells apart trials that are otherwise the same.
+  int repeat = 0;  ///< Tells apart trials that are otherwise the same.
   Tracing tracing = Tracing::off;
   std::vector<Intervention> interventions;
   int only_region = -1;  ///< Each other region of a step is a plain call.
@@ -128,9 +131,9 @@ struct Trial {
   auto operator<=>(const Trial&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
-    archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights, float64,
-            jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions, only_region,
-            restored, watched, reset_between_steps, layout);
+    archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights,
+            float64, jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions,
+            only_region, restored, watched, reset_between_steps, layout);
   }
 };
 

@@ -106,7 +106,8 @@ std::vector<std::string> compare_tensors(Lab& lab, const Trial& trial, CaseResul
 
 /// A fault that both sides share is invisible to the comparison, so only this can find it.
 void judge_without_control(Lab& lab, const Trial& trial, CaseResult& result) {
-  const auto changed = result.findings.empty() ? find_changed_recomputation(lab, trial) : std::nullopt;
+  const auto changed =
+      result.findings.empty() ? find_changed_recomputation(lab, trial) : std::nullopt;
   if (!changed) return;
   result.findings.push_back(
       {.kind = changed->in_place ? Kind::state_drift : Kind::wrong_grad,
@@ -137,7 +138,8 @@ std::string failure_words(const Run& run) {
   const Failure& failure = *run.failure;
   if (failure.ending == Ending::no_room) return "runs out of room: " + failure.message;
   if (failure.ending == Ending::killed) return "was killed from outside, twice: " + failure.message;
-  if (failure.ending == Ending::internal) return "met a fault in gradparity itself: " + failure.message;
+  if (failure.ending == Ending::internal)
+    return "met a fault in gradparity itself: " + failure.message;
   std::string text = failure.ending == Ending::died   ? "dies"
                      : failure.ending == Ending::hung ? "hangs"
                                                       : "raises";
@@ -193,8 +195,9 @@ CaseResult judge(Lab& lab, const Trial& trial) {
   doubts.insert(doubts.begin(), lack_of_signal(control, run).value_or(""));
   doubts.push_back(effect.doubt);
   if (!trial.move_weights) {
-    doubts.emplace_back("even without checkpointing it fails once its weights have moved a little, "
-                        "as any optimizer would move them");
+    doubts.emplace_back(
+        "even without checkpointing it fails once its weights have moved a little, "
+        "as any optimizer would move them");
   }
   const auto doubt = std::ranges::find_if_not(doubts, &std::string::empty);
   if (doubt != doubts.end()) {

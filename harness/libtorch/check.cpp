@@ -58,20 +58,23 @@ Request request_of(const Axes& axes) {
 
 std::vector<std::string> libtorch::mode_labels(const std::map<std::string, std::string>& axes) {
   std::vector<std::string> labels;
-  for (const Mode& mode : modes_for(request_of(axes), {.checkpointing_on = true})) labels.push_back(label(mode));
+  for (const Mode& mode : modes_for(request_of(axes), {.checkpointing_on = true}))
+    labels.push_back(label(mode));
   return labels;
 }
 
 Checked libtorch::check_case(const std::string& subject, const std::string& mode_label,
                              const std::vector<std::string>& arguments,
- const std::optional<std::map<std::string, std::string>>& axes) {
+                             const std::optional<std::map<std::string, std::string>>& axes) {
   if (std::getenv(kServing) != nullptr) become_host();
   static WarmParent parent(second_run(arguments));
   const Request request{native::kLinked + subject, {mode_of(mode_label)}};
   Configuration configuration;
-  const Listener listener{.surveyed = [&](const Configuration& found, int) { configuration = found; }};
+  const Listener listener{
+      .surveyed = [&](const Configuration& found, int) { configuration = found; }};
   Schedule done = run_jobs({{request, &parent}}, 1, listener);
-  if (axes && std::ranges::count(modes_for(request_of(*axes), configuration), request.modes.front()) == 0) {
+  if (axes &&
+      std::ranges::count(modes_for(request_of(*axes), configuration), request.modes.front()) == 0) {
     return {Checked::Outcome::skipped, "this is not among the subject's default cases"};
   }
   CaseResult& result = done.models.at(0).cases.at(0);

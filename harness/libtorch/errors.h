@@ -9,9 +9,9 @@
 
 namespace gradparity::native {
 
-/// Turns what `act` throws into HostError. `ending` is `raised` where it runs the subject's code and
-/// `internal` where it runs only ours. With `bad_subject`, that is what a UsageError means, and any
-/// other exception is the subject's.
+/// Turns what `act` throws into HostError. `ending` is `raised` where it runs the subject's code
+/// and `internal` where it runs only ours. With `bad_subject`, that is what a UsageError means, and
+/// any other exception is the subject's.
 auto guarded(Ending ending, const auto& act) {
   const auto failure = [&](const std::exception& error, const std::string& words, Site site = {}) {
     return HostError({ending == Ending::internal ? ending : Ending::raised,

@@ -59,7 +59,9 @@ class LibTorchHost : public Host {
       if (trial.mode.parallel != Parallel::none && !exchange_) exchange_.emplace(rank);
       session_.emplace(*std::exchange(built_, {}), trial, options_, rank,
                        exchange_ ? &*exchange_ : nullptr, recorder);
-      if (trial.survey) session_->record_facts(recipe_.self_contained ? 0 : batches_to_draw(options_, /*indexed=*/true));
+      if (trial.survey)
+        session_->record_facts(
+            recipe_.self_contained ? 0 : batches_to_draw(options_, /*indexed=*/true));
     });
   }
 

@@ -56,8 +56,8 @@ void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
   const bool offloaded = asked == Flavour::offload && flavour == Flavour::non_reentrant;
   if (offloaded || trial_.forces_flavour()) flavour = asked;
   const int number = planned_++;
-  call.bypass = call.bypass || trial_.bypasses() ||
-                (trial_.only_region >= 0 && trial_.only_region != number);
+  call.bypass =
+      call.bypass || trial_.bypasses() || (trial_.only_region >= 0 && trial_.only_region != number);
   if (trial_.has(Intervention::inputs_require_grad) && flavour == Flavour::reentrant &&
       !call.bypass) {
     feed(inputs);
@@ -125,7 +125,8 @@ void Probe::begin(const CheckpointCall& call, Phase phase, const Tensors& /*inpu
 }
 
 void Probe::watch_gradients(int region, const Tensors& outputs) {
-  const auto report = [&recorder = recorder_, step = recorder_.step_number(), region](OutputGradient gradient) {
+  const auto report = [&recorder = recorder_, step = recorder_.step_number(),
+                       region](OutputGradient gradient) {
     recorder.output_gradient(step, region, gradient);
   };
   for (const at::Tensor& output : outputs) {
@@ -134,7 +135,8 @@ void Probe::watch_gradients(int region, const Tensors& outputs) {
     output.register_hook([report](const at::Tensor& gradient) {
       const Unseen unseen;
       if (!gradient.defined()) return;
-      report(gradient.to_dense().any().item<bool>() ? OutputGradient::nonzero : OutputGradient::zero);
+      report(gradient.to_dense().any().item<bool>() ? OutputGradient::nonzero
+                                                    : OutputGradient::zero);
     });
   }
 }

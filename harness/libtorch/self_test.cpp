@@ -6,14 +6,17 @@ namespace gradparity::native {
 namespace {
 
 struct ScaledLinear : torch::nn::Module {
-  [[nodiscard]] at::Tensor forward(const at::Tensor& input) const { return at::mm(input * factor, weight); }
+  [[nodiscard]] at::Tensor forward(const at::Tensor& input) const {
+    return at::mm(input * factor, weight);
+  }
 
   at::Tensor weight = register_parameter("weight", at::randn({4, 4}));
   double factor = 1;
 };
 
 struct RecomputingFunction : torch::autograd::Function<RecomputingFunction> {
-  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& input, ScaledLinear* block) {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& input,
+                            ScaledLinear* block) {
     context->save_for_backward({input});
     context->saved_data["block"] = reinterpret_cast<int64_t>(block);
     return block->forward(input);
@@ -22,7 +25,9 @@ struct RecomputingFunction : torch::autograd::Function<RecomputingFunction> {
   static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& gradients) {
     const c10::AutoGradMode recording(true);
     const at::Tensor input = context->get_saved_variables()[0].detach().requires_grad_();
-    reinterpret_cast<ScaledLinear*>(context->saved_data["block"].toInt())->forward(input).backward(gradients[0]);
+    reinterpret_cast<ScaledLinear*>(context->saved_data["block"].toInt())
+        ->forward(input)
+        .backward(gradients[0]);
     return {input.grad(), at::Tensor()};
   }
 };
@@ -39,9 +44,8 @@ Subject self_test_subject() {
     for (const auto& block : blocks) block->factor = 2;
     Tensors hidden{batch.at("input")};
     for (const Flavour flavour : {Flavour::reentrant, Flavour::non_reentrant}) {
-      const auto region = [block = blocks[flavour == Flavour::reentrant ? 0 : 1]](const Tensors& inputs) {
-        return Tensors{call(block, inputs[0])};
-      };
+      const auto region = [block = blocks[flavour == Flavour::reentrant ? 0 : 1]](
+                              const Tensors& inputs) { return Tensors{call(block, inputs[0])}; };
       hidden = checkpoint(region, hidden, {flavour});
     }
     const at::Tensor output = RecomputingFunction::apply(hidden[0], blocks[2].get());
@@ -49,7 +53,10 @@ Subject self_test_subject() {
     return output.sum();
   };
   return {.model = model,
-          .batch = [](int) { return Batch{{"input", at::ones({64, 4}).requires_grad_()}}; },
+          .batch =
+              [](int) {
+                return Batch{{"input", at::ones({64, 4}).requires_grad_()}};
+              },
           .forward = forward};
 }
 

@@ -19,8 +19,8 @@ const Trial& supported(const Trial& trial) {
     throw HostError(
         {Ending::unsupported, fmt::format("{} is for Python subjects alone", name(value))});
   };
-  expect(trial.mode.checkpoint,
-         {Checkpoint::as_configured, Checkpoint::reentrant, Checkpoint::non_reentrant, Checkpoint::offload});
+  expect(trial.mode.checkpoint, {Checkpoint::as_configured, Checkpoint::reentrant,
+                                 Checkpoint::non_reentrant, Checkpoint::offload});
   expect(trial.mode.tuning, {Tuning::full, Tuning::lora, Tuning::freeze_bottom});
   expect(trial.mode.parallel,
          {Parallel::none, Parallel::ddp, Parallel::ddp_find_unused, Parallel::ddp_static});
@@ -70,7 +70,8 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
   start_training();
   recorder.describe(tree_.module_infos(), tree_.parameter_infos());
   guarded(Ending::raised, [&] {
-    if (trial.disables() && !trial.layout.disabling.emptied_flags.empty()) subject_.disable_checkpointing();
+    if (trial.disables() && !trial.layout.disabling.emptied_flags.empty())
+      subject_.disable_checkpointing();
     if (trial.checkpointing) switch_on();
     if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);
   });
@@ -100,9 +101,11 @@ void Session::start_training() {
 }
 
 void Session::record_facts(int batches) {
-  SubjectFacts facts{.has_switch = subject_.enable_checkpointing != nullptr, .batches = batches, .more_batches = batches > 0};
-  facts.has_frozen_parameters =
-      std::ranges::any_of(tree_.parameters, [](const Tree::Leaf& leaf) { return !leaf.tensor.requires_grad(); });
+  SubjectFacts facts{.has_switch = subject_.enable_checkpointing != nullptr,
+                     .batches = batches,
+                     .more_batches = batches > 0};
+  facts.has_frozen_parameters = std::ranges::any_of(
+      tree_.parameters, [](const Tree::Leaf& leaf) { return !leaf.tensor.requires_grad(); });
   if (subject_.disable_checkpointing) facts.flags = {"disable_checkpointing"};
   facts.switch_cannot_be_turned_off = facts.has_switch && facts.flags.empty();
   recorder_.facts(std::move(facts));
@@ -137,10 +140,12 @@ void Session::train(const Pass& pass) {
   const std::optional<int64_t> before = allocated_bytes(device_);
   reset_peak_bytes(device_);
   run_pass(batches, pass, before);
-  if (before) recorder_.device_memory(peak_bytes(device_) - *before, *allocated_bytes(device_) - *before);
+  if (before)
+    recorder_.device_memory(peak_bytes(device_) - *before, *allocated_bytes(device_) - *before);
 }
 
-void Session::run_pass(const std::vector<Batch>& batches, const Pass& pass, std::optional<int64_t> before) {
+void Session::run_pass(const std::vector<Batch>& batches, const Pass& pass,
+                       std::optional<int64_t> before) {
   probe_.begin_pass();
   const DefaultFloat64 wide(trial_.float64);
   const OperatorMode mode([this](Operator& call) {

@@ -13,7 +13,8 @@ bool is_unwritten(const std::string& name) {
 
 uint64_t random_state(at::Device device) {
   uint64_t hash = 0;
-  for (const at::Generator& generator : default_generators(device)) hash ^= fingerprint_of(generator.get_state());
+  for (const at::Generator& generator : default_generators(device))
+    hash ^= fingerprint_of(generator.get_state());
   return hash;
 }
 

@@ -62,10 +62,12 @@ void Tuner::adapt(Operator& call) const {
 }
 
 void move_tensor(const at::Tensor& weight, uint64_t seed) {
-  const at::Tensor values = weight.is_complex() ? at::view_as_real(weight.detach()) : weight.detach();
+  const at::Tensor values =
+      weight.is_complex() ? at::view_as_real(weight.detach()) : weight.detach();
   if (values.layout() != at::kStrided) return;
   // This is the tensor itself where the engine can write to it.
-  const at::Tensor work = values.to(at::kCPU, at::promote_types(values.scalar_type(), at::kFloat)).contiguous();
+  const at::Tensor work =
+      values.to(at::kCPU, at::promote_types(values.scalar_type(), at::kFloat)).contiguous();
   move_weight(*View(work).get(), seed);
   values.copy_(work);
 }

@@ -86,9 +86,10 @@ Reading gauge(const Key& key, const Samples& samples, double scale) {
     return {Standing::fault, narrow,
             "the difference is far larger than the reference's own rounding"};
   }
-  if (both_wide && error <= kVanished * noise / kFloat32Roundoff) return {Standing::vanishes, plain};
-  const bool small =
-      error <= kWidestMargin * noise && error <= std::sqrt(kFloat32Roundoff) * std::max(scale, size);
+  if (both_wide && error <= kVanished * noise / kFloat32Roundoff)
+    return {Standing::vanishes, plain};
+  const bool small = error <= kWidestMargin * noise &&
+                     error <= std::sqrt(kFloat32Roundoff) * std::max(scale, size);
   return {small ? Standing::rounding : Standing::doubtful, finest};
 }
 

@@ -57,7 +57,8 @@ std::vector<ParameterInfo> infos(const PyParameters& parameters) {
 
 void bind_recorder(nb::module_& module) {
   module.def("fingerprint", [](nb::handle capsule) { return fingerprint(*tensor(capsule)); });
-  module.def("move_weight", [](nb::handle capsule, uint64_t seed) { move_weight(*tensor(capsule), seed); });
+  module.def("move_weight",
+             [](nb::handle capsule, uint64_t seed) { move_weight(*tensor(capsule), seed); });
   nb::class_<Recorder>(module, "Recorder")
       .def("describe", describe)
       .def("note", &Recorder::note)
@@ -75,13 +76,21 @@ void bind_recorder(nb::module_& module) {
            })
       .def(
           "facts",
-          [](Recorder& self, bool has_switch, bool switch_is_on, bool switch_is_wanted, bool has_peft,
-             bool has_frozen_parameters, const std::vector<std::string>& flags, int batches, bool more_batches) {
-            self.facts({.has_switch = has_switch, .switch_is_on = switch_is_on, .switch_is_wanted = switch_is_wanted, .has_peft = has_peft, .has_frozen_parameters = has_frozen_parameters, .flags = flags, .batches = batches, .more_batches = more_batches});
+          [](Recorder& self, bool has_switch, bool switch_is_on, bool switch_is_wanted,
+             bool has_peft, bool has_frozen_parameters, const std::vector<std::string>& flags,
+             int batches, bool more_batches) {
+            self.facts({.has_switch = has_switch,
+                        .switch_is_on = switch_is_on,
+                        .switch_is_wanted = switch_is_wanted,
+                        .has_peft = has_peft,
+                        .has_frozen_parameters = has_frozen_parameters,
+                        .flags = flags,
+                        .batches = batches,
+                        .more_batches = more_batches});
           },
-          nb::kw_only(), nb::arg("has_switch"), nb::arg("switch_is_on"), nb::arg("switch_is_wanted"),
-          nb::arg("has_peft"), nb::arg("has_frozen_parameters"), nb::arg("flags"), nb::arg("batches"),
-          nb::arg("more_batches"))
+          nb::kw_only(), nb::arg("has_switch"), nb::arg("switch_is_on"),
+          nb::arg("switch_is_wanted"), nb::arg("has_peft"), nb::arg("has_frozen_parameters"),
+          nb::arg("flags"), nb::arg("batches"), nb::arg("more_batches"))
       .def("span_result", &Recorder::span_result)
       .def("close_span", &Recorder::close_span)
       .def("compiled", &Recorder::compiled)
@@ -97,7 +106,8 @@ void bind_recorder(nb::module_& module) {
           [](Recorder& self, Text role, Text path, nb::handle capsule, bool is_new, Text text) {
             self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text);
           },
-          nb::arg("role"), nb::arg("name"), nb::arg("values").none(), nb::arg("is_new") = false, nb::arg("text") = "")
+          nb::arg("role"), nb::arg("name"), nb::arg("values").none(), nb::arg("is_new") = false,
+          nb::arg("text") = "")
       .def(
           "accumulated",
           [](Recorder& self, Text path, nb::handle gradient) {
@@ -127,8 +137,10 @@ void bind_recorder(nb::module_& module) {
            })
       .def("op",
            [](Recorder& self, Text op, const PySite& where, Text arguments, const PyValues& inputs,
-              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled, uint64_t random_state) {
-             self.op({op, site(where), arguments, values(inputs), values(outputs), edited, grad_enabled, random_state});
+              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled,
+              uint64_t random_state) {
+             self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
+                      grad_enabled, random_state});
            })
       .def("change",
            [](Recorder& self, const PySlot& where, int region, Text moment, Text before, Text after,

@@ -34,7 +34,8 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
       channel.send(encode(seen));
     }
   } catch (const std::exception& error) {
-    channel.send(encode(Observation{.failure = {{.ending = Ending::internal, .message = error.what(), .rank = rank.index}}}));
+    channel.send(encode(Observation{
+        .failure = {{.ending = Ending::internal, .message = error.what(), .rank = rank.index}}}));
     _exit(1);
   }
   _exit(0);
@@ -91,7 +92,7 @@ void Group::hear(int rank, Run& run) {
     failure = run.ranks[rank].failure;
   } else if (waitpid(member.pid, &status, member.channel.closed() ? 0 : WNOHANG) != 0) {
     member.pid = -1;
-    const Ending ending = killed_from_outside(status)   ? Ending::killed
+    const Ending ending = killed_from_outside(status)  ? Ending::killed
                           : progress_[rank].collecting ? Ending::internal
                                                        : Ending::died;
     failure = lost(rank, ending, "the process ended with " + exit_words(status));

@@ -83,8 +83,8 @@ void serialize(auto& archive, Mode& mode) {
   each_axis([&](auto axis) { archive(mode.*axis); });
 }
 void serialize(auto& archive, Options& one) {
-  archive(one.device, one.size, one.pretrained, one.trust_remote_code, one.seed, one.ranks, one.batches,
-          one.timeout, one.python, one.deepspeed_config, one.deepspeed_json);
+  archive(one.device, one.size, one.pretrained, one.trust_remote_code, one.seed, one.ranks,
+          one.batches, one.timeout, one.python, one.deepspeed_config, one.deepspeed_json);
 }
 void serialize(auto& archive, Request& one) { archive(one.subject, one.modes, one.options); }
 void serialize(auto& archive, Command& one) { archive(one.verb, one.requests, one.pid); }

@@ -25,7 +25,8 @@ void collect_later(pid_t pid);
 /// "exit status 3" or "signal 11 (Segmentation fault)", from what waitpid gave.
 std::string exit_words(int status);
 
-/// Whether a signal ended it that only another process or the system sends, such as the OOM killer's.
+/// Whether a signal ended it that only another process or the system sends, such as the OOM
+/// killer's.
 bool killed_from_outside(int status);
 
 /// The cores that this process may use.

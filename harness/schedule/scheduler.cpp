@@ -46,7 +46,11 @@ struct Worker {
 class Scheduler {
  public:
   Scheduler(const std::vector<Job>& jobs, int workers, const Listener& listener)
-      : jobs_(jobs), capacity_(workers), listener_(listener), modes_(jobs.size()), pending_(jobs.size()) {
+      : jobs_(jobs),
+        capacity_(workers),
+        listener_(listener),
+        modes_(jobs.size()),
+        pending_(jobs.size()) {
     for (size_t job = 0; job < jobs.size(); ++job) {
       result_.models.push_back({jobs[job].request.subject});
       plan(job, jobs[job].request.modes);
@@ -68,7 +72,8 @@ class Scheduler {
 
  private:
   void plan(size_t job, std::vector<Mode> modes) {
-    std::erase_if(modes, [&](const Mode& mode) { return std::ranges::count(jobs_[job].done, mode) > 0; });
+    std::erase_if(modes,
+                  [&](const Mode& mode) { return std::ranges::count(jobs_[job].done, mode) > 0; });
     pending_[job] = units_of(modes);
     result_.models[job].cases.resize(modes.size());
     modes_[job] = std::move(modes);
@@ -120,7 +125,8 @@ class Scheduler {
     worker.pid = jobs_[job].parent->fork_worker(theirs, worker.output.take_writer());
     worker.channel = std::move(ours);
     worker.deadline = after(request.options.timeout);
-    const int threads = std::max(usable_cores() / std::min(capacity_, static_cast<int>(jobs_.size())), 1);
+    const int threads =
+        std::max(usable_cores() / std::min(capacity_, static_cast<int>(jobs_.size())), 1);
     worker.channel.send(encode(Assignment{request.subject, request.options, threads}));
     if (surveyed_.contains(job)) assign(worker);
     return worker;
@@ -178,13 +184,15 @@ class Scheduler {
     }
   }
 
-  /// A worker that is lost while it builds costs its subject; later, only the case in hand. The first
-  /// time that one is `killed` from outside at either point, it costs nothing.
+  /// A worker that is lost while it builds costs its subject; later, only the case in hand. The
+  /// first time that one is `killed` from outside at either point, it costs nothing.
   void lose(Worker& worker, const std::string& how, bool killed = false) {
     const std::string output = worker.output.take();
     const bool checking = worker.stage == Worker::Stage::checking;
-    const bool again = killed && retried_.emplace(worker.job, checking ? worker.unit.front() : SIZE_MAX).second;
-    if (checking && !again) finish_case(worker.job, worker.unit, {.reason = "its worker " + how, .output = output});
+    const bool again =
+        killed && retried_.emplace(worker.job, checking ? worker.unit.front() : SIZE_MAX).second;
+    if (checking && !again)
+      finish_case(worker.job, worker.unit, {.reason = "its worker " + how, .output = output});
     if (!worker.unit.empty()) pending_[worker.job].push_front(worker.unit);
     if (checking || again) return;
     result_.models[worker.job].output = output;
@@ -216,7 +224,8 @@ class Scheduler {
     const WarmParent::Exit ending = parent.reap(worker.pid);
     lose(worker,
          late ? fmt::format("gave no result after {} s", jobs_[worker.job].request.options.timeout)
-              : "ended with " + ending.words, !late && ending.killed);
+              : "ended with " + ending.words,
+         !late && ending.killed);
     return false;
   }
 
@@ -226,7 +235,8 @@ class Scheduler {
   std::vector<std::vector<Mode>> modes_;
   std::vector<std::deque<Unit>> pending_;
   std::set<size_t> surveyed_;
-  std::set<std::pair<size_t, size_t>> retried_;  ///< A job with one of its cases, or with its build.
+  std::set<std::pair<size_t, size_t>>
+      retried_;  ///< A job with one of its cases, or with its build.
   size_t begun_ = 0;
   std::list<Worker> workers_;
   Schedule result_;

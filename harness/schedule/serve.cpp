@@ -66,7 +66,8 @@ void work(Host& host, Channel& channel, const std::string& self_test) {
   bool reusable = false;
   std::optional<Failure> failure;
   try {
-    if (!self_test.empty()) throw HostError({Ending::internal, "its self-test fails here: " + self_test});
+    if (!self_test.empty())
+      throw HostError({Ending::internal, "its self-test fails here: " + self_test});
     reusable = host.open(job.subject, job.options);
   } catch (const HostError& error) {
     failure = error.failure;
@@ -83,14 +84,16 @@ void work(Host& host, Channel& channel, const std::string& self_test) {
     channel.send(encode(Surveyed{}));
     answer_cases(channel, [&](const Mode&) {
       const bool ours = failure->ending == Ending::internal;
-      return refusal(*failure, (ours ? "a fault in gradparity itself: " : "it cannot be built: ") + failure->message);
+      return refusal(*failure, (ours ? "a fault in gradparity itself: " : "it cannot be built: ") +
+                                   failure->message);
     });
     return;
   }
   ForkRunner runner(host, job.options, job.threads, reusable);
   Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{}, job.options);
   const ModelResult& model = checker.model();
-  channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes, checker.configuration()}));
+  channel.send(
+      encode(Surveyed{model.model_class, model.parameters, model.notes, checker.configuration()}));
   answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });
 }
 

@@ -35,7 +35,8 @@ std::optional<Rank> torchrun_rank() {
   return rank;
 }
 
-std::vector<JoinedRunner::Part> JoinedRunner::exchange(const std::string& task, const Part& own, int steps) {
+std::vector<JoinedRunner::Part> JoinedRunner::exchange(const std::string& task, const Part& own,
+                                                       int steps) {
   const size_t digest = std::hash<std::string>{}(task);
   const std::string name = std::to_string(rank_.index);
   store_->put(key(name, round_), fmt::format("{} {} {} {}{}", digest, own.events, own.output.size(),

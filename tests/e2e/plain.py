@@ -2,15 +2,21 @@
 
     python tests/e2e/plain.py REPORT_FOLDER
 
-confirms each distinct failure of a run, and exits with 1 if it cannot.
+confirms each failed case of a run by its exact kinds of finding, and exits with 1 if it cannot.
 """
 
 import copy
+import functools
 import json
+import multiprocessing
+import os
+import random
+import resource
 import sys
 import traceback
 from pathlib import Path
 
+import numpy as np
 import peft
 import torch
 from harness import EXECUTABLE
@@ -21,6 +27,8 @@ from gradparity import hf
 
 REENTRY = CheckpointFunction.backward.__code__
 TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+# The relative errors that rounding stays below in these small models: in fp32, and in 16 bits.
+MARGINS = {"loss": (1e-6, 0.02), "grad": (1e-4, 0.1), "state": (1e-5, 0.02)}
 
 
 def loss_of(output):
@@ -48,93 +56,153 @@ def with_adapters(model, batch):
     return model
 
 
-def train(model, batches, mode, checkpointing):
-    """Two steps. The losses, gradients and state after each, and what ran during backward."""
-    model, results, calls, nodes = copy.deepcopy(model), {}, [], set()
-    if checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": mode["checkpoint"] == "reentrant"})
+def state_of(model):
+    """Buffers, the numbers and tensors among plain attributes, and the generators."""
+    found = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    for path, module in model.named_modules():
+        for key, value in vars(module).items():
+            if torch.is_tensor(value) or type(value) in (int, float):
+                found[f"{path}.{key}"] = torch.as_tensor(value).detach().clone()
+    found["torch"] = torch.get_rng_state()
+    found["random"] = torch.tensor(random.getstate()[1])
+    found["numpy"] = torch.tensor([*np.random.get_state()[1], np.random.get_state()[2]])
+    return found
+
+
+def move_weights(model):
+    generator = torch.Generator().manual_seed(2)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight += 0.02 * torch.rand(weight.shape, generator=generator) * weight.where(weight != 0, 1)
+
+
+def has_reentrant_region(loss):
+    nodes, waiting = set(), [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [after for after, _ in node.next_functions]
+    return any("CheckpointFunction" in node.name() for node in nodes)
+
+
+def train(model, batches, precision, backward, checkpoint):
+    """Two steps. The losses, gradients and state after each, what was recomputed, and any exception."""
+    model, results, facts = copy.deepcopy(model), {}, {"recomputed": False, "reentrant": False}
 
     def count(*_):
-        calls.append(torch._C._current_graph_task_id() != -1)
+        facts["recomputed"] |= torch._C._current_graph_task_id() != -1
         # At 60 levels autograd starts threads, and no fork of this process could run a backward.
         levels = sum(frame.f_code is REENTRY for frame, _ in traceback.walk_stack(None))
         assert levels < 30, "the backward does not end"
 
     for module in model.modules():
         module.register_forward_pre_hook(count)
-    for seed in (torch.manual_seed, sys.modules["random"].seed, sys.modules["numpy"].random.seed):
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
         seed(1)
-    for step in range(2):
-        model.zero_grad()
-        with torch.autocast("cpu", TYPES[mode["precision"]], enabled=mode["precision"] != "fp32"):
-            results["loss", step, ""] = loss = loss_of(model(**copy.deepcopy(batches[step])))
-            waiting = [loss.grad_fn]
-            while waiting:
-                if (node := waiting.pop()) is not None and node not in nodes:
-                    nodes.add(node)
-                    waiting += [after for after, _ in node.next_functions]
-            if mode["backward"] == "inside":
+    try:
+        if checkpoint:
+            model.gradient_checkpointing_enable({"use_reentrant": checkpoint == "reentrant"})
+        for step in range(2):
+            model.zero_grad()
+            with torch.autocast("cpu", TYPES[precision], enabled=precision != "fp32"):
+                loss = loss_of(model(**copy.deepcopy(batches[step])))
+                facts["reentrant"] |= has_reentrant_region(loss)
+                if backward == "inside":
+                    loss.backward()
+            if backward == "outside":
                 loss.backward()
-        if mode["backward"] == "outside":
-            loss.backward()
-        for name, one in model.named_parameters():
-            if one.grad is not None:
-                results["grad", step, name] = one.grad.to_dense()
-        results |= {("state", step, name): one.clone() for name, one in model.named_buffers()}
-    return results, any(calls), any("CheckpointFunction" in node.name() for node in nodes)
+            results["loss", step, ""] = loss.detach()
+            for name, weight in model.named_parameters():
+                if weight.grad is not None:
+                    results["grad", step, name] = weight.grad.to_dense()
+            results |= {("state", step, name): value for name, value in state_of(model).items()}
+            move_weights(model)
+    except Exception as error:
+        if not checkpoint:
+            raise
+        facts["error"] = error
+    return results, facts
+
+
+@functools.lru_cache(2)
+def built(subject, tuning):
+    torch.manual_seed(0)
+    loaded = hf.load(subject, full_size=False, pretrained=False, trust_remote_code=False)
+    return with_adapters(
+        loaded.model, loaded.batches[0]
+    ) if tuning == "lora" else loaded.model, loaded.batches
+
+
+@functools.lru_cache(8)
+def trained(subject, tuning, *mode):
+    return train(*built(subject, tuning), *mode)
+
+
+def differences(subject, tuning, precision, backward, checkpoint):
+    """By kind, the names of the tensors that differ by more than rounding, in the steps that ran."""
+    control, _ = trained(subject, tuning, precision, backward, None)
+    run, _ = trained(subject, tuning, precision, backward, checkpoint)
+    # Rounding in 16 bits hides small faults, so those that are plain in fp32 count if they differ at all.
+    in_fp32 = {} if precision == "fp32" else differences(subject, tuning, "fp32", "outside", checkpoint)
+    largest = max(value.norm() for key, value in control.items() if key[0] == "grad")
+    found = {}
+    for key in control.keys() | run.keys():
+        role, step, name = key
+        if ("loss", step, "") not in run:
+            continue
+        if role == "grad" and key not in run:
+            found.setdefault("missing_grad", set()).add(name)
+            continue
+        kind = {"loss": "wrong_loss", "grad": "wrong_grad", "state": "state_drift"}[role]
+        ours, theirs = (side.get(key, torch.tensor(torch.nan)).double() for side in (control, run))
+        margin = 0 if name in in_fp32.get(kind, ()) else MARGINS[role][precision != "fp32"]
+        floor = MARGINS[role][precision != "fp32"] * 1e-3 * largest if role == "grad" and margin else 0
+        same = ours.shape == theirs.shape and key in control and key in run
+        if not (same and (ours.equal(theirs) or (ours - theirs).norm() <= margin * ours.norm() + floor)):
+            found.setdefault(kind, set()).add(name)
+    if not found.get("wrong_grad", set()) - found.get("missing_grad", set()):
+        found.pop("wrong_grad", None)
+    return found
 
 
 def compare(subject, mode):
     """The kinds of fault that are plain to see, and for some the names of their tensors."""
-    torch.manual_seed(0)
-    built = hf.load(subject, full_size=False, pretrained=False, trust_remote_code=False)
-    model = with_adapters(built.model, built.batches[0]) if mode["tuning"] == "lora" else built.model
-    control, _, _ = train(model, built.batches, mode, False)
-    try:
-        run, recomputed, reentrant = train(model, built.batches, mode, True)
-    except Exception as error:
-        return {"crash": {str(error)}}
-    largest = max(one.norm() for key, one in control.items() if key[0] == "grad")
-    margin = 1e-4 if mode["precision"] == "fp32" else 0.1
-    found = {}
-    for key in control.keys() | run.keys():
-        if key not in run:
-            found.setdefault("missing_grad", set()).add(key[2])
-            continue
-        ours, theirs = control.get(key, torch.tensor(torch.nan)).double(), run[key].double()
-        floor = 1e-7 * largest if key[0] == "grad" else 0
-        if not (ours.equal(theirs) or (ours - theirs).norm() <= margin * ours.norm() + floor):
-            kind = {"loss": "wrong_loss", "grad": "wrong_grad", "state": "state_drift"}[key[0]]
-            found.setdefault(kind, set()).add(key[2])
-    if not recomputed:
+    axes = [mode[axis] for axis in ("tuning", "precision", "backward", "checkpoint")]
+    found, facts = differences(subject, *axes), trained(subject, *axes)[1]
+    if "error" in facts:
+        found["crash"] = {str(facts["error"])}
+    elif not facts["recomputed"] and "missing_grad" not in found:
         found["ineffective"] = set()
-    if recomputed and reentrant != (mode["checkpoint"] == "reentrant"):
+    if facts["recomputed"] and facts["reentrant"] != (mode["checkpoint"] == "reentrant"):
         found["mode_ignored"] = set()
     return found
 
 
-def confirm(report):
-    """One case for each model, flavour, tuning and set of causes."""
-    unconfirmed = 0
-    for model in report["models"]:
-        distinct = {}
-        for case in model["cases"]:
-            causes = frozenset(finding["cause"] for finding in case["findings"])
-            if causes:
-                distinct.setdefault((case["mode"]["checkpoint"], case["mode"]["tuning"], causes), case)
-        for case in distinct.values():
-            claimed = {finding["kind"] for finding in case["findings"]}
-            try:
-                seen = set(compare(model["subject"], case["mode"]))
-            except Exception as error:
-                seen = {f"the control raises {error!r:.100}"}
-            unconfirmed += not claimed & seen
-            print(
-                "confirmed" if claimed & seen else "UNCONFIRMED", case["reproduce"], claimed, seen, flush=True
-            )
-    return unconfirmed
+def confirm(model):
+    """For each failed case of one model, whether plain PyTorch finds exactly its kinds."""
+    verdicts = []
+    for case in model["cases"]:
+        if case["status"] != "fail":
+            continue
+        claimed = {finding["kind"] for finding in case["findings"]}
+        try:
+            seen = set(compare(model["subject"], case["mode"]))
+        except Exception as error:
+            seen = {f"the control raises {error!r:.100}"}
+        verdicts.append(claimed == seen)
+        if claimed != seen:
+            print("UNCONFIRMED", case["reproduce"], sorted(claimed), sorted(seen), flush=True)
+    return verdicts
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    sys.exit(1 if confirm(json.loads(Path(sys.argv[1], "report.json").read_text())) else 0)
+    # A reentrant backward can be endless.
+    resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
+    report = json.loads(Path(sys.argv[1], "report.json").read_text())
+    failed = [model for model in report["models"] if model["status"] == "fail"]
+    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+        verdicts = [verdict for some in pool.imap_unordered(confirm, failed) for verdict in some]
+    print(f"{sum(verdicts)} of {len(verdicts)} failed cases are confirmed, in {len(failed)} models")
+    sys.exit(0 if all(verdicts) else 1)

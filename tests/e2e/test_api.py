@@ -79,7 +79,9 @@ print([case["status"] for case in result.cases])
 def test_it_works_whatever_the_calling_process_has_done(history):
     program = CALLER.format(path=str(SUBJECTS / "healthy_dropout.py"), history=CALLERS[history])
     env = environment(PYTHONPATH=str(EXECUTABLE.parents[2]), GLOO_SOCKET_IFNAME="lo")
-    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=600
+    )
     assert done.stdout == f"{['pass'] * 4}\n", done.stderr
 
 

@@ -28,7 +28,9 @@ def result(tmp_path_factory):
         {"subject": f"{FILE}:forty_batches", **asked, "checkpoint": "as-configured,non-reentrant"},
     ]
     (folder / "suite.json").write_text(json.dumps(suite))
-    return run(folder / "out", folder / "suite.json", "--parallel", "none", "--precision", "fp32", "--shard", "1/1")
+    return run(
+        folder / "out", folder / "suite.json", "--parallel", "none", "--precision", "fp32", "--shard", "1/1"
+    )
 
 
 def modes(result, name):
@@ -59,7 +61,9 @@ def test_a_pretrained_model_with_adapters_is_trained_and_gets_no_more_adapters(r
 
 
 def test_a_switch_with_no_choice_of_flavour_ignores_no_mode(result):
-    assert result.case(":no_choice_of_flavour", checkpoint="reentrant", tuning="full")["status"] == "unsupported"
+    assert (
+        result.case(":no_choice_of_flavour", checkpoint="reentrant", tuning="full")["status"] == "unsupported"
+    )
     assert not_passing(result.cases(":no_choice_of_flavour", checkpoint="non-reentrant")) == []
 
 
@@ -72,7 +76,9 @@ def test_a_checkpointed_loss_does_not_hide_the_switch(result):
 def test_with_no_clean_control_nothing_passes_and_a_wrong_recomputation_fails(result):
     case = result.case(":always_recomputed_from_a_hook", checkpoint="as-configured", tuning="full")
     assert case["status"] == "inconclusive" and "no clean control" in case["reason"]
-    (finding,) = result.case(":always_recomputed_wrongly", checkpoint="as-configured", tuning="full")["findings"]
+    (finding,) = result.case(":always_recomputed_wrongly", checkpoint="as-configured", tuning="full")[
+        "findings"
+    ]
     assert "the recomputation differs from its forward" in finding["message"]
 
 
@@ -87,7 +93,10 @@ def test_the_limit_on_batches_is_named(result):
 
 
 def test_a_model_with_checkpointing_off_has_no_as_configured_case(result):
-    assert "arrives with checkpointing off" in result.case(":forty_batches", checkpoint="as-configured")["reason"]
+    assert (
+        "arrives with checkpointing off"
+        in result.case(":forty_batches", checkpoint="as-configured")["reason"]
+    )
 
 
 def test_a_shard_whose_defaults_changed_still_merges(result, tmp_path):

@@ -14,7 +14,15 @@ KILLED_ONCE = ["trial_killed_once", "worker_killed_once", "warm_parent_killed_on
 def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("disturbed")
     names = [*KILLED_ONCE, "trial_always_killed", "recorder_breaks", "recorder_breaks_under_autocast"]
-    flags = [*ONE_PROCESS, "--precision", "fp32,bf16", "--backward", "outside", "--checkpoint", "non-reentrant"]
+    flags = [
+        *ONE_PROCESS,
+        "--precision",
+        "fp32,bf16",
+        "--backward",
+        "outside",
+        "--checkpoint",
+        "non-reentrant",
+    ]
     subjects = [f"{FILE}:{name}" for name in names]
     done = run(folder / "out", *subjects, *flags, "--jobs", 1, env={"MARKERS": str(folder)})
     assert {"0", "1", "2"} <= set(os.listdir(folder))
@@ -49,14 +57,18 @@ def test_a_hook_that_does_not_fire_stops_every_case(tmp_path):
     )
     done = run(tmp_path / "out", SUBJECTS / "healthy_dropout.py", *FP32, env={"PYTHONPATH": str(tmp_path)})
     assert done.status == 3
-    assert all("self-test fails here: the recomputation of a reentrant" in case["reason"] for case in done.cases())
+    assert all(
+        "self-test fails here: the recomputation of a reentrant" in case["reason"] for case in done.cases()
+    )
 
 
 def test_no_report_names_the_home_folder(tmp_path):
     project = tmp_path / "home" / "project"
     project.mkdir(parents=True)
     shutil.copy(SUBJECTS / "inplace_input_edit.py", project)
-    done = run(project / "out", "inplace_input_edit.py", *FP32, cwd=project, env={"HOME": str(project.parent)})
+    done = run(
+        project / "out", "inplace_input_edit.py", *FP32, cwd=project, env={"HOME": str(project.parent)}
+    )
     case = done.case(checkpoint="reentrant")
     assert case["findings"][0]["file"] == "inplace_input_edit.py"
     assert 'File "torch/' in case["output"]

@@ -47,7 +47,9 @@ def test_drift_alone_says_that_the_gradients_are_right(result):
 
 
 def test_state_that_was_left_out_is_named(result):
-    notes = " ".join(result.case(":healthy_clock_and_warning", checkpoint="reentrant", precision="fp32")["notes"])
+    notes = " ".join(
+        result.case(":healthy_clock_and_warning", checkpoint="reentrant", precision="fp32")["notes"]
+    )
     assert "model.began" in notes and "model.warned" in notes
 
 

@@ -49,7 +49,14 @@ def traced(reentrant, precision, tracing):
     flavour = {"checkpoint": "reentrant" if reentrant else "non-reentrant", "reentrant": reentrant}
     watched = ["model.checkpointing"] if tracing == "full" else []
     trial = blank(
-        Trial, **axes, **flavour, checkpointing=True, enables=True, tracing=tracing, only_region=-1, watched=watched
+        Trial,
+        **axes,
+        **flavour,
+        checkpointing=True,
+        enables=True,
+        tracing=tracing,
+        only_region=-1,
+        watched=watched,
     )
     recorder = MagicMock()
     recorder.accumulated.return_value = None

@@ -236,7 +236,8 @@ GRADPARITY_SUBJECT(counter_that_no_step_reads) {
 GRADPARITY_SUBJECT(unregistered_weight) {
   const Tensor weight = torch::randn({8, 16}).requires_grad_();
   return subject_of([weight](Net& self, const Tensor& x) {
-    return self.stack(self.stem(x)) + self.run([weight](const Tensor& in) { return in.matmul(weight); }, x);
+    return self.stack(self.stem(x)) +
+           self.run([weight](const Tensor& in) { return in.matmul(weight); }, x);
   });
 }
 

@@ -111,7 +111,11 @@ class Zero(Wrapper):
         self.own_attributes = {name for parameter in objective.parameters() for name in vars(parameter)}
         self.mover = _WeightMover(trained, lr=0)
         self.module = delegate(
-            deepspeed.initialize, model=objective, optimizer=self.mover, config=config, dist_init_required=False
+            deepspeed.initialize,
+            model=objective,
+            optimizer=self.mover,
+            config=config,
+            dist_init_required=False,
         )[0]
         self.reached: set[nn.Parameter] = set()
         for parameter in trained:

@@ -17,7 +17,9 @@ from gradparity import frames, switches
 from gradparity.errors import delegate
 from gradparity.subject import Subject
 
-_FLAG_NAME = re.compile(r"checkpoint|ckpt|recomput|remat|(with|use)_cp|save_mem|low_mem|memory_efficient", re.I)
+_FLAG_NAME = re.compile(
+    r"checkpoint|ckpt|recomput|remat|(with|use)_cp|save_mem|low_mem|memory_efficient", re.I
+)
 _FLAG_TYPES = (bool, int, float, str, dict, list, tuple, set)
 
 

@@ -40,7 +40,8 @@ def without_policy(context_fn: Callable[[], Any]) -> Callable[[], Any]:
     """The same contexts, less those of selective checkpointing."""
     module = torch.utils.checkpoint.__name__
     return lambda: tuple(
-        contextlib.nullcontext() if type(context).__module__ == module else context for context in context_fn()
+        contextlib.nullcontext() if type(context).__module__ == module else context
+        for context in context_fn()
     )
 
 

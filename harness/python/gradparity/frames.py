@@ -40,7 +40,11 @@ def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
     name = str(namespace.get("__name__"))
     if name.startswith("gradparity."):
         return False
-    return name == "__main__" or name.partition(".")[0] in own_packages or is_own(namespace.get("__file__") or "<")
+    return (
+        name == "__main__"
+        or name.partition(".")[0] in own_packages
+        or is_own(namespace.get("__file__") or "<")
+    )
 
 
 @functools.cache

@@ -56,7 +56,9 @@ def _replace_body(function: Any, route: Callable[..., Any]) -> None:
     function.__signature__ = inspect.signature(function)
     function.__defaults__ = None
     function.__kwdefaults__ = {"_gradparity_route": route}
-    function.__code__ = (lambda *args, _gradparity_route, **kwargs: _gradparity_route(*args, **kwargs)).__code__
+    function.__code__ = (
+        lambda *args, _gradparity_route, **kwargs: _gradparity_route(*args, **kwargs)
+    ).__code__
 
 
 def _checkpoints() -> None:
@@ -69,7 +71,11 @@ def _checkpoints() -> None:
             return delegate(plain, function, *args, **kwargs)
         options = {name: kwargs.pop(name) for name in names if name in kwargs}
         return active.checkpoint(
-            lambda *given, **chosen: delegate(plain, *given, **chosen, **kwargs), function, args, kwargs, options
+            lambda *given, **chosen: delegate(plain, *given, **chosen, **kwargs),
+            function,
+            args,
+            kwargs,
+            options,
         )
 
     _replace_body(function, route)
@@ -105,7 +111,11 @@ def _checkpoints_and_decorators() -> None:
         if active is None:
             return delegate(plain, function, args, kwargs, **options)
         return active.checkpoint(
-            lambda run, *given, **chosen: delegate(plain, run, given, kwargs, **chosen), function, args, kwargs, options
+            lambda run, *given, **chosen: delegate(plain, run, given, kwargs, **chosen),
+            function,
+            args,
+            kwargs,
+            options,
         )
 
     torch.utils.checkpoint._checkpoint_impl = route

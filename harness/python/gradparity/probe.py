@@ -48,7 +48,7 @@ def _set_flavour(options: dict[str, Any], reentrant: bool, kwargs: dict[str, Any
         no_context = getattr(torch.utils.checkpoint, "noop_context_fn", None)
         if kwargs or options.get("debug") or options.get("context_fn", no_context) is not no_context:
             raise Unsupported(
-                "the subject gives checkpoint keyword arguments or a context_fn, which use_reentrant=True refuses"
+                "its regions take keyword arguments or a context_fn, which use_reentrant=True refuses"
             )
     options["use_reentrant"] = reentrant
 
@@ -150,7 +150,12 @@ class Probe:
                 self.recorder.close_span(raised, stopped, list(map(storage_address, outputs)))
 
     def _run_span(
-        self, region: int, state: RegionState | None, again: bool, run: Callable[[], Any], reentrant: bool = False
+        self,
+        region: int,
+        state: RegionState | None,
+        again: bool,
+        run: Callable[[], Any],
+        reentrant: bool = False,
     ) -> Any:
         with self._span(region, state, again, reentrant) as results:
             result = run()
@@ -183,7 +188,9 @@ class Probe:
             calls += 1
             if "copy-inputs" in changes:
                 inputs = _copies(inputs)
-            return self._run_span(region, state, calls > 1, lambda: delegate(function, *inputs, **named), reentrant)
+            return self._run_span(
+                region, state, calls > 1, lambda: delegate(function, *inputs, **named), reentrant
+            )
 
         if bypassed:
             with _forward_context(options.get("context_fn")):
@@ -204,7 +211,7 @@ class Probe:
         kwargs: dict[str, Any],
         context_fn: Callable[[], Any] | None,
     ) -> Iterator[None]:
-        """Stands in for torch's generator, `start(function)`, which yields while the module's forward runs."""
+        """Stands in for torch's generator, `start(function)`, which yields while the forward runs."""
         if self.trial.checkpointing and flavours.replaces_checkpoint(self.trial.checkpoint):
             raise Unsupported(f"{self.trial.checkpoint} cannot take the place of the composable checkpoint")
         bypassed = self._bypasses_next_region()

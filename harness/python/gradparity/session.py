@@ -54,7 +54,9 @@ class Session:
         with self.probe.watcher.switching():
             self._switch_on()
         self.wrapper = parallel.wrap(Objective(model, subject.loss), setting)
-        self.trained: list[Tensor] = [parameter for parameter in self._parameters() if parameter.requires_grad]
+        self.trained: list[Tensor] = [
+            parameter for parameter in self._parameters() if parameter.requires_grad
+        ]
         self._watch_parameters()
         self.inputs: list[tuple[str, Tensor]] = []
         self.forwards = 0

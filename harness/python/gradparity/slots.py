@@ -124,7 +124,9 @@ class _Walk:
             self.add(_of_variable(name, value), depth)
         elif isinstance(value, type):
             self.own_class(value, depth)
-        elif hasattr(value, "__dict__") and not type(value).__module__.startswith(("logging", "torch.distributed")):
+        elif hasattr(value, "__dict__") and not type(value).__module__.startswith(
+            ("logging", "torch.distributed")
+        ):
             kind = "cache" if "cache" in type(value).__name__.lower() or holder == "cache" else "attribute"
             self.add(
                 _of_dict(f"{name}.", "global" if holder == "global" else kind, module, vars(value)), depth

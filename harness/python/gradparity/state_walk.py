@@ -27,7 +27,15 @@ _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 # Among globals, objects of the user's own classes are read, and of a library's only these.
 _RECORDS = (SimpleNamespace, argparse.Namespace, threading.local, queue.Queue)
 # Their objects hold the state of the process or of a distributed wrapper, and none of the model.
-_NOT_MODEL_STATE = ("logging", "threading", "deepspeed", "bmtrain", "torch._", "torch.distributed", "torch.jit")
+_NOT_MODEL_STATE = (
+    "logging",
+    "threading",
+    "deepspeed",
+    "bmtrain",
+    "torch._",
+    "torch.distributed",
+    "torch.jit",
+)
 
 # These bound the time that a data set or a vocabulary in a global can cost.
 _DEEPEST = 12
@@ -74,10 +82,14 @@ class StateWalk:
 
     def module(self, prefix: str, module: nn.Module, depth: int = 0) -> None:
         attributes = vars(module)
-        self.attributes(prefix, [item for item in attributes.items() if item[0] not in _TORCH_ATTRIBUTES], depth)
+        self.attributes(
+            prefix, [item for item in attributes.items() if item[0] not in _TORCH_ATTRIBUTES], depth
+        )
         for table in _HOOK_TABLES:
             if attributes.get(table):
-                self.attributes(prefix, [(type(hook).__name__, hook) for hook in attributes[table].values()], depth)
+                self.attributes(
+                    prefix, [(type(hook).__name__, hook) for hook in attributes[table].values()], depth
+                )
         if id(type(module)) not in self.seen:
             self._class(type(module), depth)
 
@@ -121,7 +133,9 @@ class StateWalk:
         if tensor.requires_grad and tensor.is_leaf:
             self.leaves.setdefault(id(tensor), (name, tensor))
 
-    def _container(self, container: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
+    def _container(
+        self, container: Any, name: str, contents: list[Any], depth: int, among_globals: bool
+    ) -> None:
         # Equal tuples may be one object, which says nothing about who shares them.
         if not isinstance(container, tuple | frozenset):
             self.seen.add(id(container))
@@ -152,7 +166,9 @@ class StateWalk:
         elif kind is FunctionType:
             self._function(value, depth)
         elif kind is MethodType:
-            self.attributes("", [(name, value.__func__), (f"{name}.self", value.__self__)], depth, among_globals)
+            self.attributes(
+                "", [(name, value.__func__), (f"{name}.self", value.__self__)], depth, among_globals
+            )
         elif issubclass(kind, functools.partial):
             parts = [value.func, *value.args, *value.keywords.values()]
             inner = [part for part in parts if not isinstance(part, PLAIN)]
@@ -176,7 +192,9 @@ class StateWalk:
             return
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())
         variables = [(name, cell.cell_contents) for name, cell in cells if cell != CellType()]
-        variables += [(f"{function.__name__} default {i}", v) for i, v in enumerate(function.__defaults__ or ())]
+        variables += [
+            (f"{function.__name__} default {i}", v) for i, v in enumerate(function.__defaults__ or ())
+        ]
         self.attributes("", variables, depth, among_globals=True)
         self.attributes(f"{function.__name__}.", list(vars(function).items()), depth, among_globals=True)
         self._globals(function.__globals__)
@@ -188,7 +206,12 @@ class StateWalk:
                 continue
             self.seen.add(id(base))
             members = [
-                (key, getattr(member, "__func__", member) if type(member) in (staticmethod, classmethod) else member)
+                (
+                    key,
+                    getattr(member, "__func__", member)
+                    if type(member) in (staticmethod, classmethod)
+                    else member,
+                )
                 for key, member in vars(base).items()
                 if not key.startswith("__") or type(member) is FunctionType
             ]

@@ -94,7 +94,9 @@ class Tracer(TorchFunctionMode):
             self._record(name, given, inputs, outputs, random_state if drew else 0)
         return result
 
-    def _record(self, name: str, given: list[Any], inputs: list[Value], outputs: list[Tensor], random_state: int) -> None:
+    def _record(
+        self, name: str, given: list[Any], inputs: list[Value], outputs: list[Tensor], random_state: int
+    ) -> None:
         after = values_of(_tensors(given))
         edited = [index for index, (old, new) in enumerate(zip(inputs, after)) if old[2] != new[2]]
         plain = ", ".join(repr(one) for one in given if isinstance(one, int | float | str | torch.dtype))

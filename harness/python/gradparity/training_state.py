@@ -18,7 +18,11 @@ Modules = list[tuple[str, nn.Module]]
 
 
 def _generators() -> dict[str, Any]:
-    found = {"random": vars(random)["_inst"], "numpy": np.random.mtrand._rand, "torch": torch.default_generator}
+    found = {
+        "random": vars(random)["_inst"],
+        "numpy": np.random.mtrand._rand,
+        "torch": torch.default_generator,
+    }
     if torch.cuda.is_initialized():
         found["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
     return found
@@ -84,7 +88,9 @@ class TrainingState:
             walk.module(prefix or "model.", module)
         for parameter, name in parameters.items():
             if vars(parameter):
-                walk.attributes(f"{name}.", [item for item in self._attributes(parameter) if "grad" not in item[0]])
+                walk.attributes(
+                    f"{name}.", [item for item in self._attributes(parameter) if "grad" not in item[0]]
+                )
         walk.attributes("", [("loss", self.subject.loss), ("enable_checkpointing", self.subject.enable)])
         return walk
 
@@ -122,4 +128,6 @@ class TrainingState:
             words = _words(walk.containers.get(name, value))
             for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
                 if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:
-                    recorder.tensor(role, name, view(_joined(chosen, dtype)), is_new=before is None, text=words)
+                    recorder.tensor(
+                        role, name, view(_joined(chosen, dtype)), is_new=before is None, text=words
+                    )

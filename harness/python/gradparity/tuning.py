@@ -50,7 +50,10 @@ def _lora(model: nn.Module, targets: list[str]) -> None:
 
 def _opendelta_lora(model: nn.Module, targets: list[str]) -> None:
     delta = delegate(
-        need("opendelta").LoraModel, model, lora_r=4, modified_modules=[f"[r]^{re.escape(path)}$" for path in targets]
+        need("opendelta").LoraModel,
+        model,
+        lora_r=4,
+        modified_modules=[f"[r]^{re.escape(path)}$" for path in targets],
     )
     delta.freeze_module(exclude=["deltas"], set_state_dict=False)
     for name, parameter in model.named_parameters():

@@ -30,7 +30,9 @@ class WithParameters(torch.autograd.Function):
     @staticmethod
     def forward(ctx, run, count, *tensors):
         ctx.run, ctx.inputs, ctx.parameters = run, tensors[:count], tensors[count:]
-        ctx.autocast = torch.autocast("cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
+        ctx.autocast = torch.autocast(
+            "cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+        )
         with torch.no_grad():
             return run(*ctx.inputs)
 
@@ -64,7 +66,9 @@ def faulty_constructor_flag_drops_an_argument():
             return x + scale * self.branch(x)
 
         def forward(self, x):
-            return checkpoint(self.inner, x, use_reentrant=False) if self.use_checkpoint else self.inner(x, 0.99)
+            return (
+                checkpoint(self.inner, x, use_reentrant=False) if self.use_checkpoint else self.inner(x, 0.99)
+            )
 
     return NetWithoutSwitch(Flagged), batch()
 
@@ -284,7 +288,9 @@ def healthy_positive_parameter_and_frozen_teacher():
 
         def forward(self, x):
             mean = self.body(self.stem(x)).float()
-            return -torch.distributions.Normal(mean, self.variance.sqrt() * 30).log_prob(self.teacher(x)).mean()
+            return (
+                -torch.distributions.Normal(mean, self.variance.sqrt() * 30).log_prob(self.teacher(x)).mean()
+            )
 
     return Student(), batch()
 
@@ -308,7 +314,9 @@ def healthy_reversible_layers():
             for block in blocks:
                 left, right = block(left, right)
             ctx.blocks, ctx.outputs = blocks, (left.detach(), right.detach())
-            ctx.autocast = torch.autocast("cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
+            ctx.autocast = torch.autocast(
+                "cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+            )
             return left, right
 
         @staticmethod

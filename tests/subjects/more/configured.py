@@ -14,7 +14,9 @@ from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
 def llama(use_cache=False):
     sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 4}
-    return LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=4, attention_dropout=0.2, use_cache=use_cache))
+    return LlamaForCausalLM(
+        LlamaConfig(**sizes, num_attention_heads=4, attention_dropout=0.2, use_cache=use_cache)
+    )
 
 
 def tokens():
@@ -85,7 +87,11 @@ def checkpointed_loss_and_a_broken_switch():
     class Broken(Tower):
         def run(self, block, hidden):
             keep = not self.grad_checkpointing
-            return block(hidden) if keep else checkpoint(block, hidden, use_reentrant=False, preserve_rng_state=keep)
+            return (
+                block(hidden)
+                if keep
+                else checkpoint(block, hidden, use_reentrant=False, preserve_rng_state=keep)
+            )
 
         def forward(self, x):
             return checkpoint(lambda y: y.exp().sin().tanh().mean(), super().forward(x), use_reentrant=False)

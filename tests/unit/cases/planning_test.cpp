@@ -23,7 +23,8 @@ TEST(DefaultCases, OfASubjectWithCheckpointingOnAreAsConfigured) {
 }
 
 TEST(DefaultCases, OfASubjectWithAdaptersHaveNoLora) {
-  EXPECT_THAT(cases({}, {.has_adapters = true}), ElementsAre("reentrant full", "non-reentrant full"));
+  EXPECT_THAT(cases({}, {.has_adapters = true}),
+              ElementsAre("reentrant full", "non-reentrant full"));
 }
 
 TEST(DefaultCases, KeepTheFlavoursWhereASwitchIsStillToBeCalled) {
@@ -32,8 +33,9 @@ TEST(DefaultCases, KeepTheFlavoursWhereASwitchIsStillToBeCalled) {
 }
 
 TEST(DefaultCases, NeverReplaceAValueThatTheUserNamed) {
-  EXPECT_THAT(cases({{"checkpoint", "reentrant,non-reentrant"}, {"tuning", "lora"}}, {true, false, true}),
-              ElementsAre("reentrant lora", "non-reentrant lora"));
+  EXPECT_THAT(
+      cases({{"checkpoint", "reentrant,non-reentrant"}, {"tuning", "lora"}}, {true, false, true}),
+      ElementsAre("reentrant lora", "non-reentrant lora"));
 }
 
 }  // namespace

@@ -54,7 +54,8 @@ TEST(FailClosed, ATrialThatIsKilledOnceRunsAgain) {
 }
 
 TEST(FailClosed, MemoryThatWasNotCountedIsNoPass) {
-  const CaseResult result = in_each_step([](auto&, StepRecord& step) { step.memory.held = -1; }).check();
+  const CaseResult result =
+      in_each_step([](auto&, StepRecord& step) { step.memory.held = -1; }).check();
   EXPECT_EQ(result.status, Status::inconclusive);
   EXPECT_THAT(result.reason, HasSubstr("memory could not be counted"));
 }
@@ -65,7 +66,8 @@ TEST(FailClosed, RecomputedMemoryThatPilesUpOrStaysIsIneffective) {
       return in_each_step([&](const Trial& trial, StepRecord& step) {
                step.memory.recomputations = 2;
                if (trial.checkpointing) step.memory.*figure = bytes;
-             }).check();
+             })
+          .check();
     };
     EXPECT_THAT(kinds(check(600'000)), ElementsAre(Kind::ineffective));
     EXPECT_EQ(check(100'000).status, Status::pass);
@@ -76,7 +78,8 @@ TEST(FailClosed, ARegionThatGetsOnlyZerosIsGivenMoreStepsAndIsThenNoPass) {
   for (const int first_signal : {5, 100}) {
     Script script = recording([&](const Trial& trial, Observation& seen) {
       for (int step = 0; step < trial.steps && trial.checkpointing; ++step) {
-        seen.steps[step].regions[1].output_gradient = step < first_signal ? OutputGradient::zero : OutputGradient::nonzero;
+        seen.steps[step].regions[1].output_gradient =
+            step < first_signal ? OutputGradient::zero : OutputGradient::nonzero;
       }
     });
     const CaseResult result = script.check();
@@ -86,7 +89,9 @@ TEST(FailClosed, ARegionThatGetsOnlyZerosIsGivenMoreStepsAndIsThenNoPass) {
 }
 
 TEST(FailClosed, AControlThatStillRecomputesIsNoPass) {
-  Script script = in_each_step([](auto&, StepRecord& step) { step.calls.push_back({2, -1, true}); });
+  Script script = in_each_step([](auto&, StepRecord& step) {
+    step.calls.push_back({2, -1, true});
+  });
   const CaseResult result = script.check({Checkpoint::as_configured});
   EXPECT_EQ(result.status, Status::inconclusive);
   EXPECT_THAT(result.reason, HasSubstr("no clean control"));
@@ -96,7 +101,8 @@ TEST(FailClosed, TheSelfTestNamesAHookThatDidNotFire) {
   Script script;
   const Observation control = script.run({}).main();
   const Observation run = script.run({.checkpointing = true}).main();
-  EXPECT_THAT(unseen_in_self_test(control, run).value_or(""), HasSubstr("a non-reentrant region was not seen"));
+  EXPECT_THAT(unseen_in_self_test(control, run).value_or(""),
+              HasSubstr("a non-reentrant region was not seen"));
 }
 
 }  // namespace

@@ -36,9 +36,11 @@ TEST(Rounding, AnotherOrderOfSumsIsClearedByName) {
   for (const Precision precision : every<Precision>()) {
     const CaseResult result = reordering().check({.precision = precision});
     EXPECT_EQ(result.status, Status::pass);
-    EXPECT_THAT(result.cleared,
-                MatchesRegex(R"(vanishes in float64 \(relative error [0-9]e-1[5-7]\); recomputation is bit-equal; )"
-                             R"(within the control's own rounding \(at most [0-9.]+ times its size\))"));
+    EXPECT_THAT(
+        result.cleared,
+        MatchesRegex(
+            R"(vanishes in float64 \(relative error [0-9]e-1[5-7]\); recomputation is bit-equal; )"
+            R"(within the control's own rounding \(at most [0-9.]+ times its size\))"));
   }
 }
 
@@ -81,7 +83,8 @@ TEST(Rounding, AFaultOfAFewPercentInBf16AloneIsFoundWhereTheNoiseIsSmaller) {
     script.values = [](const Trial& trial, int, Tensors& made) {
       if (trial.checkpointing && !trial.float64) multiply(made.gradients[kFirst], 1.07);
     };
-    EXPECT_THAT(proof(script.check(kBf16)), HasSubstr("larger than the control's own rounding")) << seed;
+    EXPECT_THAT(proof(script.check(kBf16)), HasSubstr("larger than the control's own rounding"))
+        << seed;
   }
 }
 

@@ -28,7 +28,8 @@ TEST(WeightUpdate, OpensEveryZeroKeepsEverySignAndIsTheSameInBothTypes) {
     for (size_t i = 0; i < before.size(); ++i) {
       EXPECT_EQ(after[i], static_cast<float>(wide[i]));
       EXPECT_EQ(after[i] > 0, before[i] >= 0);
-      EXPECT_LE(std::abs(wide[i] - before[i]), thresholds::kWeightMove * (before[i] == 0 ? 1 : std::abs(before[i])));
+      EXPECT_LE(std::abs(wide[i] - before[i]),
+                thresholds::kWeightMove * (before[i] == 0 ? 1 : std::abs(before[i])));
     }
   }
 }
@@ -38,7 +39,8 @@ TEST(WeightUpdate, WritesToLittleOfALargeWeightButToAllItsZeros) {
   before[123'456] = 0;
   const std::vector<float> after = moved(before, 1);
   EXPECT_GT(after[123'456], 0);
-  EXPECT_THAT(std::ranges::count(after, 1.0F), testing::AllOf(testing::Gt(3'600'000), testing::Lt(3'900'000)));
+  EXPECT_THAT(std::ranges::count(after, 1.0F),
+              testing::AllOf(testing::Gt(3'600'000), testing::Lt(3'900'000)));
 }
 
 }  // namespace

@@ -56,9 +56,11 @@ TEST_F(Expect, AKnownCauseWithAnotherKindOfFindingFailsTheRun) {
 }
 
 TEST_F(Expect, AnEntryWithNoKindsAllowsAnyUntilAnUpdateGivesItThem) {
-  list(R"({"subject": "hf:vit", "cause": "frozen-inputs", "checkpoint": "reentrant", "tuning": "lora", "note": "kept"})");
+  list(
+      R"({"subject": "hf:vit", "cause": "frozen-inputs", "checkpoint": "reentrant", "tuning": "lora", "note": "kept"})");
   Report worse = vit;
-  worse.models[0].cases[10].findings.push_back({.kind = Kind::crash, .cause = Cause::frozen_inputs});
+  worse.models[0].cases[10].findings.push_back(
+      {.kind = Kind::crash, .cause = Cause::frozen_inputs});
   EXPECT_EQ(judge(worse), 0);
   update_expectations(file, vit);
   EXPECT_EQ(judge(worse), 1);
@@ -80,7 +82,8 @@ TEST_F(Expect, AnEntryForAFlavourHoldsForAnAsConfiguredCaseThatRanIt) {
   EXPECT_EQ(judge(mended), 1);
   EXPECT_EQ(marks[Expectation::unexpected_pass], 1);
   update_expectations(file, report);
-  EXPECT_THAT(read_text(file), HasSubstr(R"("kinds": "missing_grad", "checkpoint": "as-configured")"));
+  EXPECT_THAT(read_text(file),
+              HasSubstr(R"("kinds": "missing_grad", "checkpoint": "as-configured")"));
   EXPECT_THAT(read_text(file), HasSubstr("frozen-inputs"));
   EXPECT_EQ(judge(report), 0);
 }
@@ -192,7 +195,8 @@ TEST_F(Expect, AMistakeIsRefusedWithItsPlaceAndTheFileStays) {
   EXPECT_REFUSED(entry(R"(, "cause": "frozen_input")"), "did you mean 'frozen-inputs'?");
   EXPECT_REFUSED(entry(R"(, "status": "pass")"), "known[0].status: expected fail, error or");
   EXPECT_REFUSED(entry(R"(, "status": "error", "cause": "unknown")"), "only a failure has a cause");
-  EXPECT_REFUSED(entry(R"(, "cause": "unknown", "kinds": ["wrong_grads"])"), "did you mean 'wrong_grad'?");
+  EXPECT_REFUSED(entry(R"(, "cause": "unknown", "kinds": ["wrong_grads"])"),
+                 "did you mean 'wrong_grad'?");
   EXPECT_REFUSED(entry(R"(, "cause": "unknown", "kinds": [])"), "known[0].kinds: expected a kind");
   EXPECT_REFUSED(entry(R"(, "status": "error", "kinds": "crash")"), "only a failure has kinds");
   EXPECT_REFUSED(read_expectations(scratch.write("new.json", R"({"schema": 3})")), "upgrade");

@@ -23,7 +23,8 @@ std::string text(const std::string& words) { return rewritten({.output = words},
 TEST(Paths, AFindingsFileStartsAtItsProjectOrItsPackage) {
   EXPECT_EQ(file("/home/ann/project/models/net.py"), "models/net.py");
   EXPECT_EQ(file("/home/ann/my env/lib/python3.11/site-packages/timm/vit.py"), "timm/vit.py");
-  EXPECT_EQ(file("/home/ann/project/build/package/gradparity/known/bart.py"), "gradparity/known/bart.py");
+  EXPECT_EQ(file("/home/ann/project/build/package/gradparity/known/bart.py"),
+            "gradparity/known/bart.py");
   EXPECT_EQ(file("/home/ann/other/net.py"), "../other/net.py");
   EXPECT_EQ(file("/home/ann/other/net.py", kElsewhere), "~/other/net.py");
   EXPECT_EQ(file("/srv/shared/net.py", kElsewhere), "../shared/net.py");
@@ -31,17 +32,23 @@ TEST(Paths, AFindingsFileStartsAtItsProjectOrItsPackage) {
 }
 
 TEST(Paths, ThoseInTracebacksAndMessagesAreRewrittenAndOtherTextIsNot) {
-  EXPECT_EQ(text("  File \"/home/ann/my env/site-packages/torch/x.py\", line 3"), "  File \"torch/x.py\", line 3");
-  EXPECT_EQ(text("/usr/lib/python3/dist-packages/a.py:3: warning from /home/ann/project/b.py"), "a.py:3: warning from b.py");
+  EXPECT_EQ(text("  File \"/home/ann/my env/site-packages/torch/x.py\", line 3"),
+            "  File \"torch/x.py\", line 3");
+  EXPECT_EQ(text("/usr/lib/python3/dist-packages/a.py:3: warning from /home/ann/project/b.py"),
+            "a.py:3: warning from b.py");
   EXPECT_EQ(text("no file '/home/ann/.cache/x'"), "no file '~/.cache/x'");
-  for (const char* same : {"/home/anna/project/a.py", "/mnt/home/ann/a.py", "see lib/site-packages/a"}) {
+  for (const char* same :
+       {"/home/anna/project/a.py", "/mnt/home/ann/a.py", "see lib/site-packages/a"}) {
     EXPECT_EQ(text(same), same);
   }
 }
 
 TEST(Paths, ACommandStillRunsFromTheProject) {
-  const CaseResult one{.reproduce = "gradparity run '/home/ann/my model.py' --python /home/ann/project/.venv/bin/python"};
-  EXPECT_EQ(rewritten(one, kInHome).reproduce, "gradparity run ~/'my model.py' --python .venv/bin/python");
+  const CaseResult one{
+      .reproduce =
+          "gradparity run '/home/ann/my model.py' --python /home/ann/project/.venv/bin/python"};
+  EXPECT_EQ(rewritten(one, kInHome).reproduce,
+            "gradparity run ~/'my model.py' --python .venv/bin/python");
 }
 
 }  // namespace

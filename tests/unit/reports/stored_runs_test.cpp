@@ -109,7 +109,8 @@ TEST(Diff, AFailureThatCanNoLongerBeJudgedIsNotMended) {
 TEST(Diff, AFailureWithAFurtherKindOfFindingHasChanged) {
   const Report before = report_of({frozen("a")});
   Report after = before;
-  after.models[0].cases[10].findings.push_back({.kind = Kind::wrong_grad, .cause = Cause::frozen_inputs});
+  after.models[0].cases[10].findings.push_back(
+      {.kind = Kind::wrong_grad, .cause = Cause::frozen_inputs});
   EXPECT_EQ(exit_status(diff(before, after)), 1);
 }
 
@@ -120,7 +121,8 @@ TEST(Diff, AnAsConfiguredCasePairsWithTheFlavourThatItRan) {
     one.mode.checkpoint = Checkpoint::as_configured;
     one.flavours = {Checkpoint::reentrant};
   }
-  EXPECT_EQ(diff_text(diff(before, after), false), "20 cases judged in both runs; no result changed\n");
+  EXPECT_EQ(diff_text(diff(before, after), false),
+            "20 cases judged in both runs; no result changed\n");
 }
 
 TEST(Diff, ANewModelCountsByItsResultAndNothingInCommonIsNoPass) {

@@ -11,7 +11,8 @@ namespace gradparity {
 inline namespace libtorch {
 
 /// The labels of the modes that `axes` stands for, such as {{"precision", "fp32,bf16"}}. An axis
-/// that is left out takes its defaults, which for `checkpoint` include as-configured. Throws for an unknown axis or value.
+/// that is left out takes its defaults, which for `checkpoint` include as-configured. Throws for an
+/// unknown axis or value.
 std::vector<std::string> mode_labels(const std::map<std::string, std::string>& axes);
 
 struct Checked {
@@ -26,7 +27,7 @@ struct Checked {
 /// label came from, a case that their defaults leave out for this subject is skipped.
 Checked check_case(const std::string& subject, const std::string& mode_label,
                    const std::vector<std::string>& arguments,
- const std::optional<std::map<std::string, std::string>>& axes = {});
+                   const std::optional<std::map<std::string, std::string>>& axes = {});
 
 }  // namespace libtorch
 }  // namespace gradparity

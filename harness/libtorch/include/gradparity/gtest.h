@@ -30,8 +30,8 @@ inline bool register_tests(const char* subject, CallSite site,
       std::ranges::replace_if(
           name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
       add(name, [=] {
-        const Checked checked =
-            check_case(subject, label, {"--gtest_filter=" + std::string(subject) + "." + name}, axes);
+        const Checked checked = check_case(
+            subject, label, {"--gtest_filter=" + std::string(subject) + "." + name}, axes);
         if (checked.outcome == Checked::Outcome::skipped) GTEST_SKIP() << checked.text;
         if (checked.outcome == Checked::Outcome::failed) {
           ADD_FAILURE_AT(site.file, site.line) << checked.text;

@@ -53,11 +53,21 @@ bool same_non_finite(const Snapshot& a, const Snapshot& b) {
 
 Delta described(Delta delta, const Snapshot* control, const Snapshot* other) {
   if (control != nullptr) delta.control_text = control->text;
+  delta.is_activation =
+      (control != nullptr && control->is_activation) || (other != nullptr && other->is_activation);
   if (other != nullptr) {
     delta.other_text = other->text;
     delta.is_new = other->is_new;
   }
   return delta;
+}
+
+double last_place(const Snapshot& number, double size) {
+  if (size == 0 || std::ranges::any_of(number.shape, [](int64_t length) { return length != 1; }))
+    return 0;
+  const int half_bits = number.type.code == kDLBfloat ? 8 : 11;
+  const int bits = number.type.bits == 64 ? 53 : number.type.bits == 32 ? 24 : half_bits;
+  return std::ldexp(1.0, std::ilogb(size) + 1 - bits);
 }
 
 }  // namespace
@@ -88,7 +98,8 @@ Delta relate(Key key, const Snapshot* control, const Snapshot* other) {
   } else if (!control->floating()) {
     relation = Relation::unequal;
   }
-  return {std::move(key), relation, difference};
+  return {std::move(key), relation, difference,
+          relation == Relation::differs ? last_place(*control, difference.reference_norm) : 0};
 }
 
 double Delta::relative() const {

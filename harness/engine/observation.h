@@ -40,6 +40,7 @@ struct Snapshot {
   int64_t non_finite = 0;
   int64_t offset = -1;  ///< In the vault.
   std::shared_ptr<const char> stored;
+  bool is_activation = false;  ///< State whose tensors all belong to a step's autograd graph.
   bool is_new = false;  ///< The place that holds it was absent or empty before the first step.
   std::string text;     ///< For state: a few words on its value, such as "6" or "a list of 4".
 
@@ -54,7 +55,7 @@ struct Snapshot {
   }
   void serialize(auto& archive) {
     archive(role, name, present, type.code, type.bits, type.lanes, shape, bytes, fingerprint, norm,
-            non_finite, offset, is_new, text);
+            non_finite, offset, is_activation, is_new, text);
   }
 };
 
@@ -175,7 +176,7 @@ struct SubjectFacts {
   bool switch_cannot_be_turned_off = false;  ///< The host sees no flag, and has no method to call.
   bool has_peft = false;
   bool has_frozen_parameters = false;
-  std::vector<std::string> flags;  ///< Attributes that are set, and may keep checkpointing on.
+  std::vector<std::string> flags;  ///< Changes to flags that may turn checkpointing off.
   int batches = 0;                 ///< Those that the user gave; 0 if gradparity makes them all.
   bool more_batches = false;       ///< The user's source has more than those.
 

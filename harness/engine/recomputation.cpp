@@ -1,12 +1,14 @@
 #include "engine/recomputation.h"
 
+#include <algorithm>
+#include <set>
+
 namespace gradparity {
 namespace {
 
-std::optional<Divergence> first_change(const Observation& run) {
-  // A recomputation that stops early ends in torch's own operators, which shows nothing.
-  const auto in_a_region = recomputation_divergence(run, Sought::results);
-  return in_a_region ? in_a_region : hook_recomputation_divergence(run);
+std::optional<Divergence> first_change(const Observation& run, Sought sought) {
+  const auto in_a_region = recomputation_divergence(run, sought);
+  return in_a_region ? in_a_region : hook_recomputation_divergence(run, sought);
 }
 
 bool repeats_itself(Lab& lab, const Trial& trial) {
@@ -24,13 +26,36 @@ bool may_be_another_kernel(const Divergence& divergence) {
   return same_operands(*forward, *again) && forward->random_state == again->random_state;
 }
 
-}  // namespace
+/// A hand-written backward need not repeat its forward. A reversible layer runs other operators,
+/// and rebuilds its inputs from its outputs, which rounds. It takes a full trace.
+bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
+  const StepRecord& step = run.steps[divergence.step];
+  if (divergence.region >= 0 && step.regions[divergence.region].kind != RegionKind::function)
+    return false;
+  if (divergence.how != Divergence::How::value) return divergence.how == Divergence::How::operators;
+  const auto [forward, again] = divergence.ops;
+  if (forward->random_state != again->random_state || forward->arguments != again->arguments)
+    return false;
+  std::set<uint64_t> computed;
+  for (const Op* op = step.ops.data(); op != again; ++op) {
+    if (!op->backward) continue;
+    for (const Value& output : op->outputs) {
+      if (output.floating() &&
+          std::ranges::count(op->inputs, output.fingerprint, &Value::fingerprint) == 0)
+        computed.insert(output.fingerprint);
+    }
+  }
+  return std::ranges::any_of(again->inputs, [&](const Value& input) {
+    return computed.contains(input.fingerprint) &&
+           std::ranges::count(forward->inputs, input.fingerprint, &Value::fingerprint) == 0;
+  });
+}
 
-std::optional<ChangedRecomputation> find_changed_recomputation(Lab& lab, const Trial& trial) {
+std::optional<ChangedRecomputation> find_change(Lab& lab, const Trial& trial, Sought sought) {
   Trial traced = trial;
   traced.tracing = Tracing::outputs;
   const Observation& first_look = lab.run(traced).main();
-  const std::optional<Divergence> seen = first_change(first_look);
+  const std::optional<Divergence> seen = first_change(first_look, sought);
   if (!seen || !repeats_itself(lab, trial)) return {};
 
   traced.tracing = Tracing::full;
@@ -42,10 +67,24 @@ std::optional<ChangedRecomputation> find_changed_recomputation(Lab& lab, const T
     traced.mode.checkpoint = Checkpoint::non_reentrant;
   }
   const Observation& run = lab.run(traced).main();
-  const std::optional<Divergence> divergence = first_change(run);
+  const std::optional<Divergence> divergence = first_change(run, sought);
   if (!divergence || may_be_another_kernel(*divergence)) return {};
-  const Op& op = divergence->op();
-  return ChangedRecomputation{describe(*divergence, run), !op.edited.empty()};
+  if (sought == Sought::results && may_be_rebuilt(*divergence, run)) return {};
+  return ChangedRecomputation{.description = describe(*divergence, run),
+                              .in_graph = sought == Sought::graph,
+                              .in_place = !divergence->op().edited.empty()};
+}
+
+}  // namespace
+
+std::optional<ChangedRecomputation> find_changed_recomputation(Lab& lab, const Trial& trial) {
+  // Not `Sought::values`: a recomputation that stops early ends in torch's own operators.
+  const auto first = find_change(lab, trial, Sought::results);
+  if (!first) return {};
+  auto in_graph = find_change(lab, trial, Sought::graph);
+  // The first change is nearer to the cause, unless it only updates state.
+  if (in_graph && !first->in_place) in_graph->description = first->description;
+  return in_graph ? in_graph : first;
 }
 
 }  // namespace gradparity

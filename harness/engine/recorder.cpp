@@ -305,7 +305,7 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
 }
 
 void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new,
-                      std::string text) {
+                      std::string text, bool is_activation) {
   if (role == Role::weight && values != nullptr) {
     const auto initial = weights_.find(name);
     if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
@@ -313,6 +313,7 @@ void Recorder::tensor(Role role, const std::string& name, const DLTensor* values
   try {
     Snapshot& snapshot = step().tensors.emplace_back(snapshot_of(role, name, values));
     snapshot.is_new = is_new;
+    snapshot.is_activation = is_activation;
     snapshot.text = std::move(text);
   } catch (const std::system_error& error) {
     no_room_ = error.what();

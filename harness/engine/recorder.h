@@ -84,9 +84,9 @@ class Recorder {
   void holding(Holding holding) { step().holdings.push_back(std::move(holding)); }
   void write(Write write);
 
-  /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last two.
+  /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last three.
   void tensor(Role role, const std::string& name, const DLTensor* values, bool is_new = false,
-              std::string text = "");
+              std::string text = "", bool is_activation = false);
 
  private:
   struct Place {

@@ -242,9 +242,8 @@ class Experiments {
     if (change) return convict(describe(*change, run), every_difference);
     const bool exact =
         !recomputation_divergence(run, Sought::values) && !hook_recomputation_divergence(run);
-    if (const auto changed = exact ? std::nullopt : find_changed_recomputation(lab_, trial_)) {
-      convict(changed->description, is_gradient);
-    }
+    const auto changed = exact ? std::nullopt : find_changed_recomputation(lab_, trial_);
+    if (changed && changed->in_graph) convict(changed->description, is_gradient);
     forward_differs_ =
         !exact || against(reference, Sought::values) ||
         std::ranges::count(open_, Role::loss, [](auto& one) { return one.key.role; }) > 0;
@@ -256,8 +255,14 @@ class Experiments {
   /// difference to its noise among the rest.
   double against_samples(const auto& chosen, const auto& trial_of) {
     Noise noise;
+    // Noise far below the last place of a loss leaves it equal in nearly every run, and now and
+    // then moves it to the next value.
+    const auto resolution = [](const Delta& delta) {
+      return is_gradient(delta) ? 0 : delta.last_place;
+    };
     const auto exceeds = [&](const Delta& delta) {
-      return chosen(delta) && delta.difference.error_norm > noise.limit(delta.key);
+      return chosen(delta) &&
+             delta.difference.error_norm > std::max(noise.limit(delta.key), resolution(delta));
     };
     for (int index = 1; index <= kNoiseRuns && std::ranges::any_of(open_, exceeds); ++index) {
       noise.add(lab_.run(control_), lab_.run(trial_of(index)));
@@ -269,8 +274,8 @@ class Experiments {
     convict("the difference is larger than the control's own rounding", exceeds);
     double ratio = 0;
     for (const Delta& delta : open_) {
-      if (chosen(delta))
-        ratio = std::max(ratio, delta.difference.error_norm / noise.largest(delta.key));
+      const double own = std::max(noise.largest(delta.key), resolution(delta));
+      if (chosen(delta)) ratio = std::max(ratio, delta.difference.error_norm / own);
     }
     return ratio;
   }

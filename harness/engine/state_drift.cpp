@@ -58,13 +58,15 @@ class Comparison {
   std::optional<std::set<Place>> places_;
 };
 
-/// Such as a list of auxiliary losses that each forward begins anew. A place is scratch if, on both
-/// sides, what a step leaves in it does not depend on what the step before left there.
+/// Such as a list of auxiliary losses that each forward begins anew. A place is scratch if it holds
+/// activations, and on both sides what a step leaves in it does not depend on what the step before
+/// left there. Counts and detached values are never scratch, since a training loop may read them
+/// after the backward.
 std::vector<std::string> drop_scratch(Lab& lab, const Trial& trial, Deltas& all) {
   if (trial.steps < 2) return {};
   std::set<std::string> names;
   for (const Delta& delta : all) {
-    if (is_attribute_difference(delta)) names.insert(delta.key.name);
+    if (is_attribute_difference(delta) && delta.is_activation) names.insert(delta.key.name);
   }
   Trial reset = trial;
   reset.reset_between_steps.assign(names.begin(), names.end());
@@ -79,7 +81,8 @@ std::vector<std::string> drop_scratch(Lab& lab, const Trial& trial, Deltas& all)
     return true;
   };
   return drop_if(all, [&](const Delta& delta) {
-    return overwritten(control, delta) && overwritten(checkpointed, delta);
+    return names.contains(delta.key.name) && overwritten(control, delta) &&
+           overwritten(checkpointed, delta);
   });
 }
 

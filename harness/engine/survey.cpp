@@ -112,7 +112,7 @@ class ControlSearch {
     const Strings flags = run().main().facts.flags;
     for (const std::string& flag : flags) {
       if (remaining() == 0 && !run().failure) break;
-      if (!try_flag(&Disabling::emptied_flags, flag)) try_flag(&Disabling::unset_flags, flag);
+      try_flag(flag);
     }
     return disabling() != before;
   }
@@ -153,12 +153,13 @@ class ControlSearch {
   }
 
   /// A flag that takes layers away, and not only their checkpoints, would give another model.
-  bool try_flag(Strings Disabling::*list, const std::string& flag) {
+  void try_flag(const std::string& flag) {
     Disabling other = disabling();
-    (other.*list).push_back(flag);
-    return std::ranges::includes(called_modules(run_with(other).main()),
-                                 called_modules(run().main())) &&
-           keep_if_better(other);
+    other.cleared_flags.push_back(flag);
+    if (std::ranges::includes(called_modules(run_with(other).main()),
+                              called_modules(run().main()))) {
+      keep_if_better(other);
+    }
   }
 
   /// Code that is run in a way that it was not written for may cut the graph.

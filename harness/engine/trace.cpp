@@ -40,9 +40,8 @@ std::optional<Divergence::How> differ(const Op& a, const Op& b, Sought sought) {
     if (ours.type != theirs.type && ours.floating() && theirs.floating()) {
       return Divergence::How::type;
     }
-    if (sought != Sought::types && ours.fingerprint != theirs.fingerprint) {
-      return Divergence::How::value;
-    }
+    if (sought == Sought::types || (sought == Sought::graph && !theirs.requires_grad)) continue;
+    if (ours.fingerprint != theirs.fingerprint) return Divergence::How::value;
   }
   return {};
 }
@@ -58,7 +57,7 @@ std::optional<Divergence> first_divergence(const Ops& first, const Ops& second, 
       continue;
     }
     if (const auto how = differ(*pair.first, *pair.second, sought)) {
-      const bool after_gap = sought == Sought::results
+      const bool after_gap = sought == Sought::results || sought == Sought::graph
                                  ? gap.first != nullptr && gap.second != nullptr
                                  : gap.first != nullptr || gap.second != nullptr;
       if (after_gap && how == Divergence::How::value) return {{Divergence::How::operators, gap}};
@@ -140,14 +139,14 @@ std::optional<Divergence> recomputation_divergence(const Observation& run, Sough
   return {};
 }
 
-std::optional<Divergence> hook_recomputation_divergence(const Observation& run) {
+std::optional<Divergence> hook_recomputation_divergence(const Observation& run, Sought sought) {
   for (int index = 0; index < std::ssize(run.steps); ++index) {
     std::map<std::tuple<int, std::string, Site>, Ops> forward;
     for (const Op& op : run.steps[index].ops) {
       Ops& twins = forward[{op.module, op.name, op.site}];
       if (!op.backward) twins.push_back(&op);
       if (!op.backward || op.span >= 0 || op.module < 0 || twins.empty()) continue;
-      const auto differs = [&](const Op* twin) { return differ(*twin, op, Sought::values); };
+      const auto differs = [&](const Op* twin) { return differ(*twin, op, sought); };
       if (std::ranges::all_of(twins, [&](const Op* twin) { return differs(twin).has_value(); })) {
         const auto alike =
             std::ranges::find_if(twins, [&](const Op* twin) { return same_operands(*twin, op); });

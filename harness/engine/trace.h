@@ -49,15 +49,17 @@ struct Divergence {
 
 /// `values` finds the first result that differs, or the place where the operators themselves do.
 /// `results` passes over operators that only one side has, and those that part at the very end.
+/// `graph` is like `results`, but only for results that require a gradient.
 /// `types` finds only a floating result of another type.
-enum class Sought { values, results, types };
+enum class Sought { values, results, graph, types };
 
 /// The first divergence of a recomputation from its forward, by step and then in forward order.
 std::optional<Divergence> recomputation_divergence(const Observation& run, Sought sought);
 
 /// The same for a checkpoint that is made of hooks: the first operator of a module in the backward
 /// whose result the forward never had at that place.
-std::optional<Divergence> hook_recomputation_divergence(const Observation& run);
+std::optional<Divergence> hook_recomputation_divergence(const Observation& run,
+                                                        Sought sought = Sought::values);
 
 /// The first divergence of the checkpointed forward from the control's.
 std::optional<Divergence> forward_divergence(const Observation& control,

@@ -45,8 +45,7 @@ struct Names<Tracing> {
 /// makes each of torch's regions a plain call.
 struct Disabling {
   bool switch_off = false;                 ///< Call the library's method that turns it off.
-  std::vector<std::string> emptied_flags;  ///< Attributes to set to False, 0 or empty.
-  std::vector<std::string> unset_flags;    ///< Attributes to set to None.
+  std::vector<std::string> cleared_flags;  ///< Some of SubjectFacts::flags.
   /// Custom Functions whose forward runs as ordinary code, with a graph.
   std::vector<std::string> inlined_functions;
   /// In those, `no_grad` is ignored in the code that they call too, as reversible layers need.
@@ -58,7 +57,7 @@ struct Disabling {
 
   auto operator<=>(const Disabling&) const = default;
   void serialize(auto& archive) {
-    archive(switch_off, emptied_flags, unset_flags, inlined_functions, ignore_inner_no_grad,
+    archive(switch_off, cleared_flags, inlined_functions, ignore_inner_no_grad,
             saved_tensor_hooks_off, custom_gradients, switch_stays_on);
   }
 };

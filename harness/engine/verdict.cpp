@@ -110,7 +110,7 @@ void judge_without_control(Lab& lab, const Trial& trial, CaseResult& result) {
       result.findings.empty() ? find_changed_recomputation(lab, trial) : std::nullopt;
   if (!changed) return;
   result.findings.push_back(
-      {.kind = changed->in_place ? Kind::state_drift : Kind::wrong_grad,
+      {.kind = changed->in_place && !changed->in_graph ? Kind::state_drift : Kind::wrong_grad,
        .message = "the recomputation differs from its forward: " + changed->description});
 }
 

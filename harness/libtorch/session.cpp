@@ -70,7 +70,7 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
   start_training();
   recorder.describe(tree_.module_infos(), tree_.parameter_infos());
   guarded(Ending::raised, [&] {
-    if (trial.disables() && !trial.layout.disabling.emptied_flags.empty())
+    if (trial.disables() && !trial.layout.disabling.cleared_flags.empty())
       subject_.disable_checkpointing();
     if (trial.checkpointing) switch_on();
     if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);

@@ -57,8 +57,7 @@ nb::dict members(const Trial& trial) {
   all["bypasses"] = trial.bypasses();
   const Disabling& disabling = trial.layout.disabling;
   all["switch_off"] = disabling.switch_off;
-  all["emptied_flags"] = disabling.emptied_flags;
-  all["unset_flags"] = disabling.unset_flags;
+  all["cleared_flags"] = disabling.cleared_flags;
   all["inlined_functions"] = disabling.inlined_functions;
   all["ignore_inner_no_grad"] = disabling.ignore_inner_no_grad;
   all["saved_tensor_hooks_off"] = disabling.saved_tensor_hooks_off;

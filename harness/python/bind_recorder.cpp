@@ -103,11 +103,12 @@ void bind_recorder(nb::module_& module) {
            })
       .def(
           "tensor",
-          [](Recorder& self, Text role, Text path, nb::handle capsule, bool is_new, Text text) {
-            self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text);
+          [](Recorder& self, Text role, Text path, nb::handle capsule, bool is_new, Text text,
+             bool is_activation) {
+            self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text, is_activation);
           },
           nb::arg("role"), nb::arg("name"), nb::arg("values").none(), nb::arg("is_new") = false,
-          nb::arg("text") = "")
+          nb::arg("text") = "", nb::arg("is_activation") = false)
       .def(
           "accumulated",
           [](Recorder& self, Text path, nb::handle gradient) {

@@ -1,84 +1,18 @@
-"""Turns off the checkpointing that a subject arrives with. The engine decides which of these to use."""
+"""Turns off a checkpoint that is a custom Function or is made of hooks. The engine decides when."""
 
 import contextlib
-import dis
 import inspect
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import Function, FunctionCtx
 
-from gradparity import frames, switches
+from gradparity import frames
 from gradparity.errors import delegate
-from gradparity.subject import Subject
-
-_FLAG_NAME = re.compile(
-    r"checkpoint|ckpt|recomput|remat|(with|use)_cp|save_mem|low_mem|memory_efficient", re.I
-)
-_FLAG_TYPES = (bool, int, float, str, dict, list, tuple, set)
-
-
-def _holders(model: nn.Module) -> list[Any]:
-    """Where a flag may be: on a module, on its config, or on a class or among the globals of the user's."""
-    found: dict[int, Any] = {}
-    for module in model.modules():
-        found[id(module)] = module
-        for value in vars(module).values():
-            if hasattr(value, "__dict__") and not callable(value) and not isinstance(value, Tensor):
-                found[id(value)] = value
-    for cls in dict.fromkeys(base for holder in list(found.values()) for base in type(holder).__mro__):
-        home = sys.modules.get(cls.__module__)
-        if home is not None and frames.is_own_namespace(vars(home)):
-            found |= {id(cls): cls, id(home): home}
-    return list(found.values())
-
-
-def _names_set_by(switch: Callable[..., Any]) -> set[str]:
-    code = getattr(inspect.unwrap(switch), "__code__", None)
-    if code is None or not frames.is_subject(code.co_filename):
-        return set()
-    stores = ("STORE_ATTR", "STORE_GLOBAL")
-    names = {step.argval for step in dis.get_instructions(code) if step.opname in stores}
-    return names | {constant for constant in code.co_consts if isinstance(constant, str)}
-
-
-def find_flags(subject: Subject, model: nn.Module) -> list[str]:
-    """The attributes that are set, and that the subject's switch writes or whose names suggest one."""
-    written: set[str] = set()
-    for switch in [subject.enable, *map(switches.switch_of, switches.owners(model))]:
-        if switch is not None:
-            written |= _names_set_by(switch)
-    found: dict[str, None] = {}
-    for holder in _holders(model):
-        for name, value in vars(holder).items():
-            if type(value) in _FLAG_TYPES:
-                is_flag = value and (name in written or _FLAG_NAME.search(str(name)))
-            else:
-                is_flag = name in written and value is not None and not isinstance(holder, type)
-            if is_flag and name != "training" and not name.startswith("__"):
-                found[name] = None
-    return list(found)
-
-
-def clear_flags(model: nn.Module, emptied: list[str], unset: list[str]) -> None:
-    for holder in _holders(model) if emptied or unset else []:
-        # A frozen dataclass refuses setattr.
-        assign = type.__setattr__ if isinstance(holder, type) else object.__setattr__
-        for name in vars(holder).keys() & {*emptied, *unset}:
-            value = vars(holder)[name]
-            if name in unset:
-                # A switch may have replaced a method, whose plain form is then still on the class.
-                if callable(getattr(type(holder), name, None)):
-                    del vars(holder)[name]
-                else:
-                    assign(holder, name, None)
-            elif type(value) in _FLAG_TYPES:
-                assign(holder, name, type(value)())
 
 
 @contextlib.contextmanager

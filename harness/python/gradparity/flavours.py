@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,10 +17,19 @@ from gradparity.subject import Unsupported
 Checkpoint = Callable[..., Any]
 
 
-@contextlib.contextmanager
-def _both(outer: Any, inner: Any) -> Iterator[None]:
-    with outer, inner:
-        yield
+class _Both(contextlib.ExitStack):
+    """Two contexts as one. A second backward enters it again, which a generator would not allow."""
+
+    def __init__(self, *contexts: Any) -> None:
+        super().__init__()
+        self.contexts = contexts
+
+    def __enter__(self) -> Any:
+        with contextlib.ExitStack() as entered:
+            for context in self.contexts:
+                delegate(entered.enter_context, context)
+            self.push(entered.pop_all())
+        return self
 
 
 def _selective(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -31,7 +40,7 @@ def _selective(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> A
 
     def contexts() -> Any:
         policy = torch.utils.checkpoint.create_selective_checkpoint_contexts(kept)
-        return tuple(map(_both, own(), policy))
+        return tuple(map(_Both, own(), policy))
 
     return plain(function, *args, **{**kwargs, "context_fn": contexts})
 

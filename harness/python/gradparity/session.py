@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradparity import batches, disabling, flavours, interpose, parallel, switches
+from gradparity import batches, disabling, flags, flavours, interpose, parallel, switches
 from gradparity.errors import delegate
 from gradparity.float64 import widen
 from gradparity.objective import Objective
@@ -84,7 +84,7 @@ class Session:
         if trial.disables:
             if trial.switch_off:
                 switches.switch_off(model)
-            disabling.clear_flags(model, trial.emptied_flags, trial.unset_flags)
+            flags.clear(self.subject, model, trial.cleared_flags)
         if trial.saved_tensor_hooks_off and trial.bypasses:
             self.patches.enter_context(disabling.saved_tensor_hooks_off())
         torch.set_autocast_cache_enabled("cast-cache-off" not in trial.interventions)
@@ -95,13 +95,14 @@ class Session:
 
     def _record_facts(self) -> None:
         subject, model = self.subject, self.model
+        has_switch = bool(subject.enable) or next(switches.owners(model), None) is not None
         self.recorder.facts(
-            has_switch=bool(subject.enable) or next(switches.owners(model), None) is not None,
-            switch_is_on=switches.is_on(model),
+            has_switch=has_switch,
+            switch_is_on=switches.is_on(model) if has_switch else flags.says_it_is_on(model),
             switch_is_wanted=bool(subject.enable) or not subject.from_user,
             has_peft=any("peft_config" in vars(module) for _, module in self.modules),
             has_frozen_parameters=not all(parameter.requires_grad for parameter in model.parameters()),
-            flags=disabling.find_flags(subject, model),
+            flags=flags.find(subject, model),
             batches=len(subject.batches) if subject.from_user else 0,
             more_batches=subject.more_batches,
         )

@@ -1,6 +1,7 @@
 """Finds what a subject keeps from step to step beside its model's parameters and buffers."""
 
 import argparse
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -8,9 +9,19 @@ import itertools
 import queue
 import sys
 import threading
+import warnings
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from collections.abc import Iterable, Iterator, Mapping
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -49,11 +60,26 @@ def _is_own_class(cls: type) -> bool:
     return cls.__module__.startswith("<")  # Made by runpy, whose module is gone.
 
 
-def _ends(items: Iterable[Any]) -> list[Any]:
+def _ends(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Of a long container, the items at each end, and one hash for the plain values between them."""
     listed = list(items)
     if len(listed) <= 2 * _ITEMS_AT_EACH_END:
         return listed
-    return listed[:_ITEMS_AT_EACH_END] + listed[-_ITEMS_AT_EACH_END:]
+    middle = listed[_ITEMS_AT_EACH_END:-_ITEMS_AT_EACH_END]
+    summary = hash(tuple(item for _, item in middle if type(item) in _SCALARS))
+    return [*listed[:_ITEMS_AT_EACH_END], (None, summary), *listed[-_ITEMS_AT_EACH_END:]]
+
+
+def _position_of(iterator: Iterator[Any]) -> Any:
+    """How far a generator or a built-in iterator has come, without advancing it."""
+    if isinstance(iterator, GeneratorType):
+        frame = iterator.gi_frame
+        return [frame.f_lasti, dict(frame.f_locals)] if frame else -1
+    # What pickle would save. Some iterators have nothing to say.
+    with contextlib.suppress(TypeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return iterator.__reduce__()[1:]
+    return None
 
 
 def _attributes_of(value: Any) -> dict[str, Any]:
@@ -79,6 +105,8 @@ class StateWalk:
         self.leaves: dict[int, tuple[str, Tensor]] = {}
         self.seen = set(map(id, registered))
         self.uses: Counter[str] = Counter()
+        # Kept alive, so that no later object gets an id that is in `seen`.
+        self.positions: list[Any] = []
 
     def module(self, prefix: str, module: nn.Module, depth: int = 0) -> None:
         attributes = vars(module)
@@ -169,6 +197,11 @@ class StateWalk:
             self.attributes(
                 "", [(name, value.__func__), (f"{name}.self", value.__self__)], depth, among_globals
             )
+        elif kind in (BuiltinMethodType, MethodWrapperType):
+            self._add(value.__self__, name, contents, depth, among_globals=True)
+        elif issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
+            self.positions.append(_position_of(value))
+            self._add(self.positions[-1], name, contents, depth, among_globals=True)
         elif issubclass(kind, functools.partial):
             parts = [value.func, *value.args, *value.keywords.values()]
             inner = [part for part in parts if not isinstance(part, PLAIN)]

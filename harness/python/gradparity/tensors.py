@@ -96,4 +96,4 @@ def fingerprint(tensor: Tensor) -> int:
 
 
 def size_in_bytes(tensor: Tensor) -> int:
-    return int(tensor.numel() * tensor.element_size())
+    return 0 if torch.nn.parameter.is_lazy(tensor) else int(tensor.numel() * tensor.element_size())

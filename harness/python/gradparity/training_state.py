@@ -124,10 +124,18 @@ class TrainingState:
             before = self.initial.get(name)
             if before is value or before == _token(value):
                 continue
-            parts = list(map(_as_numbers, value if type(value) is list else [value]))
+            values = value if type(value) is list else [value]
+            parts = list(map(_as_numbers, values))
+            tensors = [one for one in values if isinstance(one, Tensor)]
+            in_graph = bool(tensors) and all(one.grad_fn is not None for one in tensors)
             words = _words(walk.containers.get(name, value))
             for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
                 if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:
                     recorder.tensor(
-                        role, name, view(_joined(chosen, dtype)), is_new=before is None, text=words
+                        role,
+                        name,
+                        view(_joined(chosen, dtype)),
+                        is_new=before is None,
+                        text=words,
+                        is_activation=in_graph,
                     )

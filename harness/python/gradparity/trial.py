@@ -39,8 +39,7 @@ class Trial:
     forces_flavour: bool
     bypasses: bool
     switch_off: bool
-    emptied_flags: list[str]
-    unset_flags: list[str]
+    cleared_flags: list[str]
     inlined_functions: list[str]
     ignore_inner_no_grad: bool
     saved_tensor_hooks_off: bool

@@ -36,18 +36,23 @@ bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
   const auto [forward, again] = divergence.ops;
   if (forward->random_state != again->random_state || forward->arguments != again->arguments)
     return false;
-  std::set<uint64_t> computed;
-  for (const Op* op = step.ops.data(); op != again; ++op) {
-    if (!op->backward) continue;
-    for (const Value& output : op->outputs) {
-      if (output.floating() &&
-          std::ranges::count(op->inputs, output.fingerprint, &Value::fingerprint) == 0)
-        computed.insert(output.fingerprint);
-    }
+  // What the forward made from this operator on, and all that the backward has made of that.
+  std::set<uint64_t> later;
+  const auto is_later = [&](const Value& value) { return later.contains(value.fingerprint); };
+  for (const Op* op = forward; op < again; ++op) {
+    if (op->backward && std::ranges::none_of(op->inputs, is_later)) continue;
+    for (const Value& output : op->outputs) later.insert(output.fingerprint);
   }
-  return std::ranges::any_of(again->inputs, [&](const Value& input) {
-    return computed.contains(input.fingerprint) &&
-           std::ranges::count(forward->inputs, input.fingerprint, &Value::fingerprint) == 0;
+  std::vector<Value> changed = again->inputs;
+  std::erase_if(changed, [&](const Value& input) {
+    return std::ranges::count(forward->inputs, input.fingerprint, &Value::fingerprint) > 0;
+  });
+  // A value that the forward itself made is stale, and not rebuilt.
+  return std::ranges::any_of(changed, [&](const Value& input) {
+    return is_later(input) && std::any_of(forward, again, [&](const Op& op) {
+             return op.backward &&
+                    std::ranges::count(op.outputs, input.fingerprint, &Value::fingerprint) > 0;
+           });
   });
 }
 

@@ -65,7 +65,7 @@ def state_of(model):
                 found[f"{path}.{key}"] = torch.as_tensor(value).detach().clone()
     found["torch"] = torch.get_rng_state()
     found["random"] = torch.tensor(random.getstate()[1])
-    found["numpy"] = torch.tensor([*np.random.get_state()[1], np.random.get_state()[2]])
+    found["numpy"] = torch.tensor([*np.random.get_state()[1].tolist(), np.random.get_state()[2]])
     return found
 
 

@@ -82,7 +82,10 @@ def test_the_wheel_asks_for_no_torch_and_has_its_licences(wheel, bare):
         (path,) = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]
         metadata = message_from_bytes(archive.read(path))
         licences = {Path(name).name for name in archive.namelist() if ".dist-info/licenses/" in name}
-    assert [one for one in metadata.get_all("Requires-Dist") if "extra ==" not in one] == ["numpy"]
+    assert [one for one in metadata.get_all("Requires-Dist") if "extra ==" not in one] == [
+        "numpy",
+        "cloudpickle",
+    ]
     assert {"transformers", "peft", "deepspeed"} <= set(metadata.get_all("Provides-Extra"))
     assert licences == {"LICENSE", "THIRD_PARTY_LICENSES"}
     assert bare.call(bare.command, "--version").stdout == f"gradparity {metadata['Version']}\n"

@@ -102,8 +102,10 @@ def _in_recomputation_on_rank_1(act):
         # Only a reentrant region's forward has gradients off.
         if torch._C._current_graph_task_id() == -1:
             model.reentrant = not torch.is_grad_enabled()
-        elif model.reentrant and dist.is_initialized() and dist.get_rank() == 1:
-            act()
+        elif model.reentrant:
+            model.reentrant = False
+            if dist.is_initialized() and dist.get_rank() == 1:
+                act()
 
     model.blocks[1].register_forward_pre_hook(hook)
     return subject(model)

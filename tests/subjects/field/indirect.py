@@ -128,6 +128,18 @@ def state_that_each_forward_zeroes():
     return Zeroing(Counting), batch()
 
 
+def state_that_each_forward_lists_anew():
+    class Listing(Net):
+        def body(self, hidden):
+            self.sizes = []
+            return super().body(hidden)
+
+    model = Listing()
+    for block in model.blocks:
+        block.register_forward_pre_hook(lambda _, args: model.sizes.append(args[0].detach().norm()))
+    return model, batch()
+
+
 def state_beside_rounding():
     """A reentrant backward sums the shared tensor's gradient in another order, which is no fault."""
 

@@ -195,12 +195,12 @@ def healthy_auxiliary_losses_begun_anew():
             self.extra = []
 
             def run(block, x):
-                self.extra.append(x.float().square().mean().detach())
+                self.extra.append(block.up.bias.square().mean())
                 return block(x)
 
             for block in self.blocks:
                 hidden = self.run(partial(run, block), hidden)
-            return hidden * (1 + 0.01 * sum(self.extra))
+            return hidden * (1 + 0.01 * sum(self.extra).detach())
 
     return Balanced(), batch()
 

@@ -25,10 +25,11 @@ from torch.utils.checkpoint import CheckpointFunction
 sys.path.insert(0, str(EXECUTABLE.parents[2]))
 from gradparity import hf
 
-REENTRY = CheckpointFunction.backward.__code__
 TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
-# The relative errors that rounding stays below in these small models: in fp32, and in 16 bits.
-MARGINS = {"loss": (1e-6, 0.02), "grad": (1e-4, 0.1), "state": (1e-5, 0.02)}
+# The relative errors that fp32's rounding stays below in these small models.
+MARGINS = {"loss": 1e-6, "grad": 1e-4, "state": 1e-5}
+# A gradient that should be zero, as before a batch norm, is rounding up to this share of the largest.
+ZERO = 2e-6
 
 
 def loss_of(output):
@@ -77,24 +78,16 @@ def move_weights(model):
                 weight += 0.02 * torch.rand(weight.shape, generator=generator) * weight.where(weight != 0, 1)
 
 
-def has_reentrant_region(loss):
-    nodes, waiting = set(), [loss.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in nodes:
-            nodes.add(node)
-            waiting += [after for after, _ in node.next_functions]
-    return any("CheckpointFunction" in node.name() for node in nodes)
-
-
 def train(model, batches, precision, backward, checkpoint):
     """Two steps. The losses, gradients and state after each, what was recomputed, and any exception."""
     model, results, facts = copy.deepcopy(model), {}, {"recomputed": False, "reentrant": False}
 
     def count(*_):
         facts["recomputed"] |= torch._C._current_graph_task_id() != -1
+        stack = [frame.f_code for frame, _ in traceback.walk_stack(None)]
+        facts["reentrant"] |= CheckpointFunction.forward.__code__ in stack
         # At 60 levels autograd starts threads, and no fork of this process could run a backward.
-        levels = sum(frame.f_code is REENTRY for frame, _ in traceback.walk_stack(None))
-        assert levels < 30, "the backward does not end"
+        assert stack.count(CheckpointFunction.backward.__code__) < 30, "the backward does not end"
 
     for module in model.modules():
         module.register_forward_pre_hook(count)
@@ -107,7 +100,6 @@ def train(model, batches, precision, backward, checkpoint):
             model.zero_grad()
             with torch.autocast("cpu", TYPES[precision], enabled=precision != "fp32"):
                 loss = loss_of(model(**copy.deepcopy(batches[step])))
-                facts["reentrant"] |= has_reentrant_region(loss)
                 if backward == "inside":
                     loss.backward()
             if backward == "outside":
@@ -139,13 +131,20 @@ def trained(subject, tuning, *mode):
     return train(*built(subject, tuning), *mode)
 
 
+def numbers(tensor):
+    return (
+        (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double().nan_to_num(1e30, 1e30, -1e30)
+    )
+
+
 def differences(subject, tuning, precision, backward, checkpoint):
     """By kind, the names of the tensors that differ by more than rounding, in the steps that ran."""
     control, _ = trained(subject, tuning, precision, backward, None)
     run, _ = trained(subject, tuning, precision, backward, checkpoint)
+    exact, _ = trained(subject, tuning, "fp32", "outside", None)
     # Rounding in 16 bits hides small faults, so those that are plain in fp32 count if they differ at all.
     in_fp32 = {} if precision == "fp32" else differences(subject, tuning, "fp32", "outside", checkpoint)
-    largest = max(value.norm() for key, value in control.items() if key[0] == "grad")
+    largest = max(value.norm() for key, value in exact.items() if key[0] == "grad")
     found = {}
     for key in control.keys() | run.keys():
         role, step, name = key
@@ -155,11 +154,15 @@ def differences(subject, tuning, precision, backward, checkpoint):
             found.setdefault("missing_grad", set()).add(name)
             continue
         kind = {"loss": "wrong_loss", "grad": "wrong_grad", "state": "state_drift"}[role]
-        ours, theirs = (side.get(key, torch.tensor(torch.nan)).double() for side in (control, run))
-        margin = 0 if name in in_fp32.get(kind, ()) else MARGINS[role][precision != "fp32"]
-        floor = MARGINS[role][precision != "fp32"] * 1e-3 * largest if role == "grad" and margin else 0
-        same = ours.shape == theirs.shape and key in control and key in run
-        if not (same and (ours.equal(theirs) or (ours - theirs).norm() <= margin * ours.norm() + floor)):
+        if key not in control or key not in run or control[key].shape != run[key].shape:
+            found.setdefault(kind, set()).add(name)
+            continue
+        ours, theirs = numbers(control[key]), numbers(run[key])
+        allowed = MARGINS[role] * ours.norm() + (ZERO * largest if role == "grad" else 0)
+        if key in exact and exact[key].shape == control[key].shape:
+            # In 16 bits, the control's distance from fp32 shows how large its rounding is.
+            allowed += 4 * (ours - numbers(exact[key])).norm()
+        if (ours - theirs).norm() > (0 if name in in_fp32.get(kind, ()) else allowed):
             found.setdefault(kind, set()).add(name)
     if not found.get("wrong_grad", set()) - found.get("missing_grad", set()):
         found.pop("wrong_grad", None)
@@ -174,7 +177,9 @@ def compare(subject, mode):
         found["crash"] = {str(facts["error"])}
     elif not facts["recomputed"] and "missing_grad" not in found:
         found["ineffective"] = set()
-    if facts["recomputed"] and facts["reentrant"] != (mode["checkpoint"] == "reentrant"):
+    if (facts["recomputed"] or facts["reentrant"]) and facts["reentrant"] != (
+        mode["checkpoint"] == "reentrant"
+    ):
         found["mode_ignored"] = set()
     return found
 

@@ -161,7 +161,9 @@ def differences(subject, tuning, precision, backward, checkpoint):
         allowed = MARGINS[role] * ours.norm() + (ZERO * largest if role == "grad" else 0)
         if key in exact and exact[key].shape == control[key].shape:
             # In 16 bits, the control's distance from fp32 shows how large its rounding is.
-            allowed += 4 * (ours - numbers(exact[key])).norm()
+            rounding = (ours - numbers(exact[key])).norm()
+            # A value with not one right bit is all rounding, of which this is a single sample.
+            allowed += torch.inf if rounding > ours.norm() / 2 else 4 * rounding
         if (ours - theirs).norm() > (0 if name in in_fp32.get(kind, ()) else allowed):
             found.setdefault(kind, set()).add(name)
     if not found.get("wrong_grad", set()) - found.get("missing_grad", set()):

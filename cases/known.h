@@ -53,6 +53,6 @@ const Record* record_of(const KnownFailure& known, const Mode& mode);
 bool holds_on(const KnownFailure& known, const std::map<std::string, std::string>& environment);
 
 /// "torch 2.0 to 2.10 and transformers 4.30"
-std::string versions_words(const KnownFailure& known);
+std::string describe_versions(const KnownFailure& known);
 
 }  // namespace gradparity

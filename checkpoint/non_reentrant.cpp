@@ -9,7 +9,7 @@ namespace gradparity::detail {
 namespace {
 
 // The place of one saved tensor. The graph owns it, so it goes when its node is done.
-struct Slot {
+struct SavedTensorSlot {
   at::Tensor value;
   std::int64_t version = 0;
 };
@@ -36,7 +36,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
  private:
   struct Entry {
-    std::weak_ptr<Slot> slot;
+    std::weak_ptr<SavedTensorSlot> slot;
     // Set for what requires grad. Buffers are left out, since a forward may well update them.
     std::optional<std::int64_t> version;
   };
@@ -44,7 +44,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   // Values stay until the forward ends, which lets the region itself call autograd::grad.
   Unpack pack(const at::Tensor& tensor) {
     const std::lock_guard lock(mutex_);
-    auto slot = std::make_shared<Slot>(Slot{tensor.tensor_data(), tensor._version()});
+    auto slot =
+        std::make_shared<SavedTensorSlot>(SavedTensorSlot{tensor.tensor_data(), tensor._version()});
     outlines_.emplace_back(tensor);
     entries_.push_back(
         {slot, tensor.requires_grad() ? std::optional(slot->version) : std::nullopt});
@@ -59,7 +60,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
     dropped_ = true;
   }
 
-  at::Tensor unpack(Slot& slot) {
+  at::Tensor unpack(SavedTensorSlot& slot) {
     const std::lock_guard lock(mutex_);
     if (!slot.value.defined()) refill();
     // Autograd makes this check only for tensors that it keeps itself.

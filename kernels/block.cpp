@@ -27,9 +27,9 @@ uint64_t hash_vectors(const std::byte* data, int64_t offset, int64_t bytes) {
   return hash_plainly(data, offset, bytes);
 }
 
-void tally_vectors(Element element, const Block& block, Tally& tally) {
-  add_words_plainly(block, tally);
-  with_type(element, [&](auto type) { add_values_plainly<decltype(type)>(block, tally); });
+void tally_vectors(Element element, const Block& block, DiffAccumulator& accumulator) {
+  add_words_plainly(block, accumulator);
+  with_type(element, [&](auto type) { add_values_plainly<decltype(type)>(block, accumulator); });
 }
 
 #else
@@ -137,9 +137,10 @@ struct Totals {
   double largest;
 };
 
-/// Sums the values in lanes of type Lane and, if `kWithWords`, adds the block's words to `tally`.
+/// Sums the values in lanes of type Lane and, if `kWithWords`, adds the block's words to
+/// `accumulator`.
 template <class T, class Lane, bool kWithWords>
-Totals sweep(Block block, Tally& tally) {
+Totals sweep(Block block, DiffAccumulator& accumulator) {
   Sums<Lane> sums[2];  // Two chains of additions, to hide their latency.
   Hasher hasher(block.offset);
   Words changed = hn::Zero(Tag<uint64_t>());
@@ -157,8 +158,9 @@ Totals sweep(Block block, Tally& tally) {
       }
     }
   }
-  tally.hash += hasher.total();
-  tally.changed_bits |= hn::AllTrue(Tag<uint64_t>(), changed == hn::Zero(Tag<uint64_t>())) ? 0 : 1;
+  accumulator.hash += hasher.total();
+  accumulator.changed_bits |=
+      hn::AllTrue(Tag<uint64_t>(), changed == hn::Zero(Tag<uint64_t>())) ? 0 : 1;
   const Tag<Lane> tag;
   return {hn::GetLane(hn::SumOfLanes(tag, sums[0].error + sums[1].error)),
           hn::GetLane(hn::SumOfLanes(tag, sums[0].reference + sums[1].reference)),
@@ -191,34 +193,34 @@ int64_t find_gap(const Block& block, Lane gap) {
 
 /// The block is a whole number of steps long, and not empty.
 template <class T>
-void tally_steps(const Block& block, Tally& tally) {
+void tally_steps(const Block& block, DiffAccumulator& accumulator) {
   using Lane = decltype(widen(T{}));
-  Totals totals = sweep<T, Lane, true>(block, tally);
+  Totals totals = sweep<T, Lane, true>(block, accumulator);
   const double largest = totals.largest;
   bool safe = in_range<Lane>(totals, block);
   if constexpr (std::is_same_v<Lane, float>) {
     if (!safe && largest <= FLT_MAX && !std::isnan(totals.error)) {
-      totals = sweep<T, double, false>(block, tally);
+      totals = sweep<T, double, false>(block, accumulator);
       safe = true;  // Every value is finite, and fp64 holds the square of any of them.
     }
   }
-  if (!safe) return add_values_plainly<T>(block, tally);
-  tally.error.medium += totals.error;
-  tally.reference.medium += totals.reference;
-  if (largest > tally.largest)
-    tally.add_gap(largest, find_gap<T>(block, static_cast<Lane>(largest)));
+  if (!safe) return add_values_plainly<T>(block, accumulator);
+  accumulator.error.medium += totals.error;
+  accumulator.reference.medium += totals.reference;
+  if (largest > accumulator.largest)
+    accumulator.add_gap(largest, find_gap<T>(block, static_cast<Lane>(largest)));
 }
 
 template <class T>
-void tally_typed(Block block, Tally& tally) {
+void tally_typed(Block block, DiffAccumulator& accumulator) {
   if constexpr (!std::is_integral_v<T>) {
     const int64_t head = block.bytes - block.bytes % kStepBytes;
-    if (head > 0) tally_steps<T>({block.reference, block.other, block.offset, head}, tally);
+    if (head > 0) tally_steps<T>({block.reference, block.other, block.offset, head}, accumulator);
     block = {block.reference + head, block.other + head, block.offset + head, block.bytes - head};
     if (block.bytes == 0) return;
   }
-  add_words_plainly(block, tally);
-  add_values_plainly<T>(block, tally);
+  add_words_plainly(block, accumulator);
+  add_values_plainly<T>(block, accumulator);
 }
 
 uint64_t hash_vectors(const std::byte* data, int64_t offset, int64_t bytes) {
@@ -230,8 +232,8 @@ uint64_t hash_vectors(const std::byte* data, int64_t offset, int64_t bytes) {
   return hasher.total() + hash_plainly(data + at, offset + at, bytes - at);
 }
 
-void tally_vectors(Element element, const Block& block, Tally& tally) {
-  with_type(element, [&](auto type) { tally_typed<decltype(type)>(block, tally); });
+void tally_vectors(Element element, const Block& block, DiffAccumulator& accumulator) {
+  with_type(element, [&](auto type) { tally_typed<decltype(type)>(block, accumulator); });
 }
 
 #endif
@@ -249,8 +251,8 @@ uint64_t hash_bytes(const std::byte* data, int64_t offset, int64_t bytes) {
   return HWY_DYNAMIC_DISPATCH(hash_vectors)(data, offset, bytes);
 }
 
-void tally_block(Element element, const Block& block, Tally& tally) {
-  HWY_DYNAMIC_DISPATCH(tally_vectors)(element, block, tally);
+void tally_block(Element element, const Block& block, DiffAccumulator& accumulator) {
+  HWY_DYNAMIC_DISPATCH(tally_vectors)(element, block, accumulator);
 }
 
 }  // namespace gradparity::kernels

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/accumulator.h"
 #include "kernels/element.h"
-#include "kernels/tally.h"
 
 // The CPU's inner loops, over packed bytes of any alignment.
 namespace gradparity::kernels {
@@ -20,8 +20,8 @@ struct Block {
   int64_t bytes;   ///< At most kBlockBytes.
 };
 
-/// Adds a block that lies after all those that `tally` has seen.
-void tally_block(Element element, const Block& block, Tally& tally);
+/// Adds a block that lies after all those that `accumulator` has seen.
+void tally_block(Element element, const Block& block, DiffAccumulator& accumulator);
 
 /// The share in a fingerprint of the bytes that lie at `offset`, a multiple of 8.
 uint64_t hash_bytes(const std::byte* data, int64_t offset, int64_t bytes);

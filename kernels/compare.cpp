@@ -12,10 +12,10 @@
 namespace gradparity {
 namespace {
 
+using kernels::DiffAccumulator;
 using kernels::Job;
 using kernels::kBlockBytes;
 using kernels::Layout;
-using kernels::Tally;
 
 /// Tensors are cut at fixed places and the pieces merged in order, whichever thread took them. That
 /// is why rounding does not depend on the number of threads. A piece is worth starting a thread.
@@ -24,7 +24,7 @@ constexpr int64_t kPieceBytes = 256 * kBlockBytes;
 struct Piece {
   size_t job;
   int64_t offset;
-  Tally tally;
+  DiffAccumulator accumulator;
 };
 
 void require_host(const DLTensor& tensor) {
@@ -36,10 +36,10 @@ void require_host(const DLTensor& tensor) {
   }
 }
 
-Tally tally_piece(const Job& job, int64_t offset) {
+DiffAccumulator tally_piece(const Job& job, int64_t offset) {
   alignas(64) std::byte spare[2][kBlockBytes];
   const int64_t end = std::min(offset + kPieceBytes, job.bytes());
-  Tally tally;
+  DiffAccumulator accumulator;
   for (; offset < end; offset += kBlockBytes) {
     const int64_t bytes = std::min(kBlockBytes, end - offset);
     const int64_t first = offset / job.other.unit_size;
@@ -47,9 +47,9 @@ Tally tally_piece(const Job& job, int64_t offset) {
     tally_block(job.element,
                 {packed_units(job.reference, first, count, spare[0]),
                  packed_units(job.other, first, count, spare[1]), offset, bytes},
-                tally);
+                accumulator);
   }
-  return tally;
+  return accumulator;
 }
 
 /// The threads end before this returns, because callers fork.
@@ -57,7 +57,7 @@ void tally_pieces(const std::vector<Job>& jobs, std::vector<Piece>& pieces, int6
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < pieces.size(); i = next++) {
-      pieces[i].tally = tally_piece(jobs[pieces[i].job], pieces[i].offset);
+      pieces[i].accumulator = tally_piece(jobs[pieces[i].job], pieces[i].offset);
     }
   };
   std::vector<std::jthread> helpers;
@@ -88,9 +88,10 @@ std::vector<Difference> compare(std::span<const TensorPair> pairs, int threads) 
   differences.reserve(jobs.size());
   auto piece = pieces.begin();
   for (size_t job = 0; job < jobs.size(); ++job) {
-    Tally tally;
-    for (; piece != pieces.end() && piece->job == job; ++piece) tally.merge(piece->tally);
-    differences.push_back(jobs[job].finish(tally));
+    DiffAccumulator accumulator;
+    for (; piece != pieces.end() && piece->job == job; ++piece)
+      accumulator.merge(piece->accumulator);
+    differences.push_back(jobs[job].finish(accumulator));
   }
   return differences;
 }

@@ -77,15 +77,15 @@ Job::Job(const TensorPair& pair) {
   other = Layout(*pair.other, type.bits / 8 / parts);
 }
 
-Difference Job::finish(const Tally& tally) const {
-  return {.equal_bits = tally.changed_bits == 0,
-          .fingerprint = seal(tally.hash, bytes()),
-          .error_norm = tally.error.root(),
-          .reference_norm = tally.reference.root(),
-          .largest = tally.largest,
-          .largest_at = tally.largest_at / parts,
-          .non_finite_reference = tally.non_finite_reference,
-          .non_finite_other = tally.non_finite_other};
+Difference Job::finish(const DiffAccumulator& accumulator) const {
+  return {.equal_bits = accumulator.changed_bits == 0,
+          .fingerprint = seal(accumulator.hash, bytes()),
+          .error_norm = accumulator.error.root(),
+          .reference_norm = accumulator.reference.root(),
+          .largest = accumulator.largest,
+          .largest_at = accumulator.largest_at / parts,
+          .non_finite_reference = accumulator.non_finite_reference,
+          .non_finite_other = accumulator.non_finite_other};
 }
 
 }  // namespace gradparity::kernels

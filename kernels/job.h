@@ -1,9 +1,9 @@
 #pragma once
 
+#include "kernels/accumulator.h"
 #include "kernels/compare.h"
 #include "kernels/element.h"
 #include "kernels/layout.h"
-#include "kernels/tally.h"
 
 namespace gradparity::kernels {
 
@@ -21,7 +21,7 @@ struct Job {
   constexpr int64_t bytes() const { return other.units * other.unit_size; }
 
   /// The answer, from the tally of all the elements.
-  Difference finish(const Tally& tally) const;
+  Difference finish(const DiffAccumulator& accumulator) const;
 };
 
 }  // namespace gradparity::kernels

@@ -27,22 +27,23 @@ inline uint64_t hash_plainly(const std::byte* data, int64_t offset, int64_t byte
   return sum;
 }
 
-inline void add_words_plainly(const Block& block, Tally& tally) {
+inline void add_words_plainly(const Block& block, DiffAccumulator& accumulator) {
   for (int64_t at = 0; at < block.bytes; at += 8) {
-    tally.add_words(word_at(block.reference, at, block.bytes),
-                    word_at(block.other, at, block.bytes), (block.offset + at) / 8);
+    accumulator.add_words(word_at(block.reference, at, block.bytes),
+                          word_at(block.other, at, block.bytes), (block.offset + at) / 8);
   }
 }
 
 template <class T>
-void add_values_plainly(const Block& block, Tally& tally) {
+void add_values_plainly(const Block& block, DiffAccumulator& accumulator) {
   constexpr int64_t kSize = sizeof(T);
-  Tally local = tally;  // Stays in registers: the block's bytes might alias `tally`.
+  DiffAccumulator local =
+      accumulator;  // Stays in registers: the block's bytes might alias `accumulator`.
   for (int64_t i = 0; i < block.bytes / kSize; ++i) {
     local.add_values(load<T>(block.reference, i), load<T>(block.other, i),
                      block.offset / kSize + i);
   }
-  tally = local;
+  accumulator = local;
 }
 
 }  // namespace gradparity::kernels

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "reports/digest.h"
 #include "reports/markdown.h"
 #include "reports/mode_pattern.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 #include "reports/totals.h"
 
@@ -16,8 +16,8 @@ namespace {
 using Subjects = std::vector<std::string>;
 
 std::string totals_table(const Report& report) {
-  Tally models = tally_models(report);
-  Tally cases = tally_cases(report);
+  StatusCounts models = tally_models(report);
+  StatusCounts cases = tally_cases(report);
   std::string out = "| Status | Models | Cases |\n| --- | ---: | ---: |\n";
   for (const Status status : every<Status>()) {
     out += fmt::format("| {} | {} | {} |\n", name(status), models[status], cases[status]);
@@ -116,7 +116,7 @@ std::string passing(const Report& report) {
 }  // namespace
 
 std::string compatibility_markdown(const Report& report) {
-  Tally models = tally_models(report);
+  StatusCounts models = tally_models(report);
   return fmt::format(
       "<!-- {} -->\n# Compatibility\n\n"
       "Of {}, {} were judged: {} pass in every mode that they support, and {} fail in at least "

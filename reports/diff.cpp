@@ -6,9 +6,9 @@
 #include <map>
 #include <tuple>
 
-#include "reports/digest.h"
-#include "reports/ink.h"
+#include "reports/ansi_style.h"
 #include "reports/mode_pattern.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 
 namespace gradparity {
@@ -103,8 +103,8 @@ constexpr std::array<Heading, 7> kHeadings{{{"broke", Status::fail},
                                             {"only in the new run", Status::unsupported},
                                             {"only in the old run", Status::unsupported}}};
 
-std::string change_text(const CaseChange& change, const Ink& ink) {
-  std::string out = fmt::format("  {}: {} -> {}\n", ink.bold(one_line(change.subject)),
+std::string change_text(const CaseChange& change, const AnsiStyle& style) {
+  std::string out = fmt::format("  {}: {} -> {}\n", style.bold(one_line(change.subject)),
                                 change.before, change.after);
   out += paragraph("    in ", counted(change.cases, "case") + ": " + change.modes);
   out += paragraph("    ", one_line(change.detail, 300));
@@ -140,7 +140,7 @@ Diff diff(const Report& before, const Report& after) {
 }
 
 std::string diff_text(const Diff& changes, bool colour) {
-  const Ink ink{colour};
+  const AnsiStyle style{colour};
   std::string out;
   for (const auto& [key, before, after] : changes.environment) {
     out += one_line(fmt::format("{}: {} -> {}", key, before, after)) + '\n';
@@ -149,10 +149,10 @@ std::string diff_text(const Diff& changes, bool colour) {
   for (const CaseChange& change : changes.changes) {
     if (!counts.contains(change.shift)) {
       const Heading& heading = kHeadings.at(static_cast<size_t>(change.shift));
-      out += (out.empty() ? "" : "\n") + ink(heading.tone, heading.words) + '\n';
+      out += (out.empty() ? "" : "\n") + style(heading.tone, heading.words) + '\n';
     }
     counts[change.shift] += change.cases;
-    out += change_text(change, ink);
+    out += change_text(change, style);
   }
   std::vector<std::string> parts;
   parts.reserve(counts.size());

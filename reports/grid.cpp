@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "reports/digest.h"
 #include "reports/mode_pattern.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 
 namespace gradparity {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "page_assets.h"
-#include "reports/digest.h"
 #include "reports/files.h"
 #include "reports/html.h"
 #include "reports/html_parts.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 #include "reports/totals.h"
 
@@ -81,8 +81,8 @@ std::string grid_row(const ModelResult& model, const std::string& stem,
 }
 
 std::string tiles(const Report& report) {
-  Tally models = tally_models(report);
-  Tally cases = tally_cases(report);
+  StatusCounts models = tally_models(report);
+  StatusCounts cases = tally_cases(report);
   std::string out;
   for (const Status status : every<Status>()) {
     out += fmt::format(

@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
 #include "page_assets.h"
-#include "reports/digest.h"
 #include "reports/grid.h"
 #include "reports/html.h"
 #include "reports/html_parts.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 #include "reports/totals.h"
 
@@ -70,7 +70,7 @@ std::string finding_block(const Finding& finding) {
   return out + element(R"(p class="soft")", "Tensors: " + some_of(finding.tensors, 6));
 }
 
-std::string failure_card(const ToldFailure& failure) {
+std::string failure_card(const FailureGroup& failure) {
   const CauseEntry& cause = entry(failure.cause);
   std::string findings;
   for (const Finding* finding : failure.findings) findings += finding_block(*finding);
@@ -144,7 +144,7 @@ std::string html_model(const Report& report, const ModelResult& model) {
   body += card((model.cases.empty() ? "" : grid_table(model)) + list(remarks));
 
   std::string failed;
-  for (const ToldFailure& failure : failures(model)) failed += failure_card(failure);
+  for (const FailureGroup& failure : failures(model)) failed += failure_card(failure);
   std::string other;
   for (const Reason& reason : reasons(model)) other += reason_card(reason);
   std::string cases;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reports/digest.h"
 #include "reports/html_parts.h"
 #include "reports/mode_pattern.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 
 namespace gradparity::html {

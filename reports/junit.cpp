@@ -5,7 +5,7 @@
 
 #include <sstream>
 
-#include "reports/digest.h"
+#include "reports/summary.h"
 #include "reports/terminal.h"
 #include "reports/text.h"
 #include "reports/totals.h"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "reports/digest.h"
 #include "reports/grid.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 #include "reports/totals.h"
 
@@ -62,7 +62,7 @@ std::string finding_text(const Finding& finding) {
   return out + (finding.evidence.empty() ? "" : "\n");
 }
 
-std::string failure_text(const ToldFailure& failure) {
+std::string failure_text(const FailureGroup& failure) {
   const CauseEntry& cause = entry(failure.cause);
   std::string out = fmt::format("### {}: {}\n\nIn {}.\n\n", name(failure.cause), cause.title,
                                 markdown_text(failure.modes));
@@ -88,7 +88,7 @@ std::string model_text(const ModelResult& model) {
     out += fmt::format("**{}** in {}. {}\n\n", reason.title, markdown_text(reason.modes),
                        markdown_text(reason.text));
   }
-  for (const ToldFailure& failure : failures(model)) out += failure_text(failure);
+  for (const FailureGroup& failure : failures(model)) out += failure_text(failure);
   return out;
 }
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "reports/digest.h"
+#include "reports/ansi_style.h"
 #include "reports/grid.h"
-#include "reports/ink.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 #include "reports/totals.h"
 
@@ -18,11 +18,11 @@ constexpr size_t kFewModels = 10;
 constexpr size_t kFindingsShown = 4;
 constexpr size_t kMessageLimit = 800;
 
-std::string grid_text(const ModelResult& model, const Ink& ink) {
+std::string grid_text(const ModelResult& model, const AnsiStyle& style) {
   const Grid grid = grid_of(model);
   struct Cell {
     std::string text;
-    Status ink = Status::unsupported;
+    Status style = Status::unsupported;
   };
   std::vector<std::vector<Cell>> table(2);
   for (const std::string& axis : grid.axes) {
@@ -60,7 +60,7 @@ std::string grid_text(const ModelResult& model, const Ink& ink) {
       const Cell& cell = table[line][i];
       if (!cell.text.empty()) {
         out.append(std::exchange(spaces, 0), ' ');
-        out += line >= headers && i < grid.axes.size() ? cell.text : ink(cell.ink, cell.text);
+        out += line >= headers && i < grid.axes.size() ? cell.text : style(cell.style, cell.text);
       }
       spaces += widths[i] - cell.text.size() + gap;
     }
@@ -70,17 +70,17 @@ std::string grid_text(const ModelResult& model, const Ink& ink) {
 }
 
 /// The place and the source line, as a compiler shows them.
-std::string source_text(const Finding& finding, const std::string& indent, const Ink& ink) {
+std::string source_text(const Finding& finding, const std::string& indent, const AnsiStyle& style) {
   const std::string module = finding.module.empty() ? "" : "in " + one_line(finding.module);
   if (finding.file.empty()) return module.empty() ? "" : indent + module + '\n';
-  std::string out = indent + ink.bold(one_line(location(finding)));
+  std::string out = indent + style.bold(one_line(location(finding)));
   out += (module.empty() ? "" : ": " + module) + '\n';
   const std::string source = one_line(finding.source, 300);
   if (source.empty()) return out;
   const size_t columns = std::ranges::count_if(source, [](char c) { return (c & 0xc0) != 0x80; });
   out += fmt::format("{}{:>5} | {}\n", indent, finding.line, source);
   return out + fmt::format("{}      | {}\n", indent,
-                           ink(Status::fail, '^' + std::string(columns - 1, '~')));
+                           style(Status::fail, '^' + std::string(columns - 1, '~')));
 }
 
 std::string evidence_text(const Finding& finding, const std::string& indent) {
@@ -89,12 +89,13 @@ std::string evidence_text(const Finding& finding, const std::string& indent) {
   return out;
 }
 
-std::string failure_text(const ToldFailure& failure, const Ink& ink) {
+std::string failure_text(const FailureGroup& failure, const AnsiStyle& style) {
   const CauseEntry& cause = entry(failure.cause);
   const std::string indent = "    ";
-  std::string out = fmt::format(
-      "\n  {}: {}\n", ink(failure.known ? Status::inconclusive : Status::fail, name(failure.cause)),
-      ink.bold(cause.title));
+  std::string out =
+      fmt::format("\n  {}: {}\n",
+                  style(failure.known ? Status::inconclusive : Status::fail, name(failure.cause)),
+                  style.bold(cause.title));
   out += paragraph(indent + "in ", failure.modes);
   out += paragraph(indent, failure.expectation);
   std::set<std::string> places;
@@ -102,7 +103,7 @@ std::string failure_text(const ToldFailure& failure, const Ink& ink) {
     const Finding& finding = *failure.findings[i];
     out += paragraph(fmt::format("{}{}: ", indent, name(finding.kind)),
                      one_line(finding.message, kMessageLimit));
-    const std::string source = source_text(finding, indent, ink);
+    const std::string source = source_text(finding, indent, style);
     if (places.insert(source).second) out += source;
   }
   // A known cause needs only the sentence that shows it.
@@ -119,7 +120,7 @@ std::string failure_text(const ToldFailure& failure, const Ink& ink) {
   out += paragraph(indent, fmt::format("remedy ({}): {}", failure.proof, failure.remedy));
   std::string lead = "such as: ";
   for (const std::string& line : lines_of(cause.code)) {
-    out += fmt::format("{}  {:9}{}\n", indent, std::exchange(lead, ""), ink("36", line));
+    out += fmt::format("{}  {:9}{}\n", indent, std::exchange(lead, ""), style("36", line));
   }
   if (!failure.nearest_pass.empty()) {
     out += paragraph(indent + "nearest mode that passes: ", failure.nearest_pass);
@@ -127,9 +128,9 @@ std::string failure_text(const ToldFailure& failure, const Ink& ink) {
   return out + reproduce_line(failure.example->reproduce, indent);
 }
 
-std::string reason_text(const Reason& reason, const Ink& ink) {
+std::string reason_text(const Reason& reason, const AnsiStyle& style) {
   std::string out = paragraph(fmt::format("  {} in ", reason.title), reason.modes);
-  out.replace(2, reason.title.size(), ink(counts_as(*reason.example), reason.title));
+  out.replace(2, reason.title.size(), style(counts_as(*reason.example), reason.title));
   out += paragraph("    ", one_line(reason.text, kMessageLimit));
   if (counts_as(*reason.example) != Status::unsupported) {
     out += reproduce_line(reason.example->reproduce, "    ");
@@ -137,15 +138,16 @@ std::string reason_text(const Reason& reason, const Ink& ink) {
   return '\n' + out;
 }
 
-std::string model_text(const ModelResult& model, std::set<std::string>& told, const Ink& ink) {
-  const Tally tally = tally_cases(model);
+std::string model_text(const ModelResult& model, std::set<std::string>& told,
+                       const AnsiStyle& style) {
+  const StatusCounts status_counts = tally_cases(model);
   const std::string what = one_line(identity(model));
-  std::string out = fmt::format("{}{}: {}\n", ink.bold(one_line(model.subject)),
-                                what.empty() ? "" : " (" + what + ")",
-                                ink(status(model), tally.empty() ? "no cases" : say(tally)));
-  if (!compares_port(model) &&
-      (tally.size() > 1 || tally.contains(Status::pass) || tally.contains(Status::fail))) {
-    out += grid_text(model, ink);
+  std::string out = fmt::format(
+      "{}{}: {}\n", style.bold(one_line(model.subject)), what.empty() ? "" : " (" + what + ")",
+      style(status(model), status_counts.empty() ? "no cases" : say(status_counts)));
+  if (!compares_port(model) && (status_counts.size() > 1 || status_counts.contains(Status::pass) ||
+                                status_counts.contains(Status::fail))) {
+    out += grid_text(model, style);
   }
   out += paragraph("  ", one_line(coverage(model)));
   for (const std::string& note : notes(model)) {
@@ -153,12 +155,12 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told, co
     const size_t limit = told.insert(note).second ? kMessageLimit : 85;
     out += paragraph("  note: ", one_line(note, limit));
   }
-  for (const ToldFailure& failure : failures(model)) out += failure_text(failure, ink);
-  for (const Reason& reason : reasons(model)) out += reason_text(reason, ink);
+  for (const FailureGroup& failure : failures(model)) out += failure_text(failure, style);
+  for (const Reason& reason : reasons(model)) out += reason_text(reason, style);
   return out;
 }
 
-std::string model_line(const ModelResult& model, const Ink& ink) {
+std::string model_line(const ModelResult& model, const AnsiStyle& style) {
   std::string detail = say(tally_cases(model));
   std::string_view word = name(status(model));
   if (status(model) < Status::pass) word = "known";
@@ -166,7 +168,7 @@ std::string model_line(const ModelResult& model, const Ink& ink) {
     detail = one_line(model.cases.front().reason, 50);
   }
   std::string out = fmt::format(
-      "{} {:34} {}\n", ink(std::max(status(model), Status::pass), fmt::format("{:11}", word)),
+      "{} {:34} {}\n", style(std::max(status(model), Status::pass), fmt::format("{:11}", word)),
       one_line(model.subject), detail);
   for (const std::string& note : notes_on_passes(model)) {
     out += paragraph("  note: ", one_line(note, kMessageLimit));
@@ -177,22 +179,22 @@ std::string model_line(const ModelResult& model, const Ink& ink) {
 }  // namespace
 
 std::string terminal_summary(const Report& report, bool colour) {
-  const Ink ink{colour};
+  const AnsiStyle style{colour};
   std::string brief;
   std::string full;
   std::set<std::string> told;
   for (const ModelResult& model : report.models) {
     if (report.models.size() > kFewModels && counts_as(model) >= Status::pass) {
-      brief += model_line(model, ink);
+      brief += model_line(model, style);
     } else {
-      full += model_text(model, told, ink) + '\n';
+      full += model_text(model, told, style) + '\n';
     }
   }
   const int exit = exit_status(report);
   const Status tone = exit == 0 ? Status::pass : (exit == 1 ? Status::fail : Status::inconclusive);
   std::string totals = paragraph("", totals_line(report));
   if (report.models.size() > 1) totals += "models: " + say(tally_models(report)) + '\n';
-  return brief + (brief.empty() ? "" : "\n") + full + totals + ink(tone, verdict_line(report)) +
+  return brief + (brief.empty() ? "" : "\n") + full + totals + style(tone, verdict_line(report)) +
          '\n';
 }
 

@@ -8,52 +8,52 @@ namespace gradparity {
 namespace {
 
 std::map<Expectation, size_t> tally_expectations(const Report& report) {
-  std::map<Expectation, size_t> tally;
+  std::map<Expectation, size_t> status_counts;
   for (const ModelResult& model : report.models) {
-    for (const CaseResult& one : model.cases) ++tally[one.expectation];
+    for (const CaseResult& one : model.cases) ++status_counts[one.expectation];
   }
-  tally.erase(Expectation::none);
-  return tally;
+  status_counts.erase(Expectation::none);
+  return status_counts;
 }
 
 }  // namespace
 
-Tally tally_cases(const ModelResult& model) {
-  Tally tally;
-  for (const CaseResult& one : model.cases) ++tally[one.status];
-  return tally;
+StatusCounts tally_cases(const ModelResult& model) {
+  StatusCounts status_counts;
+  for (const CaseResult& one : model.cases) ++status_counts[one.status];
+  return status_counts;
 }
 
-Tally tally_cases(const Report& report) {
-  Tally tally;
+StatusCounts tally_cases(const Report& report) {
+  StatusCounts status_counts;
   for (const ModelResult& model : report.models) {
-    for (const CaseResult& one : model.cases) ++tally[one.status];
+    for (const CaseResult& one : model.cases) ++status_counts[one.status];
   }
-  return tally;
+  return status_counts;
 }
 
-Tally tally_models(const Report& report) {
-  Tally tally;
-  for (const ModelResult& model : report.models) ++tally[status(model)];
-  return tally;
+StatusCounts tally_models(const Report& report) {
+  StatusCounts status_counts;
+  for (const ModelResult& model : report.models) ++status_counts[status(model)];
+  return status_counts;
 }
 
-size_t total(const Tally& tally) {
+size_t total(const StatusCounts& status_counts) {
   size_t sum = 0;
-  for (const auto& [status, count] : tally) sum += count;
+  for (const auto& [status, count] : status_counts) sum += count;
   return sum;
 }
 
-std::string say(const Tally& tally) {
+std::string say(const StatusCounts& status_counts) {
   std::vector<std::string> parts;
-  for (const auto& [status, count] : tally) {
+  for (const auto& [status, count] : status_counts) {
     parts.push_back(fmt::format("{} {}", count, name(status)));
   }
   return join(parts, ", ");
 }
 
 std::string totals_line(const Report& report) {
-  const Tally cases = tally_cases(report);
+  const StatusCounts cases = tally_cases(report);
   std::string line = counted(report.models.size(), "model") + ", " + counted(total(cases), "case");
   if (!cases.empty()) line += ": " + say(cases);
   std::vector<std::string> marks;
@@ -69,7 +69,7 @@ std::string totals_line(const Report& report) {
 
 std::string verdict_line(const Report& report) {
   const bool expectations = !tally_expectations(report).empty();
-  const Tally cases = tally_cases(report);
+  const StatusCounts cases = tally_cases(report);
   switch (exit_status(report)) {
     case 0:
       return expectations ? "PASS: every judged case did what the expectations say"

@@ -20,7 +20,7 @@ struct gradparity::Names<gradparity::cli::Shell> {
 namespace gradparity::cli {
 namespace {
 
-std::string operand_words(const Command& command) {
+std::string describe_operand(const Command& command) {
   if (command.name == "explain") return fmt::to_string(fmt::join(Names<Cause>::values, " "));
   if (command.name == "completion") return fmt::to_string(fmt::join(Names<Shell>::values, " "));
   return "";
@@ -39,7 +39,7 @@ void print_bash() {
                            fmt::join(flag.choices, " "));
     }
     cases += fmt::format("    {0}:*:-*) words='{1}' ;;\n    {0}:*) words='{2}' ;;\n", command.name,
-                         flags, operand_words(command));
+                         flags, describe_operand(command));
   }
   fmt::print(R"(_gradparity() {{
   local typed=${{COMP_WORDS[COMP_CWORD]}} words='' earlier=''
@@ -60,8 +60,8 @@ void print_fish() {
                command.summary);
     const std::string start =
         fmt::format("complete -c gradparity -n '__fish_seen_subcommand_from {}'", command.name);
-    if (!operand_words(command).empty())
-      fmt::print("{} -f -a '{}'\n", start, operand_words(command));
+    if (!describe_operand(command).empty())
+      fmt::print("{} -f -a '{}'\n", start, describe_operand(command));
     for (const Flag& flag : command.flags) {
       const std::string values =
           flag.choices.empty() ? "-r" : fmt::format("-x -a '{}'", fmt::join(flag.choices, " "));

@@ -36,7 +36,7 @@ void mark_known_failures(Report& report) {
   for (const KnownFailure& known : known_failures()) {
     const bool holds = holds_on(known, report.environment);
     const std::string note =
-        fmt::format("{}: recorded with {}{}", known.title, versions_words(known),
+        fmt::format("{}: recorded with {}{}", known.title, describe_versions(known),
                     holds ? "" : ", which this environment does not have");
     for (ModelResult& model : report.models) {
       if (model.subject != "case:" + known.name) continue;

@@ -1,1 +1,1 @@
-gradparity_part(diagnosis USES gp_engine)
+gradparity_part(diagnosis USES gp_judging)

@@ -6,8 +6,8 @@
 #include <array>
 #include <fstream>
 
-#include "diagnosis/suspects.h"
-#include "engine/verdict.h"
+#include "diagnosis/detectors.h"
+#include "judging/verdict.h"
 
 namespace gradparity {
 namespace {
@@ -16,34 +16,34 @@ constexpr size_t kMostCauses = 3;
 
 /// Narrow interventions come before broad ones: the other flavour mends many faults, so it says
 /// little until the rest are ruled out.
-constexpr std::array kSuspects{suspects::device_unknown,  suspects::recomputation_removed,
-                               suspects::emptied_input,   suspects::flavour_ignored,
-                               suspects::switch_ignored,  suspects::wrapper,
-                               suspects::leaf_edited,     suspects::different_path,
-                               suspects::frozen_inputs,   suspects::autocast_cache,
-                               suspects::reentrant_grad,  suspects::inplace_edit,
-                               suspects::early_stop,      suspects::changed_slot,
-                               suspects::custom_function, suspects::activations_retained,
-                               suspects::grad_mode,       suspects::unused_output,
-                               suspects::hidden_tensor};
+constexpr std::array kDetectors{detectors::device_unknown,  detectors::recomputation_removed,
+                                detectors::emptied_input,   detectors::flavour_ignored,
+                                detectors::switch_ignored,  detectors::wrapper,
+                                detectors::leaf_edited,     detectors::different_path,
+                                detectors::frozen_inputs,   detectors::autocast_cache,
+                                detectors::reentrant_grad,  detectors::inplace_edit,
+                                detectors::early_stop,      detectors::changed_slot,
+                                detectors::custom_function, detectors::activations_retained,
+                                detectors::grad_mode,       detectors::unused_output,
+                                detectors::hidden_tensor};
 
-Diagnosis inquire(Inquiry& inquiry) {
-  if (inquiry.run().steps.empty()) return suspects::untraceable(inquiry);
-  for (const auto suspect : kSuspects) {
-    if (suspects::Found found = suspect(inquiry)) return *found;
+Diagnosis inquire(DiagnosisContext& context) {
+  if (context.run().steps.empty()) return detectors::untraceable(context);
+  for (const auto detector : kDetectors) {
+    if (detectors::Found found = detector(context)) return *found;
   }
-  return suspects::unknown(inquiry);
+  return detectors::unknown(context);
 }
 
 /// One cause after another, each sought with the earlier ones mended.
-std::vector<Diagnosis> chain_of(Lab& lab, Trial trial, CaseResult failed) {
+std::vector<Diagnosis> chain_of(TrialCache& trials, Trial trial, CaseResult failed) {
   std::vector<Diagnosis> chain;
   while (!failed.findings.empty() && chain.size() < kMostCauses) {
-    Inquiry inquiry(lab, trial, failed);
-    const Diagnosis& found = chain.emplace_back(inquire(inquiry));
-    if (found.cure) {
-      trial = found.cure->trial;
-      failed = found.cure->result;
+    DiagnosisContext context(trials, trial, failed);
+    const Diagnosis& found = chain.emplace_back(inquire(context));
+    if (found.fix) {
+      trial = found.fix->trial;
+      failed = found.fix->result;
     } else {
       std::erase_if(failed.findings, [&](const Finding& one) { return found.explains(one.kind); });
     }
@@ -67,11 +67,11 @@ std::vector<Trial> simplifications(const Trial& trial) {
 /// `trial` with all the chain's cures, or nothing if it has none.
 std::optional<Trial> cured(Trial trial, const std::vector<Diagnosis>& chain) {
   const auto last =
-      std::find_if(chain.rbegin(), chain.rend(), [](auto& one) { return one.cure.has_value(); });
+      std::find_if(chain.rbegin(), chain.rend(), [](auto& one) { return one.fix.has_value(); });
   if (last == chain.rend()) return {};
-  trial.mode.checkpoint = last->cure->trial.mode.checkpoint;
-  trial.interventions = last->cure->trial.interventions;
-  trial.restored = last->cure->trial.restored;
+  trial.mode.checkpoint = last->fix->trial.mode.checkpoint;
+  trial.interventions = last->fix->trial.interventions;
+  trial.restored = last->fix->trial.restored;
   return trial;
 }
 
@@ -98,47 +98,47 @@ void tell(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
     }
   }
   finding.evidence.insert(finding.evidence.begin(), found->evidence.begin(), found->evidence.end());
-  Remedy remedy{found->cure ? found->remedy : std::string(entry(found->cause).remedy),
-                passed && found->cure};
+  Remedy remedy{found->fix ? found->remedy : std::string(entry(found->cause).remedy),
+                passed && found->fix};
   for (const Diagnosis& other : chain) {
     if (other.cause == found->cause) continue;
     finding.evidence.push_back(fmt::format("The case has a second cause: {}.", name(other.cause)));
-    if (remedy.verified && other.cure) remedy.text += " Also: " + other.remedy;
+    if (remedy.verified && other.fix) remedy.text += " Also: " + other.remedy;
   }
-  if (found->cause != Cause::unknown || found->cure) finding.remedy = std::move(remedy);
+  if (found->cause != Cause::unknown || found->fix) finding.remedy = std::move(remedy);
 }
 
 }  // namespace
 
-const Diagnoser::Study& Diagnoser::study(Lab& lab, const Trial& trial) {
+const Diagnoser::Study& Diagnoser::study(TrialCache& trials, const Trial& trial) {
   if (const auto known = studies_.find(trial); known != studies_.end()) return known->second;
-  const CaseResult result = judge(lab, trial);
-  return studies_[trial] = {kinds_of(result), chain_of(lab, trial, result)};
+  const CaseResult result = judge(trials, trial);
+  return studies_[trial] = {kinds_of(result), chain_of(trials, trial, result)};
 }
 
-bool Diagnoser::restoring_is_enough(Lab& lab, const Trial& trial, CaseResult& result) {
+bool Diagnoser::restoring_is_enough(TrialCache& trials, const Trial& trial, CaseResult& result) {
   Trial plainest = simplifications(trial).front();
   if (trial.enables()) plainest.mode.checkpoint = Checkpoint::non_reentrant;
   plainest.mode.tuning = Tuning::full;
-  const std::vector<Diagnosis>& chain = study(lab, plainest).chain;
-  if (chain.size() != 1 || !chain[0].cure || chain[0].cure->trial.restored.empty()) return false;
+  const std::vector<Diagnosis>& chain = study(trials, plainest).chain;
+  if (chain.size() != 1 || !chain[0].fix || chain[0].fix->trial.restored.empty()) return false;
   Trial remedied = trial;
-  remedied.restored = chain[0].cure->trial.restored;
-  if (judge(lab, remedied).status != Status::pass) return false;
+  remedied.restored = chain[0].fix->trial.restored;
+  if (judge(trials, remedied).status != Status::pass) return false;
   for (Finding& finding : result.findings) tell(chain, true, finding);
   return true;
 }
 
-void Diagnoser::diagnose(Lab& lab, const Trial& trial, CaseResult& result) {
+void Diagnoser::diagnose(TrialCache& trials, const Trial& trial, CaseResult& result) {
   const bool drift_alone = kinds_of(result) == std::set{Kind::state_drift};
-  if (drift_alone && restoring_is_enough(lab, trial, result)) return;
+  if (drift_alone && restoring_is_enough(trials, trial, result)) return;
   for (const Trial& simpler : simplifications(trial)) {
-    const Study& known = study(lab, simpler);
+    const Study& known = study(trials, simpler);
     if (known.chain.empty()) continue;
     const std::optional<Trial> remedied = cured(trial, known.chain);
-    const bool passed = remedied && judge(lab, *remedied).status == Status::pass;
+    const bool passed = remedied && judge(trials, *remedied).status == Status::pass;
     const Diagnosis& last = known.chain.back();
-    const bool passed_there = last.cure && last.cure->result.status == Status::pass;
+    const bool passed_there = last.fix && last.fix->result.status == Status::pass;
     const bool same = passed || (!passed_there && known.kinds == kinds_of(result));
     if (!same && simpler != trial) continue;
     for (Finding& finding : result.findings) tell(known.chain, passed, finding);
@@ -146,13 +146,13 @@ void Diagnoser::diagnose(Lab& lab, const Trial& trial, CaseResult& result) {
   }
 }
 
-void Diagnoser::operator()(Lab& lab, const Trial& trial, CaseResult& result) {
-  const std::optional<Failure> failure = lab.run(trial).failure;
+void Diagnoser::operator()(TrialCache& trials, const Trial& trial, CaseResult& result) {
+  const std::optional<Failure> failure = trials.run(trial).failure;
   try {
-    if (failure && failure->ending == Ending::hung) {
+    if (failure && failure->kind == FailureKind::hung) {
       result.notes.emplace_back("no cause was sought, since each experiment would hang as well");
     } else {
-      diagnose(lab, trial, result);
+      diagnose(trials, trial, result);
     }
   } catch (const std::exception& error) {
     result.notes.push_back(

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "diagnosis/inquiry.h"
+#include "diagnosis/context.h"
 
 namespace gradparity {
 
@@ -14,7 +14,7 @@ namespace gradparity {
 class Diagnoser {
  public:
   /// Never throws: if diagnosis fails, the verdict stands and the case gets a note.
-  void operator()(Lab& lab, const Trial& trial, CaseResult& result);
+  void operator()(TrialCache& trials, const Trial& trial, CaseResult& result);
 
  private:
   struct Study {
@@ -22,10 +22,10 @@ class Diagnoser {
     std::vector<Diagnosis> chain;  ///< Each cure includes those before it.
   };
 
-  const Study& study(Lab& lab, const Trial& trial);
+  const Study& study(TrialCache& trials, const Trial& trial);
   /// State drifts alike in every flavour and tuning, so one study can serve them all.
-  bool restoring_is_enough(Lab& lab, const Trial& trial, CaseResult& result);
-  void diagnose(Lab& lab, const Trial& trial, CaseResult& result);
+  bool restoring_is_enough(TrialCache& trials, const Trial& trial, CaseResult& result);
+  void diagnose(TrialCache& trials, const Trial& trial, CaseResult& result);
 
   std::map<Trial, Study> studies_;
 };

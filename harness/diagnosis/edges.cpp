@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
-#include "engine/deltas.h"
-#include "engine/verdict.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
+#include "judging/deltas.h"
+#include "judging/verdict.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 namespace {
 
 /// A tensor with a graph that crosses a region's edge, and is no direct input or result of it.
@@ -66,7 +66,7 @@ std::vector<Crossing> passed_through(const StepRecord& step) {
 
 /// " by keyword, as `memory`", or nothing if no slot was seen to hold it.
 std::string way(const StepRecord& step, const Crossing& crossing) {
-  for (const Holding& one : step.holdings) {
+  for (const RetainedTensor& one : step.holdings) {
     if (crossing.inward && one.slot.name.starts_with("result[")) continue;
     if (one.tensor == crossing.tensor && &step.regions[one.region] == crossing.region) {
       return fmt::format(" by {}, as `{}`", name(one.slot.holder), one.slot.name);
@@ -91,35 +91,38 @@ std::set<uint64_t> behind_the_loss(const StepRecord& step) {
 
 }  // namespace
 
-Found frozen_inputs(Inquiry& inquiry) {
-  if (!inquiry.has(Kind::missing_grad) && !inquiry.has(Kind::crash)) return {};
-  const Observation& trace = inquiry.trace();
+Found frozen_inputs(DiagnosisContext& context) {
+  if (!context.has(Kind::missing_grad) && !context.has(Kind::crash)) return {};
+  const Observation& trace = context.trace();
   if (trace.steps.empty()) return {};
   const StepRecord& step = trace.steps.front();
   const std::vector<Crossing> hidden = crossings(step);
-  const auto starved = std::ranges::find_if(step.regions, [&](const Region& region) {
+  const auto without_gradient = std::ranges::find_if(step.regions, [&](const Region& region) {
     // A custom checkpoint that is starved never shows a backward, but it does call modules.
     const bool checkpoint = region.is_checkpoint() || block_of(step, region) != region.module;
     return checkpoint && region.reentrant() && !region.bypassed && region.grad_enabled &&
-           !region.fed;
+           !region.any_input_requires_grad;
   });
-  if (starved == step.regions.end()) return {};
-  const auto feeds = [&](const Crossing& one) { return one.inward && one.region == &*starved; };
+  if (without_gradient == step.regions.end()) return {};
+  const auto feeds = [&](const Crossing& one) {
+    return one.inward && one.region == &*without_gradient;
+  };
   if (std::ranges::any_of(hidden, feeds)) return {};
 
-  Diagnosis found{Cause::frozen_inputs, trace.path(starved->module), starved->site};
-  found.evidence = {
-      fmt::format("No input of {} requires a gradient.", region_words(trace, step, *starved))};
-  const auto input = std::ranges::find_if(starved->inputs, &Value::floating);
-  if (input == starved->inputs.end()) {
-    found.cure = inquiry.attempt_non_reentrant();
+  Diagnosis found{Cause::frozen_inputs, trace.path(without_gradient->module),
+                  without_gradient->site};
+  found.evidence = {fmt::format("No input of {} requires a gradient.",
+                                describe_region(trace, step, *without_gradient))};
+  const auto input = std::ranges::find_if(without_gradient->inputs, &Value::floating);
+  if (input == without_gradient->inputs.end()) {
+    found.fix = context.attempt_non_reentrant();
     found.remedy = "Use non-reentrant checkpointing, since the region has no floating input.";
   } else {
-    found.cure = inquiry.attempt(with(inquiry.trial, Intervention::inputs_require_grad),
-                                 "with inputs that require a gradient");
+    found.fix = context.attempt(with(context.trial, Intervention::inputs_require_grad),
+                                "with inputs that require a gradient");
     found.remedy = "Call requires_grad_() on the input of the first region.";
-    if (!inquiry.has(Kind::crash) && has_kind(found.cure->result, Kind::crash)) {
-      found.cure = inquiry.attempt_non_reentrant();
+    if (!context.has(Kind::crash) && has_kind(found.fix->result, Kind::crash)) {
+      found.fix = context.attempt_non_reentrant();
       found.remedy =
           "Use non-reentrant checkpointing: with an input that requires a gradient, the reentrant "
           "backward raises.";
@@ -129,72 +132,72 @@ Found frozen_inputs(Inquiry& inquiry) {
       found.site = op->site;
       found.evidence.push_back(
           fmt::format("Its input comes from `{}` in {}, with nothing trainable before it.",
-                      op->name, module_words(trace, op->module)));
+                      op->name, describe_module(trace, op->module)));
     }
   }
-  return *found.cure ? Found{found} : Found{};
+  return *found.fix ? Found{found} : Found{};
 }
 
-Found reentrant_grad(Inquiry& inquiry) {
-  const Observation& trace = inquiry.trace();
+Found reentrant_grad(DiagnosisContext& context) {
+  const Observation& trace = context.trace();
   if (!trace.failure || trace.steps.empty() || !runs_reentrant(trace)) return {};
   const Site& site = trace.failure->site;
   if (std::ranges::count(trace.steps.back().partial_backwards, site) == 0) return {};
-  Attempt cure = inquiry.attempt_non_reentrant();
-  if (!cure) return {};
+  Attempt fix = context.attempt_non_reentrant();
+  if (!fix) return {};
   return Diagnosis{
       Cause::reentrant_grad,
       trace.path(trace.failure->module),
       site,
       {"The subject asks for the gradients of chosen tensors, through a reentrant region."},
       "Use non-reentrant checkpointing.",
-      std::move(cure)};
+      std::move(fix)};
 }
 
-Found hidden_tensor(Inquiry& inquiry) {
-  if (!runs_reentrant(inquiry.run()) || inquiry.value_kinds().empty()) return {};
-  Attempt cure = inquiry.attempt_non_reentrant();
-  if (!cure) return {};
+Found hidden_tensor(DiagnosisContext& context) {
+  if (!runs_reentrant(context.run()) || context.value_kinds().empty()) return {};
+  Attempt fix = context.attempt_non_reentrant();
+  if (!fix) return {};
   // Only where every region records a graph does it show which tensors should have one.
-  const Observation& trace = inquiry.trace(cure.trial);
+  const Observation& trace = context.trace(fix.trial);
   for (const StepRecord& step : trace.steps) {
     std::vector<Crossing> all = crossings(step);
-    if (all.empty() && inquiry.has(Kind::crash)) all = passed_through(step);
+    if (all.empty() && context.has(Kind::crash)) all = passed_through(step);
     if (all.empty()) continue;
     // One that comes in has its graph walked twice, and one that goes out loses its gradient.
-    const auto fits = std::ranges::find(all, inquiry.has(Kind::crash), &Crossing::inward);
+    const auto fits = std::ranges::find(all, context.has(Kind::crash), &Crossing::inward);
     const Crossing& one = fits == all.end() ? all.front() : *fits;
     const std::string use = one.used == nullptr
                                 ? "the region returns it"
                                 : fmt::format("`{}` in {} uses it", one.used->name,
-                                              module_words(trace, one.used->module));
+                                              describe_module(trace, one.used->module));
     const std::string text =
         fmt::format("The result of `{}` in {} {} {}{}, and {}.", one.made->name,
-                    module_words(trace, one.made->module), one.inward ? "enters" : "leaves",
-                    region_words(trace, step, *one.region), way(step, one), use);
+                    describe_module(trace, one.made->module), one.inward ? "enters" : "leaves",
+                    describe_region(trace, step, *one.region), way(step, one), use);
     return Diagnosis{Cause::hidden_tensor,
                      trace.path(one.inward ? one.region->module : one.made->module),
                      one.inward || one.made->site.file.empty() ? one.region->site : one.made->site,
                      {text},
                      "Use non-reentrant checkpointing, which follows every tensor.",
-                     std::move(cure)};
+                     std::move(fix)};
   }
   return {};
 }
 
-Found unused_output(Inquiry& inquiry) {
-  if (!inquiry.has(Kind::wrong_grad) || !runs_reentrant(inquiry.run())) return {};
+Found unused_output(DiagnosisContext& context) {
+  if (!context.has(Kind::wrong_grad) || !runs_reentrant(context.run())) return {};
   const auto from_zeros = [](const Delta& delta) {
     return delta.relation == Relation::appeared || delta.relation == Relation::not_finite;
   };
-  Lab& lab = inquiry.lab;
-  if (std::ranges::none_of(deltas(lab.run(control_of(inquiry.trial)), lab.run(inquiry.trial)),
+  TrialCache& trials = context.trials;
+  if (std::ranges::none_of(deltas(trials.run(control_of(context.trial)), trials.run(context.trial)),
                            from_zeros)) {
     return {};
   }
-  Attempt cure = inquiry.attempt_non_reentrant();
-  if (!cure) return {};
-  const Observation& trace = inquiry.trace(cure.trial);
+  Attempt fix = context.attempt_non_reentrant();
+  if (!fix) return {};
+  const Observation& trace = context.trace(fix.trial);
   const StepRecord& step = trace.steps.at(0);
   const std::set<uint64_t> live = behind_the_loss(step);
   for (const Region& region : step.regions) {
@@ -207,12 +210,12 @@ Found unused_output(Inquiry& inquiry) {
                        trace.path(made->module),
                        made->site,
                        {fmt::format("The loss does not use the result of `{}`, which {} returns.",
-                                    made->name, region_words(trace, step, region))},
+                                    made->name, describe_region(trace, step, region))},
                        "Use non-reentrant checkpointing, which skips unused results.",
-                       std::move(cure)};
+                       std::move(fix)};
     }
   }
   return {};
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
-#include "engine/verdict.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
+#include "judging/verdict.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 namespace {
 
 bool requires_grad(const Op& op) { return std::ranges::any_of(op.outputs, &Value::requires_grad); }
@@ -46,24 +46,24 @@ void prefer_the_call(const Divergence& divergence, const Observation& run, Diagn
   if (op == nullptr || op->span < 0) return;
   const Region& region = step.regions[step.spans[op->span].region];
   if (op->module == region.module || region.site.file.empty()) return;
-  found.evidence.push_back(fmt::format("That operator is at {}.", site_words(found.site)));
+  found.evidence.push_back(fmt::format("That operator is at {}.", describe_site(found.site)));
   found.site = region.site;
 }
 
-void try_wrapping(Inquiry& inquiry, Diagnosis& found) {
-  const Trial wrapped = with(inquiry.trial, Intervention::wrap_blocks);
-  if (Attempt attempt = inquiry.attempt(wrapped, "with torch's checkpoint around each block")) {
-    found.cure = std::move(attempt);
+void try_wrapping(DiagnosisContext& context, Diagnosis& found) {
+  const Trial wrapped = with(context.trial, Intervention::wrap_blocks);
+  if (Attempt attempt = context.attempt(wrapped, "with torch's checkpoint around each block")) {
+    found.fix = std::move(attempt);
     found.remedy = "Give torch's checkpoint the very call that runs without checkpointing.";
   }
 }
 
 }  // namespace
 
-Found leaf_edited(Inquiry& inquiry) {
-  const std::optional<Failure>& failure = inquiry.run().failure;
-  if (!failure || failure->backward || inquiry.trace().steps.empty()) return {};
-  const Observation& trace = inquiry.trace();
+Found leaf_edited(DiagnosisContext& context) {
+  const std::optional<Failure>& failure = context.run().failure;
+  if (!failure || failure->backward || context.trace().steps.empty()) return {};
+  const Observation& trace = context.trace();
   const Ops ops = forward_ops(trace.steps.back());
   if (ops.empty()) return {};
   const Op& edit = *ops.back();
@@ -77,28 +77,28 @@ Found leaf_edited(Inquiry& inquiry) {
            std::ranges::count(op->inputs, storage, &Value::storage) == 0;
   });
   if (made == ops.rend() || requires_grad(**made)) return {};
-  if (!has_kind(judge(inquiry.lab, with(inquiry.trial, Intervention::bypass)), Kind::crash))
+  if (!has_kind(judge(context.trials, with(context.trial, Intervention::bypass)), Kind::crash))
     return {};
   Diagnosis found{Cause::leaf_edited, trace.path(edit.module), edit.site};
   found.kinds = {Kind::crash};
   found.evidence = {
       fmt::format("With the switch on, the result of `{}` in {} is made to require a gradient, and "
                   "`{}` then edits it.",
-                  (*made)->name, module_words(trace, (*made)->module), edit.name)};
+                  (*made)->name, describe_module(trace, (*made)->module), edit.name)};
   return found;
 }
 
-Found different_path(Inquiry& inquiry) {
-  const Trial bypass = with(inquiry.trial, Intervention::bypass);
-  if (inquiry.value_kinds().empty()) return {};
-  const CaseResult plain = judge(inquiry.lab, bypass);
+Found different_path(DiagnosisContext& context) {
+  const Trial bypass = with(context.trial, Intervention::bypass);
+  if (context.value_kinds().empty()) return {};
+  const CaseResult plain = judge(context.trials, bypass);
   Diagnosis found{Cause::different_path};
-  for (const Kind kind : inquiry.value_kinds()) {
+  for (const Kind kind : context.value_kinds()) {
     if (has_kind(plain, kind)) found.kinds.insert(kind);
   }
   if (found.kinds.empty()) return {};
-  const Observation& control = inquiry.trace(control_of(inquiry.trial));
-  const Observation& run = inquiry.trace(bypass);
+  const Observation& control = context.trace(control_of(context.trial));
+  const Observation& run = context.trace(bypass);
   const auto divergence = forward_divergence(control, run, Sought::values);
   // A checkpoint of the subject's own cannot be bypassed, so there only the first forward tells.
   const bool custom =
@@ -118,21 +118,20 @@ Found different_path(Inquiry& inquiry) {
     found.module = run.path(cut->module);
     found.site = cut->site;
     found.evidence.push_back(fmt::format("The values are the same, but `{}` in {} cuts the graph.",
-                                         cut->name, module_words(run, cut->module)));
+                                         cut->name, describe_module(run, cut->module)));
   }
-  const Trial uncached = with(inquiry.trial, Intervention::kv_cache_off);
-  if (inquiry.attempt(uncached, "with the key-value cache off").mended ==
-      kinds_of(inquiry.failed)) {
+  const Trial uncached = with(context.trial, Intervention::kv_cache_off);
+  if (context.attempt(uncached, "with the key-value cache off").fixed == kinds_of(context.failed)) {
     found.cause = Cause::cache_dropped;
     found.evidence.emplace_back("With the key-value cache off in the control too, both agree.");
   } else {
-    try_wrapping(inquiry, found);
+    try_wrapping(context, found);
   }
   return found;
 }
 
-Found custom_function(Inquiry& inquiry) {
-  const Observation& trace = inquiry.trace();
+Found custom_function(DiagnosisContext& context) {
+  const Observation& trace = context.trace();
   Diagnosis found{Cause::custom_function};
   if (trace.failure && trace.failure->span >= 0) {
     const StepRecord& step = trace.steps.back();
@@ -145,10 +144,10 @@ Found custom_function(Inquiry& inquiry) {
       return found;
     }
   }
-  const Region* own = own_function(trace, inquiry.lab.run(control_of(inquiry.trial)).main());
+  const Region* own = own_function(trace, context.trials.run(control_of(context.trial)).main());
   if (own == nullptr) return {};
-  try_wrapping(inquiry, found);
-  if (!found.cure) return {};
+  try_wrapping(context, found);
+  if (!found.fix) return {};
   found.module = trace.path(own->module);
   found.site = own->site;
   // The last line of its backward is where the gradients are handed back.
@@ -160,27 +159,27 @@ Found custom_function(Inquiry& inquiry) {
     }
   }
   found.evidence = {fmt::format("The custom Function {} runs only with checkpointing, from {}.",
-                                own->function, site_words(own->site))};
+                                own->function, describe_site(own->site))};
   found.remedy = fmt::format("Use torch's checkpoint in place of {}.", own->function);
   return found;
 }
 
-Found grad_mode(Inquiry& inquiry) {
-  const Observation& trace = inquiry.trace();
+Found grad_mode(DiagnosisContext& context) {
+  const Observation& trace = context.trace();
   if (!runs_reentrant(trace)) return {};
   const auto divergence = recomputation_divergence(trace, Sought::values);
   if (!divergence) return {};
   // Kernels may round otherwise with no graph, so it takes other code or another loss to show it.
   const auto [first, second] = divergence->ops;
   if (divergence->how == Divergence::How::value && first->arguments == second->arguments &&
-      !inquiry.has(Kind::wrong_loss)) {
+      !context.has(Kind::wrong_loss)) {
     return {};
   }
-  Diagnosis found{.cause = Cause::grad_mode, .cure = inquiry.attempt_non_reentrant()};
-  if (!*found.cure) return {};
+  Diagnosis found{.cause = Cause::grad_mode, .fix = context.attempt_non_reentrant()};
+  if (!*found.fix) return {};
   point_at(*divergence, trace, found);
   found.remedy = "Use non-reentrant checkpointing, whose forward records a graph.";
   return found;
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
-#include "engine/structure.h"
-#include "engine/verdict.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
+#include "judging/structure.h"
+#include "judging/verdict.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 namespace {
 
 constexpr size_t kMostUsesShown = 4;
@@ -17,9 +17,9 @@ const Region* region_of(const StepRecord& step, int span) {
   return span < 0 ? nullptr : &step.regions[step.spans[span].region];
 }
 
-Found reduced_twice(Inquiry& inquiry, const Trial& alone) {
-  const Observation& trace = inquiry.trace();
-  const Observation& control = inquiry.lab.run(control_of(alone)).main();
+Found reduced_twice(DiagnosisContext& context, const Trial& alone) {
+  const Observation& trace = context.trace();
+  const Observation& control = context.trials.run(control_of(alone)).main();
   if (trace.steps.empty()) return {};
   const StepRecord& step = trace.steps.back();
   const std::vector<std::string> repeated = accumulated_again(step, control.steps.back());
@@ -33,7 +33,7 @@ Found reduced_twice(Inquiry& inquiry, const Trial& alone) {
     if (region != nullptr && found.site.file.empty()) found.site = region->site;
     if (uses.size() == kMostUsesShown) continue;
     uses.push_back(region == nullptr ? "outside every region"
-                                     : "in " + region_words(trace, step, *region));
+                                     : "in " + describe_region(trace, step, *region));
   }
   found.evidence = {fmt::format("The gradient of {} is accumulated {} times in one backward: {}{}.",
                                 parameter, spans.size(), fmt::join(uses, ", "),
@@ -45,9 +45,9 @@ Found reduced_twice(Inquiry& inquiry, const Trial& alone) {
   return found;
 }
 
-Found unused_search(Inquiry& inquiry) {
-  if (inquiry.trial.mode.parallel != Parallel::ddp_find_unused) return {};
-  const Observation& trace = inquiry.trace();
+Found unused_search(DiagnosisContext& context) {
+  if (context.trial.mode.parallel != Parallel::ddp_find_unused) return {};
+  const Observation& trace = context.trace();
   for (const StepRecord& step : trace.steps) {
     for (const auto& [parameter, spans] : step.accumulations) {
       const Region* region = region_of(step, spans.front());
@@ -56,7 +56,7 @@ Found unused_search(Inquiry& inquiry) {
                        trace.path(region->module),
                        region->site,
                        {fmt::format("{} gets its gradient only inside {}, which is reentrant.",
-                                    parameter, region_words(trace, step, *region))}};
+                                    parameter, describe_region(trace, step, *region))}};
     }
   }
   return {};
@@ -64,19 +64,19 @@ Found unused_search(Inquiry& inquiry) {
 
 }  // namespace
 
-Found wrapper(Inquiry& inquiry) {
-  if (inquiry.trial.mode.parallel == Parallel::none || inquiry.value_kinds().empty()) return {};
-  Trial alone = inquiry.trial;
+Found wrapper(DiagnosisContext& context) {
+  if (context.trial.mode.parallel == Parallel::none || context.value_kinds().empty()) return {};
+  Trial alone = context.trial;
   alone.mode.parallel = Parallel::none;
-  if (!judge(inquiry.lab, alone).findings.empty()) return {};
-  Found found = reduced_twice(inquiry, alone);
-  if (!found) found = unused_search(inquiry);
+  if (!judge(context.trials, alone).findings.empty()) return {};
+  Found found = reduced_twice(context, alone);
+  if (!found) found = unused_search(context);
   if (!found) return {};
-  found->cure = inquiry.attempt_non_reentrant();
-  if (!*found->cure) return {};
+  found->fix = context.attempt_non_reentrant();
+  if (!*found->fix) return {};
   found->evidence.emplace_back("The same case passes without the distributed wrapper.");
   found->remedy = "Use non-reentrant checkpointing.";
   return found;
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

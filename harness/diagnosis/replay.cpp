@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
-#include "engine/structure.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
+#include "judging/structure.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 namespace {
 
 /// An edit that happens to leave the values as they were still counts for autograd.
@@ -34,17 +34,17 @@ const Op* editor(const StepRecord& step, const Region& region) {
 
 }  // namespace
 
-Found autocast_cache(Inquiry& inquiry) {
+Found autocast_cache(DiagnosisContext& context) {
   const auto missing =
-      std::ranges::find(inquiry.failed.findings, Kind::missing_grad, &Finding::kind);
-  if (missing == inquiry.failed.findings.end() || inquiry.trial.mode.precision == Precision::fp32) {
+      std::ranges::find(context.failed.findings, Kind::missing_grad, &Finding::kind);
+  if (missing == context.failed.findings.end() || context.trial.mode.precision == Precision::fp32) {
     return {};
   }
   Diagnosis found{Cause::autocast_cache, parent_of(missing->tensors.front())};
-  found.cure =
-      inquiry.attempt(with(inquiry.trial, Intervention::cast_cache_off), "with the cast cache off");
-  if (!found.cure->mended.contains(Kind::missing_grad)) return {};
-  const Observation& trace = inquiry.trace();
+  found.fix =
+      context.attempt(with(context.trial, Intervention::cast_cache_off), "with the cast cache off");
+  if (!found.fix->fixed.contains(Kind::missing_grad)) return {};
+  const Observation& trace = context.trace();
   for (const Op& op : trace.steps.at(0).ops) {
     if (found.site.file.empty() && trace.path(op.module) == found.module) found.site = op.site;
   }
@@ -53,13 +53,13 @@ Found autocast_cache(Inquiry& inquiry) {
   return found;
 }
 
-Found inplace_edit(Inquiry& inquiry) {
-  const Observation& trace = inquiry.trace();
+Found inplace_edit(DiagnosisContext& context) {
+  const Observation& trace = context.trace();
   for (const StepRecord& step : trace.steps) {
     for (const Region& region : step.regions) {
       const Op* op = editor(step, region);
       if (op == nullptr) continue;
-      Attempt copied = inquiry.attempt(with(inquiry.trial, Intervention::copy_inputs),
+      Attempt copied = context.attempt(with(context.trial, Intervention::copy_inputs),
                                        "when each region gets copies of its inputs");
       if (!copied) return {};
       return Diagnosis{
@@ -67,7 +67,7 @@ Found inplace_edit(Inquiry& inquiry) {
           trace.path(op->module),
           op->site.file.empty() ? region.site : op->site,
           {fmt::format("`{}` in {} edits an input of {}.", op->name,
-                       module_words(trace, op->module), region_words(trace, step, region))},
+                       describe_module(trace, op->module), describe_region(trace, step, region))},
           "Let the edit work on a copy: clone the tensor first, or use the out-of-place operator.",
           std::move(copied)};
     }
@@ -75,18 +75,18 @@ Found inplace_edit(Inquiry& inquiry) {
   return {};
 }
 
-Found early_stop(Inquiry& inquiry) {
-  const Observation& trace = inquiry.trace();
+Found early_stop(DiagnosisContext& context) {
+  const Observation& trace = context.trace();
   const auto stops = [](auto& step) {
     return std::ranges::any_of(step.spans, &Span::stopped_early);
   };
   if (std::ranges::none_of(trace.steps, stops)) return {};
   Diagnosis found{Cause::early_stop};
-  found.cure = inquiry.attempt(with(inquiry.trial, Intervention::no_early_stop),
-                               "when recomputation runs to its end");
-  if (!*found.cure) return {};
+  found.fix = context.attempt(with(context.trial, Intervention::no_early_stop),
+                              "when recomputation runs to its end");
+  if (!*found.fix) return {};
   found.remedy = "Run the forward under torch.utils.checkpoint.set_checkpoint_early_stop(False).";
-  const int culprit = culprit_region(inquiry);
+  const int culprit = culprit_region(context);
   const StepRecord& step = trace.steps.front();
   for (int span = 0; span < std::ssize(step.spans); ++span) {
     const Ops ops = ops_of(step, span);
@@ -95,10 +95,10 @@ Found early_stop(Inquiry& inquiry) {
     found.module = trace.path(ops.back()->module);
     found.site = ops.back()->site.file.empty() ? step.regions[culprit].site : ops.back()->site;
     found.evidence = {fmt::format("Recomputation of {} stops at `{}`.",
-                                  region_words(trace, step, step.regions[culprit]),
+                                  describe_region(trace, step, step.regions[culprit]),
                                   ops.back()->name)};
   }
   return found;
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
-#include "engine/structure.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
+#include "judging/structure.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 namespace {
 
 constexpr size_t kMostNamesTried = 12;
@@ -21,10 +21,10 @@ struct Candidate {
 using Candidates = std::vector<Candidate>;
 
 Cause cause_of(const Change& change, bool by_a_region) {
-  if (change.slot.holder == Holder::generator) return Cause::rng_not_replayed;
-  if (change.slot.holder == Holder::autocast) return Cause::autocast_not_restored;
+  if (change.slot.holder == StateKind::generator) return Cause::rng_not_replayed;
+  if (change.slot.holder == StateKind::autocast) return Cause::autocast_not_restored;
   if (by_a_region) return Cause::state_mutated;
-  const bool rebound = change.slot.holder == Holder::closure && !change.in_place;
+  const bool rebound = change.slot.holder == StateKind::closure && !change.in_place;
   return rebound ? Cause::late_binding : Cause::context_lost;
 }
 
@@ -42,7 +42,7 @@ Candidates candidates(const Observation& trace) {
     for (const Change& one : changes) {
       // A generator that was rewound advances again, and the checkpoint puts it back.
       const bool redone =
-          one.moment == Moment::recomputation && one.slot.holder != Holder::generator;
+          one.moment == Moment::recomputation && one.slot.holder != StateKind::generator;
       if ((one.moment == Moment::between || redone) && seen.insert(one.slot.name).second) {
         all.push_back({one, index, cause_of(one, written.contains(one.slot.name))});
       }
@@ -57,20 +57,20 @@ std::vector<std::string> names_of(const Candidates& some) {
   return names;
 }
 
-Attempt restore(Inquiry& inquiry, const Candidates& some, const std::string& words = "") {
-  Trial trial = inquiry.trial;
+Attempt restore(DiagnosisContext& context, const Candidates& some, const std::string& words = "") {
+  Trial trial = context.trial;
   for (std::string& name : names_of(some)) trial.restored.push_back(std::move(name));
-  return inquiry.attempt(trial, words);
+  return context.attempt(trial, words);
 }
 
-bool drifts(const Inquiry& inquiry, const Slot& slot) {
-  return std::ranges::any_of(inquiry.failed.findings, [&](const Finding& finding) {
+bool drifts(const DiagnosisContext& context, const ExternalState& slot) {
+  return std::ranges::any_of(context.failed.findings, [&](const Finding& finding) {
     return finding.kind == Kind::state_drift && std::ranges::count(finding.tensors, slot.name) > 0;
   });
 }
 
-/// Drops each group of candidates that the cure can do without, unless one of them is `needed`.
-void narrow(Inquiry& inquiry, Candidates& kept, Attempt& cure, const auto& group_of,
+/// Drops each group of candidates that the fix can do without, unless one of them is `needed`.
+void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix, const auto& group_of,
             const auto& needed) {
   std::set<decltype(group_of(kept.front()))> groups;
   for (const Candidate& one : kept) groups.insert(group_of(one));
@@ -82,26 +82,27 @@ void narrow(Inquiry& inquiry, Candidates& kept, Attempt& cure, const auto& group
     Candidates rest = kept;
     std::erase_if(rest, [&](const Candidate& one) { return group_of(one) == group; });
     if (rest.empty()) continue;
-    Attempt without = restore(inquiry, rest);
-    if (without.mended != cure.mended || !mended(without.result, cure.result).empty()) continue;
+    Attempt without = restore(context, rest);
+    if (without.fixed != fix.fixed || !fixed(without.result, fix.result).empty()) continue;
     kept = std::move(rest);
-    cure = std::move(without);
+    fix = std::move(without);
   }
 }
 
 /// The slot that drifts, or else the one nearest to where the recomputation parts.
-const Candidate& culprit(const Inquiry& inquiry, const Observation& trace, const Candidates& kept,
-                         const std::optional<Divergence>& divergence) {
+const Candidate& culprit(const DiagnosisContext& context, const Observation& trace,
+                         const Candidates& kept, const std::optional<Divergence>& divergence) {
   return *std::ranges::max_element(kept, {}, [&](const Candidate& one) {
-    const Slot& slot = one.change.slot;
+    const ExternalState& slot = one.change.slot;
     const std::string path = trace.path(slot.module);
     const bool near = divergence && within(trace.path(divergence->op().module), path);
-    return std::pair{drifts(inquiry, slot), near ? path.size() : 0};
+    return std::pair{drifts(context, slot), near ? path.size() : 0};
   });
 }
 
 /// Where weights are swapped, the module that holds all the swapped ones of this region.
-std::string holder_of_all(const Observation& trace, const Candidates& kept, const Slot& slot) {
+std::string holder_of_all(const Observation& trace, const Candidates& kept,
+                          const ExternalState& slot) {
   std::string common = trace.path(slot.module);
   for (const Candidate& one : kept) {
     while (!within(trace.path(one.change.slot.module), common)) common = parent_of(common);
@@ -111,8 +112,8 @@ std::string holder_of_all(const Observation& trace, const Candidates& kept, cons
 }
 
 /// The forward's line that changed the slot: inside a region, or after it for a lost context.
-std::optional<Write> writer(Inquiry& inquiry, const Candidate& one) {
-  const Observation& run = inquiry.writes({one.change.slot.name});
+std::optional<Write> writer(DiagnosisContext& context, const Candidate& one) {
+  const Observation& run = context.writes({one.change.slot.name});
   if (one.step >= std::ssize(run.steps)) return {};
   for (const Write& write : run.steps[one.step].writes) {
     const bool fits =
@@ -122,10 +123,10 @@ std::optional<Write> writer(Inquiry& inquiry, const Candidate& one) {
   return {};
 }
 
-void locate(Inquiry& inquiry, const Candidates& kept, const Candidate& one,
+void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& one,
             const std::optional<Divergence>& divergence, Diagnosis& found) {
-  const Observation& trace = inquiry.trace();
-  const Slot& slot = one.change.slot;
+  const Observation& trace = context.trace();
+  const ExternalState& slot = one.change.slot;
   const Region& region = trace.steps[one.step].regions.at(one.change.region);
   found.module = trace.path(region.module);
   found.site = region.site;
@@ -138,11 +139,11 @@ void locate(Inquiry& inquiry, const Candidates& kept, const Candidate& one,
   }
   if (one.cause == Cause::rng_not_replayed && slot.name.starts_with("torch") && divergence) {
     found.module = trace.path(divergence->op().module);
-    found.site = line_that_sets(inquiry, "preserve_rng_state", "False")
+    found.site = line_that_sets(context, "preserve_rng_state", "False")
                      .value_or(trace.steps[divergence->step].regions[divergence->region].site);
     return;
   }
-  const std::optional<Write> write = writer(inquiry, one);
+  const std::optional<Write> write = writer(context, one);
   if (write) found.site = write->site;
   if (slot.module > 0) {
     found.module = one.cause == Cause::context_lost ? holder_of_all(trace, kept, slot)
@@ -154,7 +155,7 @@ void locate(Inquiry& inquiry, const Candidates& kept, const Candidate& one,
   }
 }
 
-std::string change_words(const Candidate& one) {
+std::string describe_change(const Candidate& one) {
   const Change& change = one.change;
   const std::string& slot = change.slot.name;
   if (one.cause == Cause::rng_not_replayed) {
@@ -173,41 +174,41 @@ std::string change_words(const Candidate& one) {
 
 }  // namespace
 
-Found changed_slot(Inquiry& inquiry) {
-  if (inquiry.value_kinds().empty()) return {};
-  const Observation& trace = inquiry.trace();
+Found changed_slot(DiagnosisContext& context) {
+  if (context.value_kinds().empty()) return {};
+  const Observation& trace = context.trace();
   Candidates kept = candidates(trace);
   std::erase_if(kept, [&](const Candidate& one) {
-    return std::ranges::count(inquiry.trial.restored, one.change.slot.name) > 0;
+    return std::ranges::count(context.trial.restored, one.change.slot.name) > 0;
   });
   if (kept.empty()) return {};
-  Attempt cure = restore(inquiry, kept, "with all changed state restored for the recomputation");
-  if (!cure) return {};
+  Attempt fix = restore(context, kept, "with all changed state restored for the recomputation");
+  if (!fix) return {};
   narrow(
-      inquiry, kept, cure, [](const Candidate& one) { return one.cause; },
+      context, kept, fix, [](const Candidate& one) { return one.cause; },
       [](const Candidate&) { return false; });
   // Layers of one kind name their state alike, so they are kept or dropped together.
   narrow(
-      inquiry, kept, cure,
+      context, kept, fix,
       [](const Candidate& one) {
         return one.change.slot.name.substr(one.change.slot.name.rfind('.') + 1);
       },
-      [&](const Candidate& one) { return drifts(inquiry, one.change.slot); });
-  // With two faults at once, this is the first and the next inquiry finds the other.
+      [&](const Candidate& one) { return drifts(context, one.change.slot); });
+  // With two faults at once, this is the first and the next diagnosis finds the other.
   Candidates first = kept;
   std::erase_if(first, [&](const Candidate& one) { return one.cause != kept.front().cause; });
   if (first.size() < kept.size()) {
-    if (Attempt part = restore(inquiry, first)) {
+    if (Attempt part = restore(context, first)) {
       kept = std::move(first);
-      cure = std::move(part);
+      fix = std::move(part);
     }
   }
 
   const auto divergence = recomputation_divergence(trace, Sought::values);
-  const Candidate& one = culprit(inquiry, trace, kept, divergence);
-  Diagnosis found{.cause = one.cause, .evidence = {change_words(one)}, .cure = std::move(cure)};
+  const Candidate& one = culprit(context, trace, kept, divergence);
+  Diagnosis found{.cause = one.cause, .evidence = {describe_change(one)}, .fix = std::move(fix)};
   if (divergence) found.evidence.push_back(sentence(describe(*divergence, trace)));
-  locate(inquiry, kept, one, divergence, found);
+  locate(context, kept, one, divergence, found);
   found.remedy = fmt::format(
       "Have recomputation see `{}`{} as the forward did, and leave no trace. {}",
       one.change.slot.name, kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "",
@@ -215,4 +216,4 @@ Found changed_slot(Inquiry& inquiry) {
   return found;
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

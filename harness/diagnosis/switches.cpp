@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
-#include "engine/effect.h"
-#include "engine/memory.h"
-#include "engine/structure.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
+#include "judging/effect.h"
+#include "judging/memory.h"
+#include "judging/structure.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 namespace {
 
 /// The module whose forward loops over `block`.
@@ -32,11 +32,11 @@ const Region* other_flavour(const Observation& run, const Observation& control, 
 
 }  // namespace
 
-Found switch_ignored(Inquiry& inquiry) {
-  if (!inquiry.has(Kind::ineffective)) return {};
-  const Observation& run = inquiry.run();
-  const Observation& control = inquiry.lab.run(control_of(inquiry.trial)).main();
-  const std::vector<std::string>& blocks = inquiry.trial.layout.blocks;
+Found switch_ignored(DiagnosisContext& context) {
+  if (!context.has(Kind::ineffective)) return {};
+  const Observation& run = context.run();
+  const Observation& control = context.trials.run(control_of(context.trial)).main();
+  const std::vector<std::string>& blocks = context.trial.layout.blocks;
   const std::vector<std::string> uncovered = coverage(run, blocks).uncovered;
   const auto recomputes = [&](const StepRecord& step) {
     return std::ranges::any_of(switched_regions(step, control), [&](int index) {
@@ -49,57 +49,57 @@ Found switch_ignored(Inquiry& inquiry) {
   }
   Diagnosis found{.cause = Cause::switch_ignored, .kinds = {Kind::ineffective}};
   if (!uncovered.empty()) found.module = caller_of(run, uncovered.front());
-  if (const std::vector<Write> writes = switch_writes(inquiry); !writes.empty()) {
+  if (const std::vector<Write> writes = switch_writes(context); !writes.empty()) {
     found.site = writes.back().site;
     found.evidence.push_back(
         fmt::format("The switch sets {}, and no block that the loss depends on is checkpointed.",
                     writes.back().slot));
   } else {
-    for (const Op& op : inquiry.trace().steps.at(0).ops) {
+    for (const Op& op : context.trace().steps.at(0).ops) {
       if (found.site.file.empty() && run.path(op.module) == found.module) found.site = op.site;
     }
     found.evidence.emplace_back(
         "With the switch on, no block that the loss depends on is checkpointed.");
   }
-  if (Attempt wrapped = inquiry.attempt(with(inquiry.trial, Intervention::wrap_blocks), "")) {
-    found.cure = std::move(wrapped);
+  if (Attempt wrapped = context.attempt(with(context.trial, Intervention::wrap_blocks), "")) {
+    found.fix = std::move(wrapped);
     found.remedy = fmt::format("Checkpoint each block where {} calls it.",
                                found.module.empty() ? "the root module" : found.module);
   }
   return found;
 }
 
-Found flavour_ignored(Inquiry& inquiry) {
-  if (!inquiry.has(Kind::mode_ignored)) return {};
-  const bool asked = is_reentrant(inquiry.trial.mode.checkpoint);
+Found flavour_ignored(DiagnosisContext& context) {
+  if (!context.has(Kind::mode_ignored)) return {};
+  const bool asked = is_reentrant(context.trial.mode.checkpoint);
   Diagnosis found{.cause = Cause::flavour_ignored, .kinds = {Kind::mode_ignored}};
-  const Observation& trace = inquiry.trace();
+  const Observation& trace = context.trace();
   const Region* region =
-      other_flavour(trace, inquiry.lab.run(control_of(inquiry.trial)).main(), asked);
+      other_flavour(trace, context.trials.run(control_of(context.trial)).main(), asked);
   if (region != nullptr) {
     found.module = trace.path(region->module);
     found.site = region->site;
-    found.evidence.push_back(fmt::format("The checkpoint at {} is {}.", site_words(region->site),
+    found.evidence.push_back(fmt::format("The checkpoint at {} is {}.", describe_site(region->site),
                                          asked ? "non-reentrant" : "reentrant"));
   }
-  if (const auto line = line_that_sets(inquiry, "use_reentrant", asked ? "False" : "True")) {
+  if (const auto line = line_that_sets(context, "use_reentrant", asked ? "False" : "True")) {
     found.site = *line;
   }
   const bool custom = region == nullptr || region->kind == RegionKind::function;
   const auto change = custom ? Intervention::wrap_blocks : Intervention::force_flavour;
-  if (Attempt forced = inquiry.attempt(with(inquiry.trial, change), "")) {
-    found.cure = std::move(forced);
+  if (Attempt forced = context.attempt(with(context.trial, change), "")) {
+    found.fix = std::move(forced);
     found.remedy =
         fmt::format("Hand use_reentrant={} on to torch's checkpoint.", asked ? "True" : "False");
   }
   return found;
 }
 
-Found activations_retained(Inquiry& inquiry) {
-  if (!inquiry.has(Kind::ineffective) || inquiry.trace().steps.empty()) return {};
-  const Observation& trace = inquiry.trace();
+Found activations_retained(DiagnosisContext& context) {
+  if (!context.has(Kind::ineffective) || context.trace().steps.empty()) return {};
+  const Observation& trace = context.trace();
   const StepRecord& step = trace.steps.back();
-  if (const auto kept = find_kept_memory(inquiry.lab, inquiry.trial);
+  if (const auto kept = find_kept_memory(context.trials, context.trial);
       kept && kept->by_recomputation) {
     Diagnosis found{
         .cause = Cause::activations_retained,
@@ -113,9 +113,9 @@ Found activations_retained(Inquiry& inquiry) {
     }
     return found;
   }
-  const Holding* largest = nullptr;
+  const RetainedTensor* largest = nullptr;
   const Op* made = nullptr;
-  for (const Holding& holding : step.holdings) {
+  for (const RetainedTensor& holding : step.holdings) {
     const Op* op = producer(step, holding.tensor);
     const int around = op == nullptr ? -1 : checkpoint_around(step, op->span);
     if (around < 0 || holding.slot.name.starts_with("result[")) continue;
@@ -128,9 +128,9 @@ Found activations_retained(Inquiry& inquiry) {
   Diagnosis found{Cause::activations_retained, trace.path(made->module), largest->site};
   found.kinds = {Kind::ineffective};
   found.evidence = {fmt::format("{} keeps {} that `{}` made inside a region.", largest->slot.name,
-                                byte_words(largest->bytes), made->name)};
+                                describe_bytes(largest->bytes), made->name)};
   if (found.site.file.empty()) {
-    const std::vector<Write>& writes = inquiry.writes({largest->slot.name}).steps.at(0).writes;
+    const std::vector<Write>& writes = context.writes({largest->slot.name}).steps.at(0).writes;
     const auto inner = std::ranges::find_if(writes, [](const Write& one) { return one.span >= 0; });
     found.site = inner == writes.end() ? made->site : inner->site;
     if (inner != writes.end()) found.module = trace.path(inner->module);
@@ -138,4 +138,4 @@ Found activations_retained(Inquiry& inquiry) {
   return found;
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

@@ -1,60 +1,61 @@
 #include <fmt/format.h>
 
-#include "diagnosis/clues.h"
-#include "diagnosis/suspects.h"
+#include "diagnosis/detectors.h"
+#include "diagnosis/trace_queries.h"
 
-namespace gradparity::suspects {
+namespace gradparity::detectors {
 
-Diagnosis untraceable(Inquiry& inquiry) {
-  Diagnosis found{.cause = Cause::unknown, .kinds = kinds_of(inquiry.failed)};
-  if (!inquiry.run().failure) {
+Diagnosis untraceable(DiagnosisContext& context) {
+  Diagnosis found{.cause = Cause::unknown, .kinds = kinds_of(context.failed)};
+  if (!context.run().failure) {
     found.evidence = {"The process left no trace. Its output may show where it was."};
     return found;
   }
   found.evidence = {"It raises while checkpointing is switched on, before any step."};
-  if (Attempt wrapped = inquiry.attempt(with(inquiry.trial, Intervention::wrap_blocks), "")) {
+  if (Attempt wrapped = context.attempt(with(context.trial, Intervention::wrap_blocks), "")) {
     found.cause = Cause::switch_raises;
-    found.site = inquiry.run().failure->site;
-    found.cure = std::move(wrapped);
+    found.site = context.run().failure->site;
+    found.fix = std::move(wrapped);
     found.remedy = "Leave the switch alone, and put torch's checkpoint around each block.";
   }
   return found;
 }
 
-Diagnosis unknown(Inquiry& inquiry) {
-  Diagnosis found{.cause = Cause::unknown, .kinds = kinds_of(inquiry.failed)};
-  if (inquiry.value_kinds().empty()) return found;
-  const Observation& trace = inquiry.trace();
+Diagnosis unknown(DiagnosisContext& context) {
+  Diagnosis found{.cause = Cause::unknown, .kinds = kinds_of(context.failed)};
+  if (context.value_kinds().empty()) return found;
+  const Observation& trace = context.trace();
   auto divergence = recomputation_divergence(trace, Sought::values);
   if (!divergence) {
     divergence =
-        forward_divergence(inquiry.trace(control_of(inquiry.trial)), trace, Sought::values);
+        forward_divergence(context.trace(control_of(context.trial)), trace, Sought::values);
   }
-  if (const int index = culprit_region(inquiry); index >= 0) {
-    const StepRecord& step = inquiry.run().steps.front();
+  if (const int index = culprit_region(context); index >= 0) {
+    const StepRecord& step = context.run().steps.front();
     const Region& region = step.regions[index];
     found.module = trace.path(block_of(step, region));
     found.site = region.site;
     found.evidence.push_back(fmt::format("It fails when {} is the only one checkpointed.",
-                                         region_words(inquiry.run(), step, region)));
+                                         describe_region(context.run(), step, region)));
   }
   if (divergence) {
     found.module = trace.path(divergence->op().module);
     found.site = divergence->op().site;
     found.evidence.push_back(sentence(describe(*divergence, trace)));
-  } else if (!inquiry.has(Kind::crash)) {
+  } else if (!context.has(Kind::crash)) {
     found.evidence.emplace_back("Every traced value is the same on both sides.");
   }
-  if (runs_reentrant(inquiry.run())) {
-    if (Attempt other = inquiry.attempt_non_reentrant(); other.result.status == Status::pass) {
-      found.cure = std::move(other);
+  if (runs_reentrant(context.run())) {
+    if (Attempt other = context.attempt_non_reentrant(); other.result.status == Status::pass) {
+      found.fix = std::move(other);
       found.remedy = "Use non-reentrant checkpointing.";
     }
   }
-  if (!inquiry.in_vain.empty()) {
-    found.evidence.push_back(fmt::format("It still fails {}.", fmt::join(inquiry.in_vain, "; ")));
+  if (!context.failed_interventions.empty()) {
+    found.evidence.push_back(
+        fmt::format("It still fails {}.", fmt::join(context.failed_interventions, "; ")));
   }
   return found;
 }
 
-}  // namespace gradparity::suspects
+}  // namespace gradparity::detectors

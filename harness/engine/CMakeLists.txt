@@ -1,1 +1,2 @@
-gradparity_part(engine USES gp_reports gp_kernels PRIVATE ${CMAKE_DL_LIBS})
+add_subdirectory(recording)
+add_subdirectory(judging)

@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "engine/host.h"
+#include "recording/host.h"
 
 namespace gradparity::native {
 

@@ -4,17 +4,17 @@
 #include <c10/util/Type.h>
 #include <gradparity/checkpoint.h>
 
-#include "engine/host.h"
+#include "recording/host.h"
 #include "reports/text.h"
 
 namespace gradparity::native {
 
-/// Turns what `act` throws into HostError. `ending` is `raised` where it runs the subject's code
+/// Turns what `act` throws into HostError. `kind` is `raised` where it runs the subject's code
 /// and `internal` where it runs only ours. With `bad_subject`, that is what a UsageError means, and
 /// any other exception is the subject's.
-auto guarded(Ending ending, const auto& act) {
+auto guarded(FailureKind kind, const auto& act) {
   const auto failure = [&](const std::exception& error, const std::string& words, Site site = {}) {
-    return HostError({ending == Ending::internal ? ending : Ending::raised,
+    return HostError({kind == FailureKind::internal ? kind : FailureKind::raised,
                       c10::demangle(typeid(error).name()) + ": " + one_line(words, 400),
                       printable(words) + "\n", std::move(site)});
   };
@@ -23,7 +23,7 @@ auto guarded(Ending ending, const auto& act) {
   } catch (const HostError&) {
     throw;
   } catch (const UsageError& error) {
-    throw HostError({ending, error.what()});
+    throw HostError({kind, error.what()});
   } catch (const CheckpointError& error) {
     throw failure(error, error.what(), {error.site.file, error.site.line});
   } catch (const c10::Error& error) {

@@ -2,7 +2,7 @@
 
 #include <gradparity/subject.h>
 
-#include "engine/evaluation.h"
+#include "recording/evaluation.h"
 
 namespace gradparity::native {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/host.h"
+#include "recording/host.h"
 #include "schedule/channel.h"
 
 namespace gradparity::native {

@@ -40,7 +40,8 @@ void Probe::follow_functions() {
     if (c10::GradMode::is_enabled() || !spans_.back().grad_enabled || spans_.back().function)
       return;
     // Its inputs are unknown. If none required a gradient, it shows as a missing one.
-    const int region = recorder_.add_region({.kind = RegionKind::function, .fed = true});
+    const int region =
+        recorder_.add_region({.kind = RegionKind::function, .any_input_requires_grad = true});
     last_node_ = last_node();
     functions_[last_node_] = region;
     return open_span(region, /*again=*/false, last_node_);

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "device.h"
-#include "engine/survey.h"
 #include "errors.h"
 #include "evaluate.h"
+#include "judging/survey.h"
 #include "schedule/serve.h"
 #include "session.h"
 #include "subjects.h"
@@ -31,13 +31,13 @@ class LibTorchHost : public Host {
 
   bool open(const std::string& subject, const Options& options) override {
     if (options.device == Device::xla) {
-      throw HostError({Ending::unsupported, "xla is for Python subjects alone"});
+      throw HostError({FailureKind::unsupported, "xla is for Python subjects alone"});
     }
     options_ = options;
-    guarded(Ending::bad_subject, [&] { recipe_ = find_subject(subject, options); });
+    guarded(FailureKind::bad_subject, [&] { recipe_ = find_subject(subject, options); });
     // The user's code may start the device, and a fork of that would be useless.
     if (!recipe_.self_contained && options.device != Device::cpu) return false;
-    guarded(Ending::bad_subject, [&] { build(); });
+    guarded(FailureKind::bad_subject, [&] { build(); });
     int64_t parameters = 0;
     for (const Tree::Leaf& one : Tree(*built_->model).parameters) parameters += one.tensor.numel();
     large_ = parameters > kLargeFrom;
@@ -50,10 +50,10 @@ class LibTorchHost : public Host {
   std::vector<std::string> sources() override { return {files_read().begin(), files_read().end()}; }
 
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
-    guarded(Ending::raised, [&] {
+    guarded(FailureKind::raised, [&] {
       if (!built_) build(recipe_.self_contained ? at::kCPU : start_device(options_.device, rank));
     });
-    guarded(Ending::internal, [&] {
+    guarded(FailureKind::internal, [&] {
       if (large_) at::set_num_threads(rank.threads);
       if (!recipe_.note.empty()) recorder.note(recipe_.note);
       if (trial.mode.parallel != Parallel::none && !exchange_) exchange_.emplace(rank);
@@ -66,15 +66,15 @@ class LibTorchHost : public Host {
   }
 
   void train(const Pass& pass) override {
-    guarded(Ending::raised, [&] { session_->train(pass); });
+    guarded(FailureKind::raised, [&] { session_->train(pass); });
   }
 
   void collect(double divisor) override {
-    guarded(Ending::internal, [&] { session_->collect(divisor); });
+    guarded(FailureKind::internal, [&] { session_->collect(divisor); });
   }
 
   void update(std::optional<uint64_t> seed) override {
-    guarded(Ending::internal, [&] { session_->update(seed); });
+    guarded(FailureKind::internal, [&] { session_->update(seed); });
   }
 
   void end() override { session_.reset(); }
@@ -83,7 +83,7 @@ class LibTorchHost : public Host {
     seen.config = recipe_.config;
     seen.model_type = recipe_.model_type;
     if (large_) at::set_num_threads(given.threads);
-    guarded(Ending::raised, [&] { evaluate_subject(*built_, options_.seed, given, seen); });
+    guarded(FailureKind::raised, [&] { evaluate_subject(*built_, options_.seed, given, seen); });
   }
 
  private:

@@ -78,7 +78,7 @@ void Probe::plan(CheckpointCall& call, Tensors& inputs) {
                 .site = last_site_,
                 .bypassed = call.bypass,
                 .grad_enabled = c10::GradMode::is_enabled(),
-                .fed = any_requires_grad(inputs)};
+                .any_input_requires_grad = any_requires_grad(inputs)};
   for (const at::Tensor& one : inputs)
     region.input_bytes += one.defined() ? one.numel() * one.element_size() : 0;
   if (trial_.tracing == Tracing::full) region.inputs = tracer_.values_of(inputs);

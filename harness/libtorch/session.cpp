@@ -17,7 +17,7 @@ const Trial& supported(const Trial& trial) {
   const auto expect = [](auto value, std::initializer_list<decltype(value)> known) {
     if (std::ranges::count(known, value) > 0) return;
     throw HostError(
-        {Ending::unsupported, fmt::format("{} is for Python subjects alone", name(value))});
+        {FailureKind::unsupported, fmt::format("{} is for Python subjects alone", name(value))});
   };
   expect(trial.mode.checkpoint, {Checkpoint::as_configured, Checkpoint::reentrant,
                                  Checkpoint::non_reentrant, Checkpoint::offload});
@@ -25,7 +25,7 @@ const Trial& supported(const Trial& trial) {
   expect(trial.mode.parallel,
          {Parallel::none, Parallel::ddp, Parallel::ddp_find_unused, Parallel::ddp_static});
   if (trial.has(Intervention::wrap_blocks)) {
-    throw HostError({Ending::unsupported, "the blocks of a C++ model cannot be wrapped"});
+    throw HostError({FailureKind::unsupported, "the blocks of a C++ model cannot be wrapped"});
   }
   return trial;
 }
@@ -69,7 +69,7 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
   if (trial.weight_jitter > 0) jitter_weights(tree_, trial.weight_jitter, trial.weight_jitter_seed);
   start_training();
   recorder.describe(tree_.module_infos(), tree_.parameter_infos());
-  guarded(Ending::raised, [&] {
+  guarded(FailureKind::raised, [&] {
     if (trial.disables() && !trial.layout.disabling.cleared_flags.empty())
       subject_.disable_checkpointing();
     if (trial.checkpointing) switch_on();
@@ -113,7 +113,7 @@ void Session::record_facts(int batches) {
 
 void Session::switch_on() {
   if (!trial_.enables()) return recorder_.fix_flavour();
-  if (!subject_.enable_checkpointing) throw HostError({Ending::unsupported, kNoRegions});
+  if (!subject_.enable_checkpointing) throw HostError({FailureKind::unsupported, kNoRegions});
   subject_.enable_checkpointing(flavour_of(trial_.mode.checkpoint));
 }
 

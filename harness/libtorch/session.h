@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "ddp.h"
-#include "engine/host.h"
 #include "probe.h"
+#include "recording/host.h"
 #include "training_state.h"
 
 namespace gradparity::native {

@@ -2,7 +2,7 @@
 
 #include <ATen/autocast_mode.h>
 
-#include "engine/structure.h"
+#include "judging/structure.h"
 #include "tensors.h"
 
 namespace gradparity::native {
@@ -27,7 +27,7 @@ StateWatcher::StateWatcher(const Subject& subject, const Tree& tree, const Trial
 void StateWatcher::add_device(at::Device device) {
   const at::DeviceType type = device.type();
   places_.push_back({{device.is_cpu() ? "torch.autocast_cpu_enabled" : "torch.autocast_enabled",
-                      Holder::autocast},
+                      StateKind::autocast},
                      [type] {
                        const char* text =
                            at::autocast::is_autocast_enabled(type) ? "true" : "false";
@@ -40,7 +40,7 @@ void StateWatcher::add_device(at::Device device) {
                      }});
   const at::Generator generator = at::globalContext().defaultGenerator(device);
   places_.push_back(
-      {{device.is_cpu() ? "torch" : "torch.cuda", Holder::generator},
+      {{device.is_cpu() ? "torch" : "torch.cuda", StateKind::generator},
        [=] {
          return Reading{std::to_string(fingerprint_of(generator.get_state())), "a generator"};
        },
@@ -60,17 +60,17 @@ StateWatcher::Reading StateWatcher::read_tensor(const at::Tensor& tensor) {
 /// The module's own handle is out of reach, so the values are swapped behind it.
 void StateWatcher::add_leaf(const Tree::Leaf& leaf) {
   const at::Tensor tensor = leaf.tensor;
-  places_.push_back({{leaf.name, leaf.parameter ? Holder::parameter : Holder::buffer, leaf.module},
-                     [this, tensor] { return read_tensor(tensor); },
-                     [tensor](bool copy) -> Restore {
-                       const at::Tensor values =
-                           copy ? tensor.tensor_data().clone() : tensor.tensor_data();
-                       return [=] { tensor.set_data(copy ? values.clone() : values); };
-                     }});
+  places_.push_back(
+      {{leaf.name, leaf.parameter ? StateKind::parameter : StateKind::buffer, leaf.module},
+       [this, tensor] { return read_tensor(tensor); },
+       [tensor](bool copy) -> Restore {
+         const at::Tensor values = copy ? tensor.tensor_data().clone() : tensor.tensor_data();
+         return [=] { tensor.set_data(copy ? values.clone() : values); };
+       }});
 }
 
 void StateWatcher::add_watched(const Watched& watched, const Tree& tree) {
-  Slot slot{watched.name, watched.generator ? Holder::generator : Holder::attribute};
+  ExternalState slot{watched.name, watched.generator ? StateKind::generator : StateKind::attribute};
   for (int index = 0; index < std::ssize(tree.modules); ++index) {
     if (within(parent_of(watched.name), tree.modules[index].path)) slot.module = index;
   }

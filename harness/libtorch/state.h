@@ -2,7 +2,7 @@
 
 #include <gradparity/subject.h>
 
-#include "engine/trial.h"
+#include "recording/trial.h"
 #include "tracer.h"
 
 namespace gradparity::native {
@@ -27,7 +27,7 @@ class StateWatcher {
     uint64_t tensor = 0;
   };
   struct Place {
-    Slot slot;
+    ExternalState slot;
     std::function<Reading()> read;
     /// With `copy`, a tensor comes back as a copy, which may then be changed.
     std::function<Restore(bool copy)> keep;

@@ -27,7 +27,7 @@ Recipe find_subject(const std::string& subject, const Options& options);
 /// The plug-ins and configs that this process has read.
 std::set<std::string>& files_read();
 
-/// The model that engine/self_test.h describes.
+/// The model that judging/self_test.h describes.
 Subject self_test_subject();
 
 /// `place` is a model type, a config file or a folder.

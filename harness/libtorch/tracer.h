@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/recorder.h"
 #include "operators.h"
+#include "recording/recorder.h"
 #include "tree.h"
 
 namespace gradparity::native {

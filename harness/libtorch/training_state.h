@@ -2,8 +2,8 @@
 
 #include <gradparity/subject.h>
 
-#include "engine/recorder.h"
 #include "operators.h"
+#include "recording/recorder.h"
 #include "tree.h"
 
 namespace gradparity::native {

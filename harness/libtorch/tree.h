@@ -5,7 +5,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "engine/observation.h"
+#include "recording/observation.h"
 
 namespace gradparity::native {
 

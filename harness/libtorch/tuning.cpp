@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "engine/host.h"
-#include "engine/weight_update.h"
+#include "recording/host.h"
+#include "recording/weight_update.h"
 #include "tensors.h"
 
 namespace gradparity::native {
@@ -29,7 +29,7 @@ Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
   }
   if (std::ranges::none_of(model.parameters(), [](auto& one) { return one.requires_grad(); })) {
     throw HostError(
-        {Ending::unsupported,
+        {FailureKind::unsupported,
          lora ? "the subject calls no linear or convolutional layer that could take an adapter"
               : "nothing is left to train once the bottom is frozen"});
   }
@@ -38,8 +38,8 @@ Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
 void Tuner::attach(torch::nn::Module& module) {
   const auto own = module.named_parameters(/*recurse=*/false);
   if (own.contains("lora_A") || own.contains("lora_B")) {
-    throw HostError(
-        {Ending::unsupported, "the subject has adapters of its own, which --tuning full checks"});
+    throw HostError({FailureKind::unsupported,
+                     "the subject has adapters of its own, which --tuning full checks"});
   }
   const at::Tensor& weight = own["weight"];
   if (adapters_.contains(weight.unsafeGetTensorImpl())) return;

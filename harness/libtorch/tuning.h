@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/trial.h"
 #include "operators.h"
+#include "recording/trial.h"
 #include "tree.h"
 
 namespace gradparity::native {

@@ -1,1 +1,1 @@
-gradparity_part(port USES gp_engine)
+gradparity_part(port USES gp_judging)

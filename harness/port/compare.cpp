@@ -6,9 +6,9 @@
 #include <cmath>
 #include <random>
 
-#include "engine/recorder.h"
-#include "engine/structure.h"
+#include "judging/structure.h"
 #include "port/verdict.h"
+#include "recording/recorder.h"
 #include "reports/text.h"
 
 namespace gradparity::port {
@@ -150,7 +150,7 @@ class Comparison {
       const Snapshot& other = *named(theirs.outputs, one.reference);
       if (elements(own) == elements(other)) continue;
       result_.findings.push_back(
-          {.kind = Kind::wrong_loss, .message = shape_words(own, other), .tensors = {own.name}});
+          {.kind = Kind::wrong_loss, .message = describe_shape(own, other), .tensors = {own.name}});
       return {};
     }
     std::vector<std::string> left_out;

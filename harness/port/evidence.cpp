@@ -42,17 +42,18 @@ Evidence::Evidence(Prepared port_side, Prepared reference_side, std::vector<Pair
       gradient_jitter_(reference.boundaries.size()) {
   if (port.failure || reference.failure) return;
   read();
-  if (!any(Standing::vanishes)) return;
+  if (!any(DifferenceClass::vanishes)) return;
   widen(reference_side, "reference", wide_reference_);
   if (!wide_reference_.outputs.empty()) widen(port_side, "port", wide_port_);
   read();
-  if (!any(Standing::doubtful) && !wide_reference_.outputs.empty()) return;
+  if (!any(DifferenceClass::doubtful) && !wide_reference_.outputs.empty()) return;
   jitter(reference_side);
   read();
 }
 
-bool Evidence::any(Standing least) const {
-  return std::ranges::any_of(readings, [&](const Reading& one) { return one.standing >= least; });
+bool Evidence::any(DifferenceClass least) const {
+  return std::ranges::any_of(
+      readings, [&](const TensorVerdict& one) { return one.difference_class >= least; });
 }
 
 std::vector<const Snapshot*> Evidence::compared(const Evaluation& seen,
@@ -78,8 +79,9 @@ void Evidence::read() {
     const bool output = i < outputs_.size();
     const Key key = output ? Key{Role::loss, outputs_[i].port}
                            : Key{Role::gradient, gradients_[i - outputs_.size()].port};
-    readings.push_back(gauge(key, {theirs[i], ours[i], wide_theirs[i], wide_ours[i], jitter_[i]},
-                             output ? 0 : largest_gradient));
+    readings.push_back(
+        classify_difference(key, {theirs[i], ours[i], wide_theirs[i], wide_ours[i], jitter_[i]},
+                            output ? 0 : largest_gradient));
   }
 }
 
@@ -136,13 +138,14 @@ std::vector<Edge> Evidence::edges(bool backward, const Renames& rename,
       continue;
     const auto reading = [&](Snapshot Boundary::*part, double jitter) {
       const auto of = [&](const Boundary* one) { return one == nullptr ? nullptr : &(one->*part); };
-      return gauge({}, {of(&other), of(&own), of(boundary_like(wide_reference_, reference, j)),
-                        of(boundary_like(wide_port_, port, i)), jitter});
+      return classify_difference(
+          {}, {of(&other), of(&own), of(boundary_like(wide_reference_, reference, j)),
+               of(boundary_like(wide_port_, port, i)), jitter});
     };
-    const Reading value = reading(&Boundary::value, value_jitter_[j]);
+    const TensorVerdict value = reading(&Boundary::value, value_jitter_[j]);
     if (!backward) edge.reading = value;
     // Gradients of different things cannot be expected to agree.
-    if (backward && value.standing != Standing::fault)
+    if (backward && value.difference_class != DifferenceClass::fault)
       edge.reading = reading(&Boundary::gradient, gradient_jitter_[j]);
   }
   if (backward) std::ranges::reverse(all);

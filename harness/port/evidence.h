@@ -26,7 +26,7 @@ class Evidence {
   /// In the sides' own types. If one failed, nothing else here is filled in.
   Evaluation port, reference;
   /// Keyed by the port's names: the outputs as Role::loss, and then the gradients.
-  std::vector<Reading> readings;
+  std::vector<TensorVerdict> readings;
   std::vector<std::string> notes;
 
   /// The edges of the forward, or of the backward.
@@ -40,7 +40,7 @@ class Evidence {
   void read();
   void widen(Prepared& side, const char* name, Evaluation& wide);
   void jitter(Prepared& reference_side);
-  [[nodiscard]] bool any(Standing least) const;
+  [[nodiscard]] bool any(DifferenceClass least) const;
 
   std::vector<Pair> outputs_, gradients_;
   Evaluation wide_port_, wide_reference_;               ///< Empty if it did not run.

@@ -19,7 +19,8 @@ bool heals(const std::vector<Edge>& edges, size_t start) {
     depth += edge.opens ? 1 : -1;
     const bool around = depth < lowest;
     lowest = std::min(lowest, depth);
-    const bool agrees = edge.reading && edge.reading->standing < Standing::doubtful &&
+    const bool agrees = edge.reading &&
+                        edge.reading->difference_class < DifferenceClass::doubtful &&
                         edge.reading->delta.relation != Relation::unused;
     if (!edge.opens && agrees && (around || (edge.block && lowest >= beside))) return true;
   }
@@ -28,14 +29,14 @@ bool heals(const std::vector<Edge>& edges, size_t start) {
 
 }  // namespace
 
-bool Parting::subtle() const { return is_subtle(edge); }
+bool FirstDivergence::subtle() const { return is_subtle(edge); }
 
-std::optional<Parting> first_parting(const std::vector<Edge>& edges) {
+std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges) {
   std::vector<std::string> open{""};
   for (size_t i = 0; i < edges.size(); ++i) {
     const Edge& edge = edges[i];
-    const bool parts = edge.reading && edge.reading->standing == Standing::fault;
-    if (parts && (is_subtle(edge) || !heals(edges, i))) return Parting{open.back(), edge};
+    const bool parts = edge.reading && edge.reading->difference_class == DifferenceClass::fault;
+    if (parts && (is_subtle(edge) || !heals(edges, i))) return FirstDivergence{open.back(), edge};
     if (edge.opens) {
       open.push_back(edge.module);
     } else {

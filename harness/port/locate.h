@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "port/gauge.h"
+#include "port/classify.h"
 
 namespace gradparity::port {
 
@@ -14,10 +14,10 @@ struct Edge {
   bool opens = false;  ///< In a backward, a call opens at its result.
   bool block = false;  ///< The module is one of the repeated blocks.
   /// Nothing where the sides have no tensors to compare.
-  std::optional<Reading> reading;
+  std::optional<TensorVerdict> reading;
 };
 
-struct Parting {
+struct FirstDivergence {
   std::string module;  ///< Whose own code ran last. Empty for the root.
   Edge edge;           ///< The first that differs.
 
@@ -26,6 +26,6 @@ struct Parting {
 };
 
 /// Where the two sides part, if any edge shows it.
-std::optional<Parting> first_parting(const std::vector<Edge>& edges);
+std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges);
 
 }  // namespace gradparity::port

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <set>
 
-#include "engine/structure.h"
+#include "judging/structure.h"
 #include "reports/text.h"
 
 namespace gradparity::port {
@@ -64,7 +64,7 @@ int64_t elements(const Snapshot& tensor) {
   return std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
 }
 
-std::string shape_words(const Snapshot& port, const Snapshot& reference) {
+std::string describe_shape(const Snapshot& port, const Snapshot& reference) {
   return fmt::format("{}: the port has [{}], the reference [{}]", port.name,
                      fmt::join(port.shape, ", "), fmt::join(reference.shape, ", "));
 }
@@ -114,7 +114,7 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
       result.port_only.push_back(own.name);
     } else {
       result.misshapen.push_back({.kind = Kind::wrong_grad,
-                                  .message = shape_words(own, *match),
+                                  .message = describe_shape(own, *match),
                                   .module = parent_of(own.name),
                                   .tensors = {own.name}});
     }

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/evaluation.h"
 #include "port/renames.h"
+#include "recording/evaluation.h"
 #include "reports/result.h"
 
 // Finds what corresponds on the two sides.
@@ -47,6 +47,6 @@ const Snapshot* named(const std::vector<Snapshot>& tensors, const std::string& n
 int64_t elements(const Snapshot& tensor);
 
 /// "NAME: the port has [64, 32], the reference [32, 64]"
-std::string shape_words(const Snapshot& port, const Snapshot& reference);
+std::string describe_shape(const Snapshot& port, const Snapshot& reference);
 
 }  // namespace gradparity::port

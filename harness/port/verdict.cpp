@@ -4,24 +4,24 @@
 
 #include <algorithm>
 
-#include "engine/structure.h"
-#include "engine/tally.h"
+#include "judging/findings.h"
+#include "judging/structure.h"
 #include "reports/text.h"
 
 namespace gradparity::port {
 namespace {
 
-using Readings = std::vector<Reading>;
+using Readings = std::vector<TensorVerdict>;
 
 Readings those(Readings readings, const auto& wanted) {
-  std::erase_if(readings, [&](const Reading& one) { return !wanted(one); });
+  std::erase_if(readings, [&](const TensorVerdict& one) { return !wanted(one); });
   return readings;
 }
 
 std::vector<Delta> deltas_of(const Readings& readings) {
   std::vector<Delta> all;
   all.reserve(readings.size());
-  for (const Reading& one : readings) all.push_back(one.delta);
+  for (const TensorVerdict& one : readings) all.push_back(one.delta);
   return all;
 }
 
@@ -40,33 +40,33 @@ std::string how(const Delta& delta) {
   }
 }
 
-const Reading& largest(const Readings& readings) {
-  return *std::ranges::max_element(readings, {}, [](const Reading& one) {
+const TensorVerdict& largest(const Readings& readings) {
+  return *std::ranges::max_element(readings, {}, [](const TensorVerdict& one) {
     return std::pair{one.delta.relation != Relation::differs, one.delta.difference.error_norm};
   });
 }
 
 Finding finding_of(Kind kind, const Readings& faults, std::string message) {
   Finding finding{.kind = kind, .message = std::move(message)};
-  for (const Reading& one : faults) finding.tensors.push_back(one.delta.key.name);
+  for (const TensorVerdict& one : faults) finding.tensors.push_back(one.delta.key.name);
   if (const std::string proof = largest(faults).proof; !proof.empty()) {
     finding.evidence.push_back("It is not rounding: " + proof + ".");
   }
   return finding;
 }
 
-void place(const Parting& parting, bool backward, Finding& finding) {
-  finding.module = parting.module;
-  if (!parting.edge.reading) return;
+void place(const FirstDivergence& divergence, bool backward, Finding& finding) {
+  finding.module = divergence.module;
+  if (!divergence.edge.reading) return;
   finding.evidence.insert(finding.evidence.begin(),
                           fmt::format("The sides first part at the {}{} of {}, which {}.",
                                       backward ? "gradient of the " : "",
-                                      parting.edge.opens != backward ? "input" : "output",
-                                      parting.edge.module, how(parting.edge.reading->delta)));
+                                      divergence.edge.opens != backward ? "input" : "output",
+                                      divergence.edge.module, how(divergence.edge.reading->delta)));
 }
 
 /// Every gradient follows from the forward, so a forward that differs is the one finding.
-Finding forward_finding(const Readings& outputs, const std::optional<Parting>& parting,
+Finding forward_finding(const Readings& outputs, const std::optional<FirstDivergence>& divergence,
                         const GradCounts& counts) {
   const Delta& example = largest(outputs).delta;
   Finding finding = finding_of(
@@ -76,8 +76,8 @@ Finding forward_finding(const Readings& outputs, const std::optional<Parting>& p
     finding.message += fmt::format(", and {} of {} gradients differ", counts.wrong + counts.missing,
                                    counts.compared + counts.missing);
   }
-  if (parting) {
-    place(*parting, /*backward=*/false, finding);
+  if (divergence) {
+    place(*divergence, /*backward=*/false, finding);
   } else {
     finding.evidence.emplace_back(
         "No module that both sides call shows it, so it is in the code around them.");
@@ -85,10 +85,10 @@ Finding forward_finding(const Readings& outputs, const std::optional<Parting>& p
   return finding;
 }
 
-void add_backward_findings(const Readings& faults, const std::optional<Parting>& parting,
+void add_backward_findings(const Readings& faults, const std::optional<FirstDivergence>& divergence,
                            CaseResult& result) {
   for (const bool missing : {true, false}) {
-    const Readings some = those(faults, [&](const Reading& one) {
+    const Readings some = those(faults, [&](const TensorVerdict& one) {
       return (one.delta.relation == Relation::missing) == missing;
     });
     if (some.empty()) continue;
@@ -100,26 +100,27 @@ void add_backward_findings(const Readings& faults, const std::optional<Parting>&
                     missing ? "missing" : "wrong", example.key.name, how(example)));
     // With no edge to show it, it concerns a parameter alone. The backward meets the last first.
     finding.module = parent_of(some.back().delta.key.name);
-    if (parting) place(*parting, /*backward=*/true, finding);
+    if (divergence) place(*divergence, /*backward=*/true, finding);
     result.findings.push_back(std::move(finding));
   }
 }
 
 std::string doubt_of(const Readings& readings) {
   const auto any = [&](const auto& holds) { return std::ranges::any_of(readings, holds); };
-  if (any([](const Reading& one) {
+  if (any([](const TensorVerdict& one) {
         return one.delta.key.role == Role::gradient &&
                one.delta.difference.non_finite_reference > 0;
       })) {
     return "the reference's gradients are not finite";
   }
-  if (!any([](const Reading& one) {
+  if (!any([](const TensorVerdict& one) {
         return one.delta.key.role == Role::gradient && one.delta.difference.reference_norm > 0;
       })) {
     return "no gradient carries a signal: each is zero or absent";
   }
-  const Readings doubtful =
-      those(readings, [](const Reading& one) { return one.standing == Standing::doubtful; });
+  const Readings doubtful = those(readings, [](const TensorVerdict& one) {
+    return one.difference_class == DifferenceClass::doubtful;
+  });
   if (doubtful.empty()) return "";
   const Delta& example = largest(doubtful).delta;
   return fmt::format(
@@ -132,25 +133,27 @@ std::string doubt_of(const Readings& readings) {
 void judge(const Evidence& evidence, const Renames& rename, const std::vector<std::string>& blocks,
            CaseResult& result) {
   const Readings& all = evidence.readings;
-  const Readings faults =
-      those(all, [](const Reading& one) { return one.standing == Standing::fault; });
+  const Readings faults = those(
+      all, [](const TensorVerdict& one) { return one.difference_class == DifferenceClass::fault; });
   result.grads = count_gradients(deltas_of(all), deltas_of(faults));
   result.layers = layer_errors(deltas_of(all), blocks);
-  const Standing worst = std::ranges::max(all, {}, &Reading::standing).standing;
+  const DifferenceClass worst =
+      std::ranges::max(all, {}, &TensorVerdict::difference_class).difference_class;
 
-  if (worst >= Standing::rounding) {
-    const std::optional<Parting> parting =
+  if (worst >= DifferenceClass::rounding) {
+    const std::optional<FirstDivergence> divergence =
         first_parting(evidence.edges(/*backward=*/false, rename, blocks));
     Readings outputs =
-        those(faults, [](const Reading& one) { return one.delta.key.role == Role::loss; });
+        those(faults, [](const TensorVerdict& one) { return one.delta.key.role == Role::loss; });
     // A slight fault is plain in its own module, and may be as small as rounding by the end.
-    if (outputs.empty() && parting && parting->subtle()) {
-      outputs = those(all, [](const Reading& one) {
-        return one.delta.key.role == Role::loss && one.standing >= Standing::rounding;
+    if (outputs.empty() && divergence && divergence->subtle()) {
+      outputs = those(all, [](const TensorVerdict& one) {
+        return one.delta.key.role == Role::loss &&
+               one.difference_class >= DifferenceClass::rounding;
       });
     }
     if (!outputs.empty()) {
-      result.findings.push_back(forward_finding(outputs, parting, result.grads));
+      result.findings.push_back(forward_finding(outputs, divergence, result.grads));
     } else if (!faults.empty()) {
       add_backward_findings(
           faults, first_parting(evidence.edges(/*backward=*/true, rename, blocks)), result);
@@ -160,9 +163,9 @@ void judge(const Evidence& evidence, const Renames& rename, const std::vector<st
   result.reason = doubt_of(all);
   result.status = result.reason.empty() ? Status::pass : Status::inconclusive;
   if (result.status != Status::pass) return;
-  result.cleared = worst == Standing::equal      ? "equal bits"
-                   : worst == Standing::vanishes ? "vanishes in float64"
-                                                 : "within the reference's own rounding";
+  result.cleared = worst == DifferenceClass::equal      ? "equal bits"
+                   : worst == DifferenceClass::vanishes ? "vanishes in float64"
+                                                        : "within the reference's own rounding";
 }
 
 void list_one_sided(const std::vector<std::string>& names, bool in_port, const Evaluation* run,

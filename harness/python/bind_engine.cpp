@@ -14,7 +14,7 @@
 #include "cases/deepspeed.h"
 #include "cases/known.h"
 #include "cases/subject.h"
-#include "engine/survey.h"
+#include "judging/survey.h"
 #include "schedule/serve.h"
 #include "schedule/torchrun.h"
 
@@ -186,9 +186,9 @@ class PythonHost : public Host {
       return host_.attr(method)(arguments...);
     } catch (nb::python_error& error) {
       using Words = std::tuple<std::string, std::string, std::string, std::string, int>;
-      const auto [ending, message, traceback, file, line] =
+      const auto [kind, message, traceback, file, line] =
           nb::cast<Words>(host_.attr("explain")(exception_of(error)));
-      throw HostError({parse<Ending>(ending), message, traceback, {file, line}});
+      throw HostError({parse<FailureKind>(kind), message, traceback, {file, line}});
     }
   }
 

@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bind_recorder.h"
-#include "engine/recorder.h"
+#include "recording/recorder.h"
 
 namespace nb = nanobind;
 

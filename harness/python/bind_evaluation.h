@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "engine/evaluation.h"
+#include "recording/evaluation.h"
 
 namespace gradparity {
 

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "engine/host.h"
+#include "recording/host.h"
 
 namespace gradparity {
 

@@ -5,9 +5,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "engine/recorder.h"
-#include "engine/weight_update.h"
 #include "kernels/compare.h"
+#include "recording/recorder.h"
+#include "recording/weight_update.h"
 
 namespace nb = nanobind;
 
@@ -21,8 +21,8 @@ using PyValues = std::vector<std::tuple<uint64_t, uint64_t, uint64_t, std::strin
 
 Site site(const PySite& given) { return {std::get<0>(given), std::get<1>(given)}; }
 
-Slot slot(const PySlot& given) {
-  return {std::get<0>(given), parse<Holder>(std::get<1>(given)), std::get<2>(given)};
+ExternalState slot(const PySlot& given) {
+  return {std::get<0>(given), parse<StateKind>(std::get<1>(given)), std::get<2>(given)};
 }
 
 std::vector<Value> values(const PyValues& given) {
@@ -123,9 +123,11 @@ void bind_recorder(nb::module_& module) {
           nb::arg().none())
       .def("add_region",
            [](Recorder& self, Text kind, Text function, const PySite& where, bool bypassed,
-              bool grad_enabled, bool fed, int64_t input_bytes, bool handed_code) {
+              bool grad_enabled, bool any_input_requires_grad, int64_t input_bytes,
+              bool handed_code) {
              return self.add_region({parse<RegionKind>(kind), function, site(where), bypassed,
-                                     grad_enabled, fed, input_bytes, handed_code});
+                                     grad_enabled, any_input_requires_grad, input_bytes,
+                                     handed_code});
            })
       .def("region_memory", &Recorder::region_memory)
       .def("region_inputs",

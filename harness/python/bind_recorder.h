@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "capsule.h"
-#include "engine/observation.h"
+#include "recording/observation.h"
 
 namespace gradparity {
 

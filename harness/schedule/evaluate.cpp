@@ -28,16 +28,17 @@ port::Evaluation evaluate(WarmParent& parent, const Request& request, const port
     answer = channel.poll();
   }
   const bool died = channel.closed();
-  const std::string ending = parent.reap(worker).words;
+  const std::string kind = parent.reap(worker).words;
   port::Evaluation seen;
   if (answer) {
     seen = decode<port::Evaluation>(std::move(*answer));
   } else if (died) {
-    seen.failure = {Ending::died, "the process ended with " + ending};
+    seen.failure = {FailureKind::died, "the process ended with " + kind};
   } else {
-    seen.failure = {Ending::hung, fmt::format("no result after {} s", 2 * request.options.timeout)};
+    seen.failure = {FailureKind::hung,
+                    fmt::format("no result after {} s", 2 * request.options.timeout)};
   }
-  if (seen.failure && seen.failure->ending == Ending::bad_subject) {
+  if (seen.failure && seen.failure->kind == FailureKind::bad_subject) {
     throw UsageError{seen.failure->message};
   }
   seen.printed = output.take();

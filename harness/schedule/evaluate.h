@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/host.h"
+#include "recording/host.h"
 #include "schedule/warm_parent.h"
 
 namespace gradparity {

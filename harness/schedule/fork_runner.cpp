@@ -1,6 +1,6 @@
 #include "schedule/fork_runner.h"
 
-#include "engine/vault.h"
+#include "recording/spill_file.h"
 
 namespace gradparity {
 
@@ -11,7 +11,7 @@ void adopt_tensors(Run& run) {
     for (StepRecord& step : rank.steps) {
       for (Snapshot& one : step.tensors) {
         if (one.offset >= 0)
-          one.stored = vault::adopt(one.offset, packed_size(one.view()), one.fingerprint);
+          one.stored = spill_file::adopt(one.offset, packed_size(one.view()), one.fingerprint);
       }
     }
   }
@@ -20,7 +20,7 @@ void adopt_tensors(Run& run) {
 }  // namespace
 
 Run ForkRunner::run(const Trial& trial) {
-  if (!reusable_) vault::open();
+  if (!reusable_) spill_file::open();
   if (parallel_ != trial.mode.parallel) groups_.clear();
   parallel_ = trial.mode.parallel;
   std::unique_ptr<Group>& group = groups_[trial.float64];

@@ -3,7 +3,7 @@
 #include <map>
 #include <memory>
 
-#include "engine/lab.h"
+#include "judging/trial_cache.h"
 #include "schedule/group.h"
 
 namespace gradparity {

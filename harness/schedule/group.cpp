@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <system_error>
 
-#include "engine/observe.h"
-#include "engine/room.h"
+#include "recording/observe.h"
+#include "recording/system_memory.h"
 #include "schedule/messages.h"
 
 namespace gradparity {
@@ -35,7 +35,8 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
     }
   } catch (const std::exception& error) {
     channel.send(encode(Observation{
-        .failure = {{.ending = Ending::internal, .message = error.what(), .rank = rank.index}}}));
+        .failure = {
+            {.kind = FailureKind::internal, .message = error.what(), .rank = rank.index}}}));
     _exit(1);
   }
   _exit(0);
@@ -76,12 +77,12 @@ Group::~Group() {
   }
 }
 
-Failure Group::lost(int rank, Ending ending, std::string message) const {
+Failure Group::lost(int rank, FailureKind kind, std::string message) const {
   const Progress& reached = progress_[rank];
-  return {ending, std::move(message), "", {}, rank, reached.step, reached.backward};
+  return {kind, std::move(message), "", {}, rank, reached.step, reached.backward};
 }
 
-void Group::hear(int rank, Run& run) {
+void Group::on_message(int rank, Run& run) {
   Member& member = members_[rank];
   member.output.drain();
   if (member.answered) return;
@@ -92,20 +93,20 @@ void Group::hear(int rank, Run& run) {
     failure = run.ranks[rank].failure;
   } else if (waitpid(member.pid, &status, member.channel.closed() ? 0 : WNOHANG) != 0) {
     member.pid = -1;
-    const Ending ending = killed_from_outside(status)  ? Ending::killed
-                          : progress_[rank].collecting ? Ending::internal
-                                                       : Ending::died;
-    failure = lost(rank, ending, "the process ended with " + exit_words(status));
+    const FailureKind kind = killed_from_outside(status)  ? FailureKind::killed
+                             : progress_[rank].collecting ? FailureKind::internal
+                                                          : FailureKind::died;
+    failure = lost(rank, kind, "the process ended with " + describe_exit(status));
   } else if (exhausts_memory(member.pid)) {
     kill(member.pid, SIGKILL);
-    failure = lost(rank, Ending::died, "the process used up the machine's memory");
+    failure = lost(rank, FailureKind::died, "the process used up the machine's memory");
   } else {
     return;
   }
   member.answered = true;
   // A kill or a death comes first, since the other ranks raise when they lose it.
   const auto order = [](const Failure& one) {
-    return std::tuple{is_subjects_fault(one.ending), one.ending != Ending::died, one.rank};
+    return std::tuple{is_subjects_fault(one.kind), one.kind != FailureKind::died, one.rank};
   };
   if (failure && (!run.failure || order(*failure) < order(*run.failure))) run.failure = failure;
 }
@@ -123,7 +124,7 @@ Failure Group::hang(double timeout) {
   // A host may print its stack as it aborts.
   kill(members_[last].pid, SIGABRT);
   wait_readable({members_[last].channel.fd()}, after(1));
-  return lost(last, Ending::hung, fmt::format("no result after {} s", timeout));
+  return lost(last, FailureKind::hung, fmt::format("no result after {} s", timeout));
 }
 
 Run Group::run(const Trial& trial, double timeout, const std::function<bool()>& called_off) {
@@ -144,7 +145,7 @@ Run Group::run(const Trial& trial, double timeout, const std::function<bool()>& 
     }
     // A child of the subject may hold the channel open after its rank has died.
     wait_readable(fds, std::min(deadline, after(0.1)));
-    for (int rank = 0; rank < std::ssize(members_); ++rank) hear(rank, run);
+    for (int rank = 0; rank < std::ssize(members_); ++rank) on_message(rank, run);
     if (!run.failure && progress_[0].step > step) {
       step = progress_[0].step;
       deadline = after(timeout);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/host.h"
+#include "recording/host.h"
 #include "schedule/process.h"
 
 namespace gradparity {
@@ -33,8 +33,8 @@ class Group {
     bool answered = false;
   };
 
-  [[nodiscard]] Failure lost(int rank, Ending ending, std::string message) const;
-  void hear(int rank, Run& run);
+  [[nodiscard]] Failure lost(int rank, FailureKind kind, std::string message) const;
+  void on_message(int rank, Run& run);
   Failure hang(double timeout);
 
   Fd store_;

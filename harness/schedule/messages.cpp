@@ -8,7 +8,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "engine/evaluation.h"
+#include "recording/evaluation.h"
 
 namespace gradparity {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cases/planning.h"
-#include "engine/observation.h"
-#include "engine/trial.h"
+#include "recording/observation.h"
+#include "recording/trial.h"
 #include "reports/result.h"
 
 // What the processes tell each other. Both ends are always the same build.

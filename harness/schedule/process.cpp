@@ -47,12 +47,12 @@ void settle_child(int fd, pid_t parent, int signal) {
 }
 
 void collect_later(pid_t pid) {
-  static std::vector<pid_t> ending;
-  std::erase_if(ending, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
-  ending.push_back(pid);
+  static std::vector<pid_t> kind;
+  std::erase_if(kind, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
+  kind.push_back(pid);
 }
 
-std::string exit_words(int status) {
+std::string describe_exit(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exit status {}", WEXITSTATUS(status));
   return fmt::format("signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
 }

@@ -23,7 +23,7 @@ void settle_child(int fd, pid_t parent, int signal);
 void collect_later(pid_t pid);
 
 /// "exit status 3" or "signal 11 (Segmentation fault)", from what waitpid gave.
-std::string exit_words(int status);
+std::string describe_exit(int status);
 
 /// Whether a signal ended it that only another process or the system sends, such as the OOM
 /// killer's.

@@ -7,7 +7,7 @@
 #include <list>
 #include <set>
 
-#include "engine/room.h"
+#include "recording/system_memory.h"
 
 namespace gradparity {
 namespace {
@@ -58,14 +58,14 @@ class Scheduler {
   }
 
   Schedule run() {
-    for (hire(); !workers_.empty(); hire()) {
+    for (spawn_workers(); !workers_.empty(); spawn_workers()) {
       std::vector<int> fds;
       for (const Worker& worker : workers_) {
         fds.push_back(worker.channel.fd());
         fds.push_back(worker.output.fd());
       }
       wait_readable(fds, after(0.1));
-      workers_.remove_if([&](Worker& worker) { return !tend(worker); });
+      workers_.remove_if([&](Worker& worker) { return !poll_worker(worker); });
     }
     return std::move(result_);
   }
@@ -105,7 +105,7 @@ class Scheduler {
     return most;
   }
 
-  void hire() {
+  void spawn_workers() {
     while (std::ssize(workers_) < capacity_) {
       const auto job = next_job();
       if (!job) return;
@@ -162,7 +162,7 @@ class Scheduler {
     }
   }
 
-  void hear(Worker& worker, std::string message) {
+  void on_message(Worker& worker, std::string message) {
     ModelResult& model = result_.models[worker.job];
     if (worker.stage == Worker::Stage::opening) {
       const auto [bad, sources] = decode<Opened>(std::move(message));
@@ -186,7 +186,7 @@ class Scheduler {
 
   /// A worker that is lost while it builds costs its subject; later, only the case in hand. The
   /// first time that one is `killed` from outside at either point, it costs nothing.
-  void lose(Worker& worker, const std::string& how, bool killed = false) {
+  void on_worker_exit(Worker& worker, const std::string& how, bool killed = false) {
     const std::string output = worker.output.take();
     const bool checking = worker.stage == Worker::Stage::checking;
     const bool again =
@@ -200,11 +200,11 @@ class Scheduler {
   }
 
   /// False once the worker is gone.
-  bool tend(Worker& worker) {
+  bool poll_worker(Worker& worker) {
     WarmParent& parent = *jobs_[worker.job].parent;
     worker.output.drain();
     while (auto message = worker.channel.poll()) {
-      hear(worker, std::move(*message));
+      on_message(worker, std::move(*message));
       if (worker.stage == Worker::Stage::checking && worker.unit.empty() && !assign(worker)) {
         if (is_small(worker.job)) {
           parent.dismiss(worker.pid);
@@ -216,16 +216,17 @@ class Scheduler {
     }
     if (worker.stage == Worker::Stage::opening && exhausts_memory(worker.pid)) {
       parent.reap(worker.pid);
-      lose(worker, "used up the machine's memory");
+      on_worker_exit(worker, "used up the machine's memory");
       return false;
     }
     const bool late = worker.stage == Worker::Stage::opening && Clock::now() > worker.deadline;
     if (!late && !worker.channel.closed()) return true;
-    const WarmParent::Exit ending = parent.reap(worker.pid);
-    lose(worker,
-         late ? fmt::format("gave no result after {} s", jobs_[worker.job].request.options.timeout)
-              : "ended with " + ending.words,
-         !late && ending.killed);
+    const WarmParent::Exit kind = parent.reap(worker.pid);
+    on_worker_exit(
+        worker,
+        late ? fmt::format("gave no result after {} s", jobs_[worker.job].request.options.timeout)
+             : "ended with " + kind.words,
+        !late && kind.killed);
     return false;
   }
 

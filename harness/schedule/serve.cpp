@@ -10,8 +10,8 @@
 #include <system_error>
 
 #include "diagnosis/diagnose.h"
-#include "engine/checker.h"
-#include "engine/self_test.h"
+#include "judging/checker.h"
+#include "judging/self_test.h"
 #include "schedule/evaluate.h"
 #include "schedule/fork_runner.h"
 #include "schedule/messages.h"
@@ -67,13 +67,13 @@ void work(Host& host, Channel& channel, const std::string& self_test) {
   std::optional<Failure> failure;
   try {
     if (!self_test.empty())
-      throw HostError({Ending::internal, "its self-test fails here: " + self_test});
+      throw HostError({FailureKind::internal, "its self-test fails here: " + self_test});
     reusable = host.open(job.subject, job.options);
   } catch (const HostError& error) {
     failure = error.failure;
   }
   std::fflush(nullptr);
-  const bool bad = failure && failure->ending == Ending::bad_subject;
+  const bool bad = failure && failure->kind == FailureKind::bad_subject;
   channel.send(encode(Opened{bad ? failure->message : "", host.sources()}));
   std::optional<JoinedRunner> joined;
   if (const auto rank = torchrun_rank()) {
@@ -83,9 +83,10 @@ void work(Host& host, Channel& channel, const std::string& self_test) {
   if (failure) {
     channel.send(encode(Surveyed{}));
     answer_cases(channel, [&](const Mode&) {
-      const bool ours = failure->ending == Ending::internal;
-      return refusal(*failure, (ours ? "a fault in gradparity itself: " : "it cannot be built: ") +
-                                   failure->message);
+      const bool ours = failure->kind == FailureKind::internal;
+      return skipped_result(
+          *failure,
+          (ours ? "a fault in gradparity itself: " : "it cannot be built: ") + failure->message);
     });
     return;
   }
@@ -124,7 +125,7 @@ pid_t fork_worker(Host& host, Channel& scheduler) {
   _exit(0);
 }
 
-Reply obey(Host& host, Channel& scheduler, const Command& command) {
+Reply handle_command(Host& host, Channel& scheduler, const Command& command) {
   Reply reply;
   switch (command.verb) {
     case Command::Verb::expand:
@@ -155,7 +156,7 @@ void serve(Host& host, int fd) {
   Channel scheduler(Fd(fd, "the scheduler's socket"));
   while (const auto message = scheduler.receive()) {
     try {
-      scheduler.send(encode(obey(host, scheduler, decode<Command>(*message))));
+      scheduler.send(encode(handle_command(host, scheduler, decode<Command>(*message))));
     } catch (const std::exception& error) {
       scheduler.send(encode(Reply{error.what()}));
     }

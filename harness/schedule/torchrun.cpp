@@ -69,7 +69,8 @@ std::vector<JoinedRunner::Part> JoinedRunner::exchange(const std::string& task, 
 
 std::optional<Failure> JoinedRunner::meet(const std::string& subject,
                                           const std::optional<Failure>& own) {
-  if (!store_) return Failure{Ending::unsupported, "only Python subjects can run under torchrun"};
+  if (!store_)
+    return Failure{FailureKind::unsupported, "only Python subjects can run under torchrun"};
   std::vector<Part> parts = exchange(subject, {{.failure = own}});
   for (int rank = 0; rank < rank_.count; ++rank) {
     std::optional<Failure>& failure = parts[rank].seen.failure;
@@ -95,7 +96,7 @@ JoinedRunner::Part JoinedRunner::run_own_part(const Trial& trial) {
   const std::string flag = key("failed", round_);
   Run run = group_->run(trial, timeout_, [&] { return store_->get(flag).has_value(); });
   // After a hang each rank runs out its own time, and so says how far it came.
-  if (run.failure && run.failure->ending != Ending::hung) store_->put(flag, "");
+  if (run.failure && run.failure->kind != FailureKind::hung) store_->put(flag, "");
   run.ranks.front().failure = run.failure;
   return {std::move(run.ranks.front()), run.output, group_->progress(0).events};
 }
@@ -103,14 +104,14 @@ JoinedRunner::Part JoinedRunner::run_own_part(const Trial& trial) {
 Run JoinedRunner::run(const Trial& trial) {
   std::vector<Part> parts = exchange(encode(trial), run_own_part(trial), trial.steps);
   if (trial.mode.parallel == Parallel::none) parts.resize(1);
-  const auto ended = [&](Ending ending) {
+  const auto ended = [&](FailureKind kind) {
     return std::ranges::find_if(parts, [&](const Part& part) {
-      return part.seen.failure && part.seen.failure->ending == ending;
+      return part.seen.failure && part.seen.failure->kind == kind;
     });
   };
-  const auto killed = ended(Ending::killed);
-  const auto died = killed != parts.end() ? killed : ended(Ending::died);
-  const auto hung = ended(Ending::hung);
+  const auto killed = ended(FailureKind::killed);
+  const auto died = killed != parts.end() ? killed : ended(FailureKind::died);
+  const auto hung = ended(FailureKind::hung);
   // The others raise when they lose a rank, and all wait for the one that has come least far.
   const auto order = [&](const Part& part) {
     const std::optional<Failure>& failure = part.seen.failure;

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "engine/lab.h"
+#include "judging/trial_cache.h"
 #include "schedule/group.h"
 
 // Under torchrun every rank runs the same engine. Each runs its own part of a trial and then gets

@@ -121,7 +121,7 @@ std::optional<Reply> WarmParent::end_worker(Command::Verb verb, pid_t worker) {
 WarmParent::Exit WarmParent::reap(pid_t worker) {
   const std::optional<Reply> answer = end_worker(Command::Verb::reap, worker);
   if (!answer) return {"the process that it was forked from", true};
-  return {exit_words(answer->number), killed_from_outside(answer->number)};
+  return {describe_exit(answer->number), killed_from_outside(answer->number)};
 }
 
 void WarmParent::dismiss(pid_t worker) { end_worker(Command::Verb::dismiss, worker); }

@@ -13,8 +13,8 @@
 namespace gradparity {
 namespace {
 
+using kernels::DiffAccumulator;
 using kernels::kLanes;
-using kernels::Tally;
 
 struct Task {
   kernels::Job job;
@@ -24,7 +24,7 @@ struct Task {
 };
 
 struct Merge {
-  __device__ Tally operator()(Tally a, const Tally& b) const {
+  __device__ DiffAccumulator operator()(DiffAccumulator a, const DiffAccumulator& b) const {
     a.merge(b);
     return a;
   }
@@ -46,8 +46,8 @@ __device__ int task_of_tile(const Task* tasks, int count, int tile) {
 /// A thread block tallies one tile. The last block to finish a pair merges that pair's tiles in a
 /// fixed order, so one launch is enough and rounding does not depend on scheduling.
 __global__ void __launch_bounds__(kLanes)
-    tally_tiles(Task* tasks, int count, Tally* tiles, Tally* results) {
-  using Reduce = cub::BlockReduce<Tally, kLanes>;
+    tally_tiles(Task* tasks, int count, DiffAccumulator* tiles, DiffAccumulator* results) {
+  using Reduce = cub::BlockReduce<DiffAccumulator, kLanes>;
   __shared__ Reduce::TempStorage storage;
   __shared__ bool last;
   const int tile = blockIdx.x;
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kLanes)
   const int index = task_of_tile(tasks, count, tile);
   Task& task = tasks[index];
 
-  const Tally own =
+  const DiffAccumulator own =
       Reduce(storage).Reduce(tally_lane(task.job, tile - task.first_tile, lane), Merge{});
   if (lane == 0) {
     tiles[tile] = own;
@@ -65,9 +65,9 @@ __global__ void __launch_bounds__(kLanes)
   __syncthreads();
   if (!last) return;
 
-  Tally share;
+  DiffAccumulator share;
   for (int i = lane; i < task.tiles; i += kLanes) share.merge(tiles[task.first_tile + i]);
-  const Tally total = Reduce(storage).Reduce(share, Merge{});
+  const DiffAccumulator total = Reduce(storage).Reduce(share, Merge{});
   if (lane == 0) results[index] = total;
 }
 
@@ -128,15 +128,15 @@ std::vector<Difference> compare_cuda(std::span<const TensorPair> pairs, CUstream
 
   const int count = static_cast<int>(tasks.size());
   const Scratch<Task> device_tasks(count, stream);
-  const Scratch<Tally> device_tiles(tiles, stream);
-  const Scratch<Tally> device_results(count, stream);
-  std::vector<Tally> results(count);
+  const Scratch<DiffAccumulator> device_tiles(tiles, stream);
+  const Scratch<DiffAccumulator> device_results(count, stream);
+  std::vector<DiffAccumulator> results(count);
   check(cudaMemcpyAsync(device_tasks.data(), tasks.data(), count * sizeof(Task),
                         cudaMemcpyHostToDevice, stream));
   tally_tiles<<<tiles, kLanes, 0, stream>>>(device_tasks.data(), count, device_tiles.data(),
                                             device_results.data());
   check(cudaGetLastError());
-  check(cudaMemcpyAsync(results.data(), device_results.data(), count * sizeof(Tally),
+  check(cudaMemcpyAsync(results.data(), device_results.data(), count * sizeof(DiffAccumulator),
                         cudaMemcpyDeviceToHost, stream));
   check(cudaStreamSynchronize(stream));
 

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
+#include "kernels/accumulator.h"
 #include "kernels/job.h"
 #include "kernels/portable.h"
-#include "kernels/tally.h"
 
 // The work of one GPU thread. It is plain C++, so the tests also run it without a GPU.
 namespace gradparity::kernels {
@@ -51,40 +51,40 @@ GRADPARITY_SHARED bool loads_whole_chunks(const Layout& layout) {
 
 template <class T>
 GRADPARITY_SHARED void add_chunks(Chunk reference, Chunk other, int64_t offset, int bytes,
-                                  Tally& tally) {
+                                  DiffAccumulator& accumulator) {
   constexpr int kSize = sizeof(T);
-  tally.add_words(reference.low, other.low, offset / 8);
-  if (bytes > 8) tally.add_words(reference.high, other.high, offset / 8 + 1);
+  accumulator.add_words(reference.low, other.low, offset / 8);
+  if (bytes > 8) accumulator.add_words(reference.high, other.high, offset / 8 + 1);
   // The zeros that fill up a chunk change no sum and no count.
   GRADPARITY_UNROLL
   for (int i = 0; i < kChunkBytes / kSize; ++i) {
-    tally.add_values(load<T>(&reference, i), load<T>(&other, i), offset / kSize + i);
+    accumulator.add_values(load<T>(&reference, i), load<T>(&other, i), offset / kSize + i);
   }
 }
 
 /// Neighbouring lanes take neighbouring chunks, so that their loads coalesce.
-GRADPARITY_SHARED Tally tally_lane(const Job& job, int64_t tile, int lane) {
+GRADPARITY_SHARED DiffAccumulator tally_lane(const Job& job, int64_t tile, int lane) {
   return with_type(job.element, [&](auto type) {
     using T = decltype(type);
     constexpr int64_t kStride = kLanes * kChunkBytes;
     const int64_t tile_end = (tile + 1) * kTileBytes;
     const int64_t end = tile_end < job.bytes() ? tile_end : job.bytes();
     int64_t offset = tile * kTileBytes + lane * kChunkBytes;
-    Tally tally;
+    DiffAccumulator accumulator;
     if (loads_whole_chunks(job.reference) && loads_whole_chunks(job.other)) {
       const auto* reference = reinterpret_cast<const Chunk*>(job.reference.data);
       const auto* other = reinterpret_cast<const Chunk*>(job.other.data);
       for (; offset + kChunkBytes <= end; offset += kStride) {
         add_chunks<T>(reference[offset / kChunkBytes], other[offset / kChunkBytes], offset,
-                      kChunkBytes, tally);
+                      kChunkBytes, accumulator);
       }
     }
     for (; offset < end; offset += kStride) {
       const int bytes = static_cast<int>(end - offset < kChunkBytes ? end - offset : kChunkBytes);
       add_chunks<T>(gather_chunk(job.reference, offset, bytes),
-                    gather_chunk(job.other, offset, bytes), offset, bytes, tally);
+                    gather_chunk(job.other, offset, bytes), offset, bytes, accumulator);
     }
-    return tally;
+    return accumulator;
   });
 }
 

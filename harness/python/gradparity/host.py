@@ -1,4 +1,4 @@
-"""The Python host. The engine calls these methods; harness/engine/host.h gives their contract."""
+"""The Python host. The engine calls these methods; harness/engine/recording/host.h gives their contract."""
 
 import contextlib
 import faulthandler

@@ -1,4 +1,4 @@
-"""The model with a known fault on which each hook is proved. harness/engine/self_test.h describes it."""
+"""The model with a known fault on which each hook is proved. judging/self_test.h describes it."""
 
 from typing import Any
 

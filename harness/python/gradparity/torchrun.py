@@ -32,7 +32,7 @@ def group_store(name: str) -> Any:
 
 
 class Store:
-    """See Store in harness/engine/host.h. Every rank starts its workers in the same order."""
+    """See Store in harness/engine/recording/host.h. Every rank starts its workers in the same order."""
 
     def __init__(self) -> None:
         global _prefix

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "engine/self_test.h"
-#include "script.h"
+#include "fake_runner.h"
+#include "judging/self_test.h"
 
 // What gradparity could not measure is never a pass, and its own failure is never the subject's.
 
@@ -13,23 +13,23 @@ using testing::HasSubstr;
 
 constexpr Mode kBf16{.precision = Precision::bf16};
 
-Script recording(const std::function<void(const Trial&, Observation&)>& change) {
-  Script script;
+FakeRunner recording(const std::function<void(const Trial&, Observation&)>& change) {
+  FakeRunner script;
   script.record = change;
   return script;
 }
 
-Script in_each_step(const std::function<void(const Trial&, StepRecord&)>& change) {
+FakeRunner in_each_step(const std::function<void(const Trial&, StepRecord&)>& change) {
   return recording([change](const Trial& trial, Observation& seen) {
     for (StepRecord& step : seen.steps) change(trial, step);
   });
 }
 
 TEST(FailClosed, OurOwnFailureOrAKillIsAnErrorOnEitherSide) {
-  for (const Ending ending : {Ending::internal, Ending::killed}) {
+  for (const FailureKind kind : {FailureKind::internal, FailureKind::killed}) {
     for (const bool side : {false, true}) {
-      Script script = recording([&](const Trial& trial, Observation& seen) {
-        if (trial.checkpointing == side && !trial.survey) seen.failure = {ending};
+      FakeRunner script = recording([&](const Trial& trial, Observation& seen) {
+        if (trial.checkpointing == side && !trial.survey) seen.failure = {kind};
       });
       EXPECT_EQ(script.check(kBf16).status, Status::error);
     }
@@ -37,9 +37,9 @@ TEST(FailClosed, OurOwnFailureOrAKillIsAnErrorOnEitherSide) {
 }
 
 TEST(FailClosed, AControlThatDiesOrHangsIsAnErrorAndNotUnsupported) {
-  for (const Ending ending : {Ending::died, Ending::hung}) {
-    Script script = recording([&](const Trial& trial, Observation& seen) {
-      if (!trial.checkpointing && !trial.survey) seen.failure = {ending};
+  for (const FailureKind kind : {FailureKind::died, FailureKind::hung}) {
+    FakeRunner script = recording([&](const Trial& trial, Observation& seen) {
+      if (!trial.checkpointing && !trial.survey) seen.failure = {kind};
     });
     EXPECT_EQ(script.check(kBf16).status, Status::error);
   }
@@ -47,8 +47,8 @@ TEST(FailClosed, AControlThatDiesOrHangsIsAnErrorAndNotUnsupported) {
 
 TEST(FailClosed, ATrialThatIsKilledOnceRunsAgain) {
   std::set<Trial> killed;
-  Script script = recording([&](const Trial& trial, Observation& seen) {
-    if (killed.insert(trial).second) seen.failure = {Ending::killed};
+  FakeRunner script = recording([&](const Trial& trial, Observation& seen) {
+    if (killed.insert(trial).second) seen.failure = {FailureKind::killed};
   });
   EXPECT_EQ(script.check().status, Status::pass);
 }
@@ -76,7 +76,7 @@ TEST(FailClosed, RecomputedMemoryThatPilesUpOrStaysIsIneffective) {
 
 TEST(FailClosed, ARegionThatGetsOnlyZerosIsGivenMoreStepsAndIsThenNoPass) {
   for (const int first_signal : {5, 100}) {
-    Script script = recording([&](const Trial& trial, Observation& seen) {
+    FakeRunner script = recording([&](const Trial& trial, Observation& seen) {
       for (int step = 0; step < trial.steps && trial.checkpointing; ++step) {
         seen.steps[step].regions[1].output_gradient =
             step < first_signal ? OutputGradient::zero : OutputGradient::nonzero;
@@ -89,7 +89,7 @@ TEST(FailClosed, ARegionThatGetsOnlyZerosIsGivenMoreStepsAndIsThenNoPass) {
 }
 
 TEST(FailClosed, AControlThatStillRecomputesIsNoPass) {
-  Script script = in_each_step([](auto&, StepRecord& step) {
+  FakeRunner script = in_each_step([](auto&, StepRecord& step) {
     step.calls.push_back({2, -1, true});
   });
   const CaseResult result = script.check({Checkpoint::as_configured});
@@ -98,7 +98,7 @@ TEST(FailClosed, AControlThatStillRecomputesIsNoPass) {
 }
 
 TEST(FailClosed, TheSelfTestNamesAHookThatDidNotFire) {
-  Script script;
+  FakeRunner script;
   const Observation control = script.run({}).main();
   const Observation run = script.run({.checkpointing = true}).main();
   EXPECT_THAT(unseen_in_self_test(control, run).value_or(""),

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "script.h"
+#include "fake_runner.h"
 
 namespace gradparity {
 namespace {
@@ -15,8 +15,8 @@ using testing::Not;
 
 constexpr Mode kBf16{.precision = Precision::bf16};
 
-Script reordering(unsigned seed = 0) {
-  Script script;
+FakeRunner reordering(unsigned seed = 0) {
+  FakeRunner script;
   script.seed = seed;
   script.reorders = true;
   return script;
@@ -45,7 +45,7 @@ TEST(Rounding, AnotherOrderOfSumsIsClearedByName) {
 }
 
 TEST(Rounding, AFaultBelowItRemainsInFloat64) {
-  Script script = reordering();
+  FakeRunner script = reordering();
   script.values = [](const Trial& trial, int, Tensors& made) {
     if (trial.checkpointing) multiply(made.gradients[kSecond], 1 + 1e-5);
   };
@@ -55,7 +55,7 @@ TEST(Rounding, AFaultBelowItRemainsInFloat64) {
 }
 
 TEST(Rounding, AChangedTypeIsAFaultThoughFloat64ErasesIt) {
-  Script script = reordering();
+  FakeRunner script = reordering();
   script.record = [](const Trial& trial, Observation& seen) {
     if (trial.float64) return;
     for (StepRecord& step : seen.steps) {
@@ -70,7 +70,7 @@ TEST(Rounding, AChangedTypeIsAFaultThoughFloat64ErasesIt) {
 }
 
 TEST(Rounding, AFaultOfTheCasesOwnTypeIsAboveTheControlsNoise) {
-  Script script = reordering();
+  FakeRunner script = reordering();
   script.values = [](const Trial& trial, int, Tensors& made) {
     if (trial.checkpointing && !trial.float64) multiply(made.gradients[kFirst], 1.3);
   };
@@ -79,7 +79,7 @@ TEST(Rounding, AFaultOfTheCasesOwnTypeIsAboveTheControlsNoise) {
 
 TEST(Rounding, AFaultOfAFewPercentInBf16AloneIsFoundWhereTheNoiseIsSmaller) {
   for (unsigned seed = 0; seed < 40; ++seed) {
-    Script script = reordering(seed);
+    FakeRunner script = reordering(seed);
     script.values = [](const Trial& trial, int, Tensors& made) {
       if (trial.checkpointing && !trial.float64) multiply(made.gradients[kFirst], 1.07);
     };
@@ -89,7 +89,7 @@ TEST(Rounding, AFaultOfAFewPercentInBf16AloneIsFoundWhereTheNoiseIsSmaller) {
 }
 
 TEST(Rounding, ABufferFromAnEqualForwardMayNotDifferAtAll) {
-  Script script = reordering();
+  FakeRunner script = reordering();
   script.values = [](const Trial& trial, int, Tensors& made) {
     if (trial.checkpointing && !trial.float64) made.buffers["blocks.0.mean"][0] *= 1 + 1e-6;
   };
@@ -97,15 +97,15 @@ TEST(Rounding, ABufferFromAnEqualForwardMayNotDifferAtAll) {
 }
 
 TEST(Rounding, NoiseThatCannotBeMeasuredConvictsNothing) {
-  Script script = reordering();
+  FakeRunner script = reordering();
   script.record = [](const Trial& trial, Observation& seen) {
-    if (trial.jitter > 0) seen.failure = {Ending::no_room};
+    if (trial.jitter > 0) seen.failure = {FailureKind::out_of_resources};
   };
   EXPECT_EQ(script.check().status, Status::inconclusive);
 }
 
 TEST(Rounding, Fp32StandsInWhereFloat64CannotRun) {
-  Script script = reordering();
+  FakeRunner script = reordering();
   script.record = refuse_float64;
   const CaseResult healthy = script.check(kBf16);
   EXPECT_EQ(healthy.status, Status::pass);
@@ -121,7 +121,7 @@ TEST(Rounding, AControlThatDiffersFromItselfIsAlwaysInconclusive) {
   std::mt19937 unseeded(0);
   std::normal_distribution<double> noise(0, 0.01);
   for (unsigned seed = 0; seed < 400; ++seed) {
-    Script script = reordering(seed);
+    FakeRunner script = reordering(seed);
     if (seed % 2 == 1) script.record = refuse_float64;
     script.values = [&](const Trial&, int, Tensors& made) {
       made.loss += noise(unseeded);
@@ -134,7 +134,7 @@ TEST(Rounding, AControlThatDiffersFromItselfIsAlwaysInconclusive) {
 }
 
 TEST(Rounding, AGradientThatComesAndGoesByChanceIsInconclusive) {
-  Script script;
+  FakeRunner script;
   script.values = [](const Trial& trial, int, Tensors& made) {
     if (trial.checkpointing == (trial.repeat == 0)) made.gradients[kFirst].clear();
   };
@@ -148,7 +148,7 @@ TEST(Rounding, AnyFaultFromOneInAMillionIsFoundAtAnyScaleAndRoundingNeverIs) {
   };
   const std::array names{kFirst, kSecond, kScalar, kHead};
   for (unsigned seed = 0; seed < 600; ++seed) {
-    Script script = reordering(seed);
+    FakeRunner script = reordering(seed);
     script.scale = seed < 24 ? (seed % 2 == 0 ? 1e-20 : 1e10) : power(-20, 10);
     const Mode mode{.precision = every<Precision>()[seed % 3]};
     const double fault = seed < 24 ? 1e-6 : power(-6, 0);

@@ -1,11 +1,11 @@
-#include "engine/structure.h"
+#include "judging/structure.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "engine/trace.h"
-#include "script.h"
+#include "fake_runner.h"
+#include "judging/trace.h"
 
 namespace gradparity {
 namespace {
@@ -27,7 +27,7 @@ Observation survey(const std::vector<ModuleInfo>& modules) {
 }
 
 TEST(Layout, PicksTheBlocksTheCalledLinearLayersAndTheLowerHalf) {
-  const Layout layout = plan_layout(Script().run({}).main());
+  const Layout layout = plan_layout(FakeRunner().run({}).main());
   EXPECT_THAT(layout.blocks, ElementsAre("blocks.0", "blocks.1"));
   EXPECT_EQ(layout.wrapped, layout.blocks);
   EXPECT_THAT(layout.adapted, ElementsAre("blocks.0.fc", "blocks.1.fc"));

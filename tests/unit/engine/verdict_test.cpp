@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "diagnosis/diagnose.h"
-#include "script.h"
+#include "fake_runner.h"
 
 namespace gradparity {
 namespace {
@@ -14,32 +14,32 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 
 /// The checkpointed side has this fault in its values.
-Script with_values(const std::function<void(Tensors&)>& fault) {
-  Script script;
+FakeRunner with_values(const std::function<void(Tensors&)>& fault) {
+  FakeRunner script;
   script.values = [fault](const Trial& trial, int, Tensors& made) {
     if (trial.checkpointing) fault(made);
   };
   return script;
 }
 
-Script with_steps(const std::function<void(StepRecord&)>& fault) {
-  Script script;
+FakeRunner with_steps(const std::function<void(StepRecord&)>& fault) {
+  FakeRunner script;
   script.record = [fault](const Trial& trial, Observation& seen) {
     if (trial.checkpointing) std::ranges::for_each(seen.steps, fault);
   };
   return script;
 }
 
-Script failing(Ending ending, const std::function<bool(const Trial&)>& when) {
-  Script script;
+FakeRunner failing(FailureKind kind, const std::function<bool(const Trial&)>& when) {
+  FakeRunner script;
   script.record = [=](const Trial& trial, Observation& seen) {
-    if (when(trial)) seen.failure = {.ending = ending, .message = "boom", .step = 0};
+    if (when(trial)) seen.failure = {.kind = kind, .message = "boom", .step = 0};
   };
   return script;
 }
 
 TEST(Verdict, EqualBitsPassWithNoExperiment) {
-  Script script;
+  FakeRunner script;
   const CaseResult result = script.check();
   EXPECT_EQ(result.status, Status::pass);
   EXPECT_EQ(result.cleared, "equal bits");
@@ -50,7 +50,7 @@ TEST(Verdict, EqualBitsPassWithNoExperiment) {
 }
 
 TEST(Verdict, OneControlServesBothFlavours) {
-  Script script;
+  FakeRunner script;
   Checker checker(script, {});
   EXPECT_EQ(checker.check({Checkpoint::reentrant}).status, Status::pass);
   EXPECT_EQ(checker.check({Checkpoint::non_reentrant}).status, Status::pass);
@@ -58,39 +58,40 @@ TEST(Verdict, OneControlServesBothFlavours) {
 }
 
 TEST(Verdict, ASubjectThatNeverRunsIsAnError) {
-  const CaseResult result = failing(Ending::raised, [](auto&) { return true; }).check();
+  const CaseResult result = failing(FailureKind::raised, [](auto&) { return true; }).check();
   EXPECT_EQ(result.status, Status::error);
   EXPECT_THAT(result.reason, HasSubstr("even without checkpointing it raises"));
 }
 
 TEST(Verdict, AModeWhoseControlFailsIsUnsupported) {
-  Script script =
-      failing(Ending::raised, [](auto& trial) { return trial.mode.parallel == Parallel::ddp; });
+  FakeRunner script = failing(FailureKind::raised,
+                              [](auto& trial) { return trial.mode.parallel == Parallel::ddp; });
   EXPECT_EQ(script.check({.parallel = Parallel::ddp}).status, Status::unsupported);
   EXPECT_EQ(script.check().status, Status::pass);
 }
 
 TEST(Verdict, OnlyTheSubjectsOwnFailureIsACrash) {
-  for (const Ending ending : {Ending::raised, Ending::died, Ending::hung}) {
-    const CaseResult result = failing(ending, &Trial::checkpointing).check();
+  for (const FailureKind kind : {FailureKind::raised, FailureKind::died, FailureKind::hung}) {
+    const CaseResult result = failing(kind, &Trial::checkpointing).check();
     EXPECT_EQ(result.status, Status::fail);
     EXPECT_THAT(kinds(result), ElementsAre(Kind::crash));
   }
-  EXPECT_EQ(failing(Ending::unsupported, &Trial::checkpointing).check().status,
+  EXPECT_EQ(failing(FailureKind::unsupported, &Trial::checkpointing).check().status,
             Status::unsupported);
-  EXPECT_EQ(failing(Ending::no_room, &Trial::checkpointing).check().status, Status::error);
+  EXPECT_EQ(failing(FailureKind::out_of_resources, &Trial::checkpointing).check().status,
+            Status::error);
 }
 
 TEST(Verdict, GradientsThatShowNothingAreInconclusive) {
-  Script silent;
+  FakeRunner silent;
   silent.scale = 0;
-  Script silent_inside;
+  FakeRunner silent_inside;
   silent_inside.values = [](auto&, int, Tensors& made) {
     for (auto& [name, one] : made.gradients) multiply(one, name == kHead ? 1 : 0);
   };
-  Script not_finite;
+  FakeRunner not_finite;
   not_finite.values = [](auto&, int, Tensors& made) { made.gradients[kFirst][0] = NAN; };
-  for (Script* script : {&silent, &silent_inside, &not_finite}) {
+  for (FakeRunner* script : {&silent, &silent_inside, &not_finite}) {
     const CaseResult result = script->check();
     EXPECT_EQ(result.status, Status::inconclusive);
     EXPECT_NE(result.reason, "");
@@ -111,9 +112,10 @@ TEST(Verdict, CountsEachGradientOnce) {
 }
 
 TEST(Verdict, AGradientThatIsNewNotFiniteOrReshapedIsWrong) {
-  for (Script script : {with_values([](Tensors& made) { made.gradients[kSpare] = {1}; }),
-                        with_values([](Tensors& made) { made.gradients[kFirst][3] = NAN; }),
-                        with_values([](Tensors& made) { made.gradients[kFirst].pop_back(); })}) {
+  for (FakeRunner script :
+       {with_values([](Tensors& made) { made.gradients[kSpare] = {1}; }),
+        with_values([](Tensors& made) { made.gradients[kFirst][3] = NAN; }),
+        with_values([](Tensors& made) { made.gradients[kFirst].pop_back(); })}) {
     const CaseResult result = script.check();
     EXPECT_THAT(kinds(result), ElementsAre(Kind::wrong_grad));
     EXPECT_EQ(result.grads.wrong, 1);
@@ -122,7 +124,7 @@ TEST(Verdict, AGradientThatIsNewNotFiniteOrReshapedIsWrong) {
 
 TEST(Verdict, AFaultOfOneStepAloneIsFound) {
   for (const int faulty : {0, 1}) {
-    Script script;
+    FakeRunner script;
     script.values = [&](const Trial& trial, int step, Tensors& made) {
       if (trial.checkpointing && step == faulty) multiply(made.gradients[kFirst], 1.001);
     };
@@ -140,7 +142,7 @@ TEST(Verdict, TheLossAndTheBuffersAreJudged) {
 
 TEST(Verdict, ABufferThatIsNotFiniteMustBeSoInTheSameWay) {
   const auto check = [](const std::vector<double>& control, const std::vector<double>& other) {
-    Script script;
+    FakeRunner script;
     script.values = [&](const Trial& trial, int, Tensors& made) {
       made.buffers["blocks.0.least"] = trial.checkpointing ? other : control;
     };
@@ -154,24 +156,24 @@ TEST(Verdict, ABufferThatIsNotFiniteMustBeSoInTheSameWay) {
 }
 
 TEST(Verdict, CheckpointingThatSavesNothingIsIneffective) {
-  const Script no_region = with_steps([](StepRecord& step) {
+  const FakeRunner no_region = with_steps([](StepRecord& step) {
     step.regions.clear();
     step.spans.clear();
     step.calls = {{0}};
   });
-  const Script not_recomputed = with_steps([](StepRecord& step) {
+  const FakeRunner not_recomputed = with_steps([](StepRecord& step) {
     for (Region& region : step.regions) region.recomputed = false;
   });
-  const Script holding = with_steps([](StepRecord& step) {
+  const FakeRunner holding = with_steps([](StepRecord& step) {
     for (Region& region : step.regions) step.memory.held += region.kept_bytes = region.made_bytes;
   });
-  for (Script script : {no_region, not_recomputed, holding}) {
+  for (FakeRunner script : {no_region, not_recomputed, holding}) {
     EXPECT_THAT(kinds(script.check()), ElementsAre(Kind::ineffective));
   }
 }
 
 TEST(Verdict, AnotherFlavourIsAFindingUnlessNoneCanBeAskedFor) {
-  Script script =
+  FakeRunner script =
       with_steps([](StepRecord& step) { step.regions[1].kind = RegionKind::reentrant; });
   EXPECT_THAT(kinds(script.check({Checkpoint::non_reentrant})), ElementsAre(Kind::mode_ignored));
   EXPECT_EQ(script.check({Checkpoint::reentrant}).status, Status::pass);
@@ -190,7 +192,7 @@ TEST(Verdict, AnotherFlavourIsAFindingUnlessNoneCanBeAskedFor) {
 }
 
 TEST(Verdict, ADiagnosisThatThrowsLeavesItAndAddsANote) {
-  Script script = with_values([](Tensors& made) { multiply(made.gradients[kFirst], 2); });
+  FakeRunner script = with_values([](Tensors& made) { multiply(made.gradients[kFirst], 2); });
   const CaseResult undiagnosed = script.check();
   script.record = [](const Trial& trial, Observation&) {
     if (trial.tracing == Tracing::full) throw std::runtime_error("no trace today");

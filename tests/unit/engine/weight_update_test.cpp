@@ -1,10 +1,10 @@
-#include "engine/weight_update.h"
+#include "recording/weight_update.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "engine/thresholds.h"
+#include "recording/thresholds.h"
 
 namespace gradparity {
 namespace {

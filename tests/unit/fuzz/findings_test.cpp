@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "cases/error.h"
-#include "engine/evaluation.h"
+#include "recording/evaluation.h"
 #include "schedule/channel.h"
 #include "schedule/messages.h"
 #include "targets.h"

@@ -48,12 +48,12 @@ TEST(KernelProperties, TheWorkOfGpuThreadsAgreesWithThePlainReferenceWhenRunOnTh
   for (size_t i = 0; i < pairs.size(); ++i) {
     SCOPED_TRACE(i);
     const kernels::Job job(list.pairs[i]);
-    kernels::Tally tally;
+    kernels::DiffAccumulator accumulator;
     for (int lane = kernels::kLanes - 1; lane >= 0; --lane) {
       for (int64_t tile = 0; tile < tile_count(job); ++tile)
-        tally.merge(tally_lane(job, tile, lane));
+        accumulator.merge(tally_lane(job, tile, lane));
     }
-    expect_plain_answer(pairs[i], job.finish(tally));
+    expect_plain_answer(pairs[i], job.finish(accumulator));
   }
 }
 

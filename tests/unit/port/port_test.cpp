@@ -94,48 +94,52 @@ Snapshot sums(unsigned seed, bool backwards, double factor) {
 }
 
 /// A factor of zero stands for a port that does not run in float64.
-Standing standing(unsigned seed, double narrow_factor, double wide_factor) {
+DifferenceClass difference_class(unsigned seed, double narrow_factor, double wide_factor) {
   const Snapshot reference = sums<float>(seed, false, 1),
                  port = sums<float>(seed, true, narrow_factor);
   const Snapshot wide_reference = sums<double>(seed, false, 1),
                  wide_port = sums<double>(seed, true, wide_factor);
-  return gauge({}, {&reference, &port, &wide_reference, wide_factor == 0 ? nullptr : &wide_port})
-      .standing;
+  return classify_difference(
+             {}, {&reference, &port, &wide_reference, wide_factor == 0 ? nullptr : &wide_port})
+      .difference_class;
 }
 
 TEST(Gauge, TellsAnotherOrderOfSumsFromAFaultOfAFewPartsInAMillion) {
   for (unsigned seed = 0; seed < 50; ++seed) {
     SCOPED_TRACE(seed);
-    EXPECT_EQ(standing(seed, 1, 1), Standing::vanishes);
-    EXPECT_EQ(standing(seed, 1, 1 + 3e-8), Standing::rounding);  // A constant written as a float.
-    EXPECT_EQ(standing(seed, 1 + 2e-6, 1 + 2e-6), Standing::fault);
-    EXPECT_EQ(standing(seed, 1 + 2e-5, 1), Standing::fault);  // Only in the float32 code.
-    EXPECT_EQ(standing(seed, 1, 0), Standing::rounding);
-    EXPECT_EQ(standing(seed, 1 + 2e-6, 0), Standing::doubtful);
-    EXPECT_EQ(standing(seed, 1 + 2e-5, 0), Standing::fault);
+    EXPECT_EQ(difference_class(seed, 1, 1), DifferenceClass::vanishes);
+    EXPECT_EQ(difference_class(seed, 1, 1 + 3e-8),
+              DifferenceClass::rounding);  // A constant written as a float.
+    EXPECT_EQ(difference_class(seed, 1 + 2e-6, 1 + 2e-6), DifferenceClass::fault);
+    EXPECT_EQ(difference_class(seed, 1 + 2e-5, 1),
+              DifferenceClass::fault);  // Only in the float32 code.
+    EXPECT_EQ(difference_class(seed, 1, 0), DifferenceClass::rounding);
+    EXPECT_EQ(difference_class(seed, 1 + 2e-6, 0), DifferenceClass::doubtful);
+    EXPECT_EQ(difference_class(seed, 1 + 2e-5, 0), DifferenceClass::fault);
   }
 }
 
 TEST(Gauge, AReferenceThatDiffersFromItselfClearsNothing) {
   const Snapshot reference = sums<float>(1, false, 1), port = sums<float>(2, false, 1);
   const Snapshot wide_reference = sums<double>(3, false, 1), wide_port = sums<double>(4, false, 1);
-  EXPECT_EQ(gauge({}, {&reference, &port, &wide_reference, &wide_port}).standing,
-            Standing::doubtful);
+  EXPECT_EQ(
+      classify_difference({}, {&reference, &port, &wide_reference, &wide_port}).difference_class,
+      DifferenceClass::doubtful);
 }
 
 TEST(Gauge, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
   const Snapshot tiny = tensor<float>({1e-20F}), zero = tensor<float>({0}),
                  huge = tensor<float>({INFINITY});
-  EXPECT_EQ(gauge({}, {&tiny, nullptr}).standing, Standing::fault);
-  EXPECT_EQ(gauge({}, {&tiny, &huge}).standing, Standing::fault);
-  EXPECT_EQ(gauge({}, {&zero, nullptr}).standing, Standing::equal);
+  EXPECT_EQ(classify_difference({}, {&tiny, nullptr}).difference_class, DifferenceClass::fault);
+  EXPECT_EQ(classify_difference({}, {&tiny, &huge}).difference_class, DifferenceClass::fault);
+  EXPECT_EQ(classify_difference({}, {&zero, nullptr}).difference_class, DifferenceClass::equal);
 }
 
 TEST(Gauge, AnOutputMustBeInfiniteInTheSamePlaces) {
   const Snapshot first = tensor<float>({-INFINITY, 1, 2}),
                  second = tensor<float>({1, -INFINITY, 2});
-  EXPECT_EQ(gauge({}, {&first, &second}).standing, Standing::fault);
-  EXPECT_EQ(gauge({}, {&first, &first}).standing, Standing::equal);
+  EXPECT_EQ(classify_difference({}, {&first, &second}).difference_class, DifferenceClass::fault);
+  EXPECT_EQ(classify_difference({}, {&first, &first}).difference_class, DifferenceClass::equal);
 }
 
 /// Words such as "(a" and ")a" open and close a call; "!" marks a gross and "~" a subtle
@@ -144,16 +148,16 @@ std::optional<std::string> blamed(const std::string& pass) {
   std::vector<Edge> edges;
   std::istringstream words(pass);
   for (std::string word; words >> word;) {
-    Reading reading;
+    TensorVerdict reading;
     if (word.size() > 2) {
       reading = {
-          Standing::fault,
+          DifferenceClass::fault,
           {{}, Relation::differs, {.error_norm = word[2] == '!' ? 1 : 1e-5, .reference_norm = 1}}};
     }
     edges.push_back({word.substr(1, 1), word[0] == '(', word[1] == 'B', reading});
   }
-  const std::optional<Parting> parting = first_parting(edges);
-  return parting ? std::optional(parting->module) : std::nullopt;
+  const std::optional<FirstDivergence> divergence = first_parting(edges);
+  return divergence ? std::optional(divergence->module) : std::nullopt;
 }
 
 TEST(Locate, BlamesTheModuleWhoseOwnCodeRanLast) {

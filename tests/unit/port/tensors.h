@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/recorder.h"
+#include "recording/recorder.h"
 
 namespace gradparity::port {
 

@@ -1,11 +1,11 @@
 #include <pugixml.hpp>
 
 #include "cases/json_file.h"
-#include "reports/digest.h"
 #include "reports/folder.h"
 #include "reports/html.h"
 #include "reports/mode_pattern.h"
 #include "reports/report_json.h"
+#include "reports/summary.h"
 #include "reports/terminal.h"
 #include "samples.h"
 

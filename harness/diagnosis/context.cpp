@@ -1,0 +1,110 @@
+#include "diagnosis/context.h"
+
+#include <algorithm>
+
+#include "judging/rounding.h"
+#include "judging/state_drift.h"
+#include "judging/verdict.h"
+
+namespace gradparity {
+namespace {
+
+size_t faulty_tensors(const CaseResult& result, std::optional<Kind> kind = {}) {
+  size_t count = 0;
+  for (const Finding& finding : result.findings) {
+    if (!kind || finding.kind == kind) count += finding.tensors.size();
+  }
+  return count;
+}
+
+/// The steps that it takes for a fault to show, which is as far as a trace need go.
+int steps_to_fault(TrialCache& trials, const Trial& trial) {
+  const Run& run = trials.run(trial);
+  if (run.failure) return std::max(run.failure->step + 1, 1);
+  int steps = trial.steps;
+  std::vector<Delta> differing;
+  std::vector<Delta> all = deltas(trials.run(control_of(trial)), run);
+  drop_incidental_state(trials, trial, all);
+  for (const Delta& one : all) {
+    if (one.relation == Relation::differs) differing.push_back(one);
+    if (is_plain_fault(one)) steps = std::min(steps, one.key.step + 1);
+  }
+  for (const Key& key : explain_differences(trials, trial, differing).faults) {
+    steps = std::min(steps, key.step + 1);
+  }
+  return steps;
+}
+
+}  // namespace
+
+std::set<Kind> kinds_of(const CaseResult& result) {
+  std::set<Kind> kinds;
+  for (const Finding& finding : result.findings) kinds.insert(finding.kind);
+  return kinds;
+}
+
+std::set<Kind> fixed(const CaseResult& before, const CaseResult& after) {
+  const bool judged = after.status != Status::error && after.status != Status::unsupported;
+  const auto is_new = [&](Kind kind) { return has_kind(after, kind) && !has_kind(before, kind); };
+  // A crash hides the other findings, and so does checkpointing that no longer runs.
+  if (!judged || is_new(Kind::crash)) return {};
+  const bool hidden =
+      std::ranges::all_of(before.findings, &std::vector<std::string>::empty, &Finding::tensors) ||
+      has_kind(before, Kind::crash);
+  // A region that backward now enters is recomputed for the first time, and its state may drift.
+  const bool entered = has_kind(before, Kind::missing_grad) && !has_kind(after, Kind::missing_grad);
+  const size_t newly_visible = entered ? faulty_tensors(after, Kind::state_drift) : 0;
+  if (!hidden && faulty_tensors(after) - newly_visible >= faulty_tensors(before) &&
+      after.findings.size() >= before.findings.size()) {
+    return {};
+  }
+  std::set<Kind> kinds = kinds_of(before);
+  std::erase_if(kinds, [&](Kind kind) {
+    return has_kind(after, kind) && faulty_tensors(after, kind) >= faulty_tensors(before, kind);
+  });
+  return kinds;
+}
+
+bool DiagnosisContext::has(Kind kind) const { return has_kind(failed, kind); }
+
+std::set<Kind> DiagnosisContext::value_kinds() const {
+  std::set<Kind> kinds = kinds_of(failed);
+  kinds.erase(Kind::ineffective);
+  kinds.erase(Kind::mode_ignored);
+  return kinds;
+}
+
+const Observation& DiagnosisContext::trace(Trial of) {
+  of.mode.parallel = Parallel::none;
+  of.tracing = Tracing::full;
+  of.steps = steps_to_fault(trials, trial);
+  return trials.run(of).main();
+}
+
+const Observation& DiagnosisContext::writes(const std::vector<std::string>& slots) {
+  Trial watched = trial;
+  watched.mode.parallel = Parallel::none;
+  watched.watched = slots;
+  watched.steps = steps_to_fault(trials, trial);
+  return trials.run(watched).main();
+}
+
+Attempt DiagnosisContext::attempt(const Trial& changed, const std::string& change) {
+  Attempt outcome{changed, judge(trials, changed)};
+  outcome.fixed = fixed(failed, outcome.result);
+  if (!outcome && !change.empty() && std::ranges::count(failed_interventions, change) == 0) {
+    failed_interventions.push_back(change);
+  }
+  return outcome;
+}
+
+Attempt DiagnosisContext::attempt_non_reentrant() {
+  Trial other = with(trial, Intervention::force_flavour);
+  other.mode.checkpoint = Checkpoint::non_reentrant;
+  if (judge(trials, other).status == Status::unsupported) {
+    other = with(other, Intervention::wrap_blocks);
+  }
+  return attempt(other, "with non-reentrant checkpointing");
+}
+
+}  // namespace gradparity

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "diagnosis/context.h"
+
+// Each detector looks for the signs of one cause in the trace, and confirms it by an intervention.
+// It gives nothing unless both agree.
+
+namespace gradparity::detectors {
+
+using Found = std::optional<Diagnosis>;
+
+// switches.cpp: checkpointing does not run as it was asked to.
+Found switch_ignored(DiagnosisContext& context);
+Found flavour_ignored(DiagnosisContext& context);
+Found activations_retained(DiagnosisContext& context);
+
+// ranks.cpp: the case fails only in a distributed wrapper.
+Found wrapper(DiagnosisContext& context);
+
+// devices.cpp: the checkpoint does not suit the device, or the library's own has a catch.
+Found device_unknown(DiagnosisContext& context);
+Found recomputation_removed(DiagnosisContext& context);
+Found emptied_input(DiagnosisContext& context);
+
+// paths.cpp: other code runs with checkpointing than without.
+Found leaf_edited(DiagnosisContext& context);
+Found different_path(DiagnosisContext& context);
+Found custom_function(DiagnosisContext& context);
+Found grad_mode(DiagnosisContext& context);
+
+// replay.cpp: recomputation does not get what the forward had.
+Found autocast_cache(DiagnosisContext& context);
+Found inplace_edit(DiagnosisContext& context);
+Found early_stop(DiagnosisContext& context);
+
+// slots.cpp: the same, for state outside autograd's sight.
+Found changed_slot(DiagnosisContext& context);
+
+// edges.cpp: the graph is cut at the edge of a reentrant region.
+Found frozen_inputs(DiagnosisContext& context);
+Found reentrant_grad(DiagnosisContext& context);
+Found hidden_tensor(DiagnosisContext& context);
+Found unused_output(DiagnosisContext& context);
+
+/// What is known when no detector fits.
+Diagnosis unknown(DiagnosisContext& context);
+/// The same for a run that left no record, because its switch raised or its process died.
+Diagnosis untraceable(DiagnosisContext& context);
+
+}  // namespace gradparity::detectors

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnosis/context.h"
+#include "judging/structure.h"
+#include "judging/trace.h"
+
+// Readings of a trace that several detectors need.
+
+namespace gradparity {
+
+/// The forward operator that first gave this tensor, or null.
+const Op* producer(const StepRecord& step, uint64_t tensor);
+
+/// "the region around blocks.1"
+std::string describe_region(const Observation& run, const StepRecord& step, const Region& region);
+
+/// "model.py:12", or "an unknown line".
+std::string describe_site(const Site& site);
+
+/// Whether any region of the run has a backward pass of its own.
+bool runs_reentrant(const Observation& run);
+
+/// The writes that the switch made, in order.
+std::vector<Write> switch_writes(DiagnosisContext& context);
+
+/// The line of the switch that left `option` at `value`, such as use_reentrant at True.
+std::optional<Site> line_that_sets(DiagnosisContext& context, const std::string& option,
+                                   const std::string& value);
+
+/// The last region that fails when it alone is checkpointed, or -1.
+int culprit_region(DiagnosisContext& context);
+
+}  // namespace gradparity

@@ -1,0 +1,1 @@
+gradparity_part(judging USES gp_recording)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "judging/deltas.h"
+
+namespace gradparity {
+
+/// How far each tensor has differed between a control and other runs of it.
+class Noise {
+ public:
+  /// A run that failed adds nothing.
+  void add(const Run& control, const Run& again);
+
+  [[nodiscard]] int runs() const { return runs_; }
+
+  /// The largest error of this tensor in its own step and rank.
+  [[nodiscard]] double largest(const Key& key) const;
+  /// The largest error of this tensor in any step and rank.
+  [[nodiscard]] double largest_anywhere(const Key& key) const;
+  /// The largest error that those samples can account for; see thresholds.h.
+  [[nodiscard]] double limit(const Key& key) const;
+
+ private:
+  struct Range {
+    double smallest = 0;
+    double largest = 0;
+  };
+  std::map<Key, Range> ranges_;
+  int runs_ = 0;
+};
+
+}  // namespace gradparity

@@ -1,0 +1,97 @@
+#include "judging/recomputation.h"
+
+#include <algorithm>
+#include <set>
+
+namespace gradparity {
+namespace {
+
+std::optional<Divergence> first_change(const Observation& run, Sought sought) {
+  const auto in_a_region = recomputation_divergence(run, sought);
+  return in_a_region ? in_a_region : hook_recomputation_divergence(run, sought);
+}
+
+bool repeats_itself(TrialCache& trials, const Trial& trial) {
+  Trial again = control_of(trial);
+  again.repeat = 1;
+  return same_results(trials.run(control_of(trial)), trials.run(again));
+}
+
+/// It takes a full trace.
+bool may_be_another_kernel(const Divergence& divergence) {
+  const auto [forward, again] = divergence.ops;
+  if (divergence.how == Divergence::How::type) return false;
+  if (divergence.how == Divergence::How::operators)
+    return forward->grad_enabled != again->grad_enabled;
+  return same_operands(*forward, *again) && forward->random_state == again->random_state;
+}
+
+/// A hand-written backward need not repeat its forward. A reversible layer runs other operators,
+/// and rebuilds its inputs from its outputs, which rounds. It takes a full trace.
+bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
+  const StepRecord& step = run.steps[divergence.step];
+  if (divergence.region >= 0 && step.regions[divergence.region].kind != RegionKind::function)
+    return false;
+  if (divergence.how != Divergence::How::value) return divergence.how == Divergence::How::operators;
+  const auto [forward, again] = divergence.ops;
+  if (forward->random_state != again->random_state || forward->arguments != again->arguments)
+    return false;
+  // What the forward made from this operator on, and all that the backward has made of that.
+  std::set<uint64_t> later;
+  const auto is_later = [&](const Value& value) { return later.contains(value.fingerprint); };
+  for (const Op* op = forward; op < again; ++op) {
+    if (op->backward && std::ranges::none_of(op->inputs, is_later)) continue;
+    for (const Value& output : op->outputs) later.insert(output.fingerprint);
+  }
+  std::vector<Value> changed = again->inputs;
+  std::erase_if(changed, [&](const Value& input) {
+    return std::ranges::count(forward->inputs, input.fingerprint, &Value::fingerprint) > 0;
+  });
+  // A value that the forward itself made is stale, and not rebuilt.
+  return std::ranges::any_of(changed, [&](const Value& input) {
+    return is_later(input) && std::any_of(forward, again, [&](const Op& op) {
+             return op.backward &&
+                    std::ranges::count(op.outputs, input.fingerprint, &Value::fingerprint) > 0;
+           });
+  });
+}
+
+std::optional<ChangedRecomputation> find_change(TrialCache& trials, const Trial& trial,
+                                                Sought sought) {
+  Trial traced = trial;
+  traced.tracing = Tracing::outputs;
+  const Observation& first_look = trials.run(traced).main();
+  const std::optional<Divergence> seen = first_change(first_look, sought);
+  if (!seen || !repeats_itself(trials, trial)) return {};
+
+  traced.tracing = Tracing::full;
+  traced.steps = seen->step + 1;
+  if (seen->region >= 0 &&
+      first_look.steps[seen->step].regions[seen->region].kind == RegionKind::reentrant) {
+    // A reentrant forward records no graph. This shows whether that alone is the reason.
+    traced = with(traced, Intervention::force_flavour);
+    traced.mode.checkpoint = Checkpoint::non_reentrant;
+  }
+  const Observation& run = trials.run(traced).main();
+  const std::optional<Divergence> divergence = first_change(run, sought);
+  if (!divergence || may_be_another_kernel(*divergence)) return {};
+  if (sought == Sought::results && may_be_rebuilt(*divergence, run)) return {};
+  return ChangedRecomputation{.description = describe(*divergence, run),
+                              .in_graph = sought == Sought::graph,
+                              .in_place = !divergence->op().edited.empty()};
+}
+
+}  // namespace
+
+std::optional<ChangedRecomputation> find_changed_recomputation(TrialCache& trials,
+                                                               const Trial& trial) {
+  // Not `Sought::values`: a recomputation that stops early ends in torch's own operators.
+  const auto first = find_change(trials, trial, Sought::results);
+  if (!first) return {};
+  auto in_graph = find_change(trials, trial, Sought::graph);
+  // The first change is nearer to the cause, unless it only updates state.
+  if (in_graph && !first->in_place) in_graph->description = first->description;
+  return in_graph ? in_graph : first;
+}
+
+}  // namespace gradparity

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "judging/deltas.h"
+#include "recording/observation.h"
+#include "recording/trial.h"
+
+namespace gradparity {
+
+/// Runs trials of one subject, each from a fresh start. It survives whatever the subject does.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+  virtual Run run(const Trial& trial) = 0;
+};
+
+/// What the experiments made of a case's differing tensors.
+struct Explanation {
+  std::set<Key> faults;
+  std::string proof;               ///< How the faults were told from rounding.
+  std::string doubt;               ///< Set if some differences can be shown to be neither.
+  std::string cleared;             ///< With no faults and no doubt: the tests that showed it.
+  std::vector<std::string> notes;  ///< On tests that could not run.
+};
+
+/// Runs each distinct trial once, however many cases and experiments ask for it.
+class TrialCache {
+ public:
+  explicit TrialCache(Runner& runner) : runner_(runner) {}
+
+  /// Valid until it is forgotten. A trial that is killed from outside is run once more.
+  const Run& run(const Trial& trial) {
+    if (const auto found = runs_.find(trial); found != runs_.end()) return found->second;
+    Run run = runner_.run(trial);
+    if (run.failure && run.failure->kind == FailureKind::killed) run = runner_.run(trial);
+    return runs_.emplace(trial, std::move(run)).first->second;
+  }
+
+  void keep_only(const auto& wanted) {
+    std::erase_if(runs_, [&](const auto& entry) { return !wanted(entry.first); });
+  }
+
+  /// By a digest of both sides' tensors. Backward inside and outside autocast often give the same
+  /// bits, and so does an intervention that changes nothing; they share their experiments.
+  std::map<uint64_t, Explanation> explained;
+
+ private:
+  Runner& runner_;
+  std::map<Trial, Run> runs_;
+};
+
+}  // namespace gradparity

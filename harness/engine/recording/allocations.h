@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+/// Counts the live CPU storages of torch, whoever holds them. Saved-tensor hooks would miss those
+/// kept on a ctx or a module, and a dispatch mode would change which kernels run.
+///
+/// While it is on, new storages are also filled with a fixed pattern. Code that reads unwritten
+/// memory then goes wrong every time, instead of sometimes finding the right values left there.
+namespace gradparity::allocations {
+
+struct Allocation {
+  uint64_t address = 0;
+  int64_t bytes = 0;
+  int tag = -1;
+  bool recomputed = false;
+};
+
+/// Forgets every block and counts from now. False if this process has no torch to listen to.
+bool start();
+void stop();
+
+/// Blocks allocated from now on carry `tag`.
+void set_tag(int tag);
+
+/// Blocks allocated from now on count as made by a recomputation, or no longer do.
+void set_recomputing(bool recomputing);
+
+/// Bytes since `start`.
+struct Totals {
+  int64_t allocated = 0;  ///< Freed or not.
+  int64_t live = 0;
+  int64_t peak = 0;
+  int64_t live_recomputed = 0;
+};
+Totals totals();
+
+std::vector<Allocation> live();
+
+/// Marks the live block at `address` with `tag`. Gives it as it was, or an empty one.
+Allocation retag(uint64_t address, int tag);
+
+}  // namespace gradparity::allocations

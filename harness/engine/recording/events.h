@@ -1,0 +1,207 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cases/names.h"
+
+// What a host records while a step runs. Modules, regions, spans and operators refer to each other
+// by their index, and -1 stands for none.
+
+namespace gradparity {
+
+struct Site {
+  std::string file;
+  int line = 0;
+
+  auto operator<=>(const Site&) const = default;
+  void serialize(auto& archive) { archive(file, line); }
+};
+
+/// A tensor as an operator or a region saw it.
+struct Value {
+  uint64_t id = 0;  ///< The same for as long as the tensor lives.
+  uint64_t storage = 0;
+  uint64_t fingerprint = 0;
+  std::string type;  ///< Such as "bfloat16".
+  bool requires_grad = false;
+  bool parameter = false;
+
+  [[nodiscard]] bool floating() const { return type.find("float") != std::string::npos; }
+  void serialize(auto& archive) {
+    archive(id, storage, fingerprint, type, requires_grad, parameter);
+  }
+};
+
+/// One outermost operator.
+struct Op {
+  std::string name;
+  Site site;
+  std::string arguments;  ///< Those that are no tensors.
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  std::vector<int> edited;  ///< The inputs that it changed in place.
+  bool grad_enabled = true;
+  /// In a full trace, a hash of the default generators before it if it drew from them; else 0.
+  uint64_t random_state = 0;
+  int module = -1;
+  int span = -1;
+  bool backward = false;
+
+  void serialize(auto& archive) {
+    archive(name, site, arguments, inputs, outputs, edited, grad_enabled, random_state, module,
+            span, backward);
+  }
+};
+
+/// `function` is any custom autograd Function. It is a checkpoint if its backward recomputes.
+enum class RegionKind { reentrant, non_reentrant, function };
+
+template <>
+struct Names<RegionKind> {
+  static constexpr std::string_view what = "kind of region";
+  static constexpr std::array values{"reentrant", "non-reentrant", "function"};
+};
+
+/// The gradient that came back to a region's outputs. They are `untracked` if none has a graph.
+enum class OutputGradient { untracked, unreached, zero, nonzero };
+
+template <>
+struct Names<OutputGradient> {
+  static constexpr std::string_view what = "output gradient";
+  static constexpr std::array values{"untracked", "unreached", "zero", "nonzero"};
+};
+
+struct Region {
+  RegionKind kind = RegionKind::function;
+  std::string function;  ///< The name of a custom Function.
+  Site site;
+  bool bypassed = false;  ///< It ran as a plain call.
+  bool grad_enabled = true;
+  bool any_input_requires_grad = false;  ///< One of its direct inputs requires a gradient.
+  int64_t input_bytes = 0;
+  bool handed_code = false;  ///< A custom Function with a module or a function among its arguments.
+  std::vector<Value> inputs;  ///< Direct inputs and results, in a full trace.
+  std::vector<Value> outputs;
+
+  int module = -1;
+  int span = -1;             ///< Its forward.
+  bool in_backward = false;  ///< Made by the recomputation of a region around it.
+  bool recomputed = false;
+  OutputGradient output_gradient = OutputGradient::untracked;
+  int64_t made_bytes = 0;    ///< Allocated by its forward.
+  int64_t output_bytes = 0;  ///< Of those, its results.
+  int64_t kept_bytes = 0;    ///< Of the rest, what is still alive when backward starts.
+
+  [[nodiscard]] bool is_checkpoint() const {
+    return kind == RegionKind::function ? recomputed : !bypassed;
+  }
+  [[nodiscard]] bool reentrant() const { return kind != RegionKind::non_reentrant; }
+  void serialize(auto& archive) {
+    archive(kind, function, site, bypassed, grad_enabled, any_input_requires_grad, input_bytes,
+            handed_code, inputs, outputs, module, span, in_backward, recomputed, output_gradient,
+            made_bytes, output_bytes, kept_bytes);
+  }
+};
+
+/// One run of a region's code: its forward, or `again` its recomputation or custom backward.
+struct Span {
+  int region = -1;
+  bool again = false;
+  bool stopped_early = false;
+  int parent = -1;
+  int first_op = 0;
+  int end_op = 0;
+  uint64_t result = 0;  ///< A hash of the tensors that it returned, or 0 if that is unknown.
+
+  void serialize(auto& archive) {
+    archive(region, again, stopped_early, parent, first_op, end_op, result);
+  }
+};
+
+struct Call {
+  int module = -1;
+  int span = -1;
+  bool backward = false;
+
+  void serialize(auto& archive) { archive(module, span, backward); }
+};
+
+/// What holds a slot.
+enum class StateKind {
+  attribute,
+  buffer,
+  parameter,
+  keyword,
+  closure,
+  container,
+  cache,
+  global,
+  generator,
+  autocast,
+  ctx
+};
+
+template <>
+struct Names<StateKind> {
+  static constexpr std::string_view what = "holder";
+  static constexpr std::array values{"attribute", "buffer",    "parameter", "keyword",
+                                     "closure",   "container", "cache",     "global",
+                                     "generator", "autocast",  "ctx"};
+};
+
+/// A place outside autograd's sight from which a region can read, such as `blocks.1.active`.
+struct ExternalState {
+  std::string name;
+  StateKind holder = StateKind::attribute;
+  int module = -1;
+
+  void serialize(auto& archive) { archive(name, holder, module); }
+};
+
+/// `between` is from the start of a region's forward to the start of its recomputation.
+enum class Moment { switching, forward, between, recomputation };
+
+template <>
+struct Names<Moment> {
+  static constexpr std::string_view what = "moment";
+  static constexpr std::array values{"switching", "forward", "between", "recomputation"};
+};
+
+struct Change {
+  ExternalState slot;
+  int region = -1;
+  Moment moment = Moment::forward;
+  std::string before;
+  std::string after;
+  bool in_place = false;  ///< The same object, with other contents.
+
+  void serialize(auto& archive) { archive(slot, region, moment, before, after, in_place); }
+};
+
+/// A slot held this tensor at an edge of the region.
+struct RetainedTensor {
+  ExternalState slot;
+  int region = -1;
+  uint64_t tensor = 0;
+  int64_t bytes = 0;
+  Site site;  ///< The line that stored it, where known.
+
+  void serialize(auto& archive) { archive(slot, region, tensor, bytes, site); }
+};
+
+/// A line changed a watched slot.
+struct Write {
+  std::string slot;
+  Site site;
+  std::string value;
+  int module = -1;
+  int span = -1;
+  bool backward = false;
+  int regions = 0;  ///< How many had begun by then.
+
+  void serialize(auto& archive) { archive(slot, site, value, module, span, backward, regions); }
+};
+
+}  // namespace gradparity

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "cases/request.h"
+#include "recording/evaluation.h"
+#include "recording/recorder.h"
+#include "recording/trial.h"
+
+namespace gradparity {
+
+/// Thrown by a host when the subject or the mode fails.
+struct HostError : std::runtime_error {
+  explicit HostError(Failure reason)
+      : std::runtime_error(reason.message), failure(std::move(reason)) {}
+  Failure failure;
+};
+
+/// This process's place among the processes of a trial.
+struct Rank {
+  int index = 0;
+  int count = 1;
+  /// Where the ranks find each other: an absolute path, or else a prefix in torchrun's store.
+  std::string store;
+  int threads = 1;
+};
+
+/// Forwards whose losses are summed, and one backward.
+struct Pass {
+  std::vector<int> batches;
+  double loss_scale = 1;
+  bool last = true;  ///< Gradients are reduced across ranks after the last pass of a step.
+};
+
+/// The key-value store of a group that torchrun started. Each worker has keys of its own.
+class Store {
+ public:
+  virtual ~Store() = default;
+  virtual void put(const std::string& key, const std::string& bytes) = 0;
+  /// Does not wait.
+  virtual std::optional<std::string> get(const std::string& key) = 0;
+  virtual void erase(const std::string& key) = 0;
+};
+
+/// Acts on a subject and records what happens. It never judges.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  // In the warm parent.
+
+  /// The subjects that a name stands for, without building them.
+  virtual std::vector<std::string> expand(const std::string& subject) = 0;
+  /// Loads what the requests will need. Gives the versions of the libraries.
+  virtual std::map<std::string, std::string> warm(const std::vector<Request>& requests) = 0;
+  virtual pid_t fork() { return ::fork(); }
+
+  // In a worker.
+
+  /// Connects to torchrun's store. Null if this kind of host cannot.
+  virtual std::unique_ptr<Store> join() { return nullptr; }
+
+  /// Builds the subject. True if `begin` gives a wholly fresh start, so that one process may run
+  /// many trials. Otherwise each trial gets a fork of its own.
+  virtual bool open(const std::string& subject, const Options& options) = 0;
+
+  /// In the place of `open`: builds the model that judging/self_test.h describes.
+  virtual void open_self_test() = 0;
+
+  /// For `gradparity port`. It is the last thing that its worker does, so nothing is put back.
+  virtual void evaluate(const port::Given& given, port::Evaluation& seen) = 0;
+
+  /// The user's own files that have been read so far, whether or not `open` succeeded.
+  virtual std::vector<std::string> sources() { return {}; }
+
+  // In the process of a trial.
+
+  /// Applies the mode to a fresh model, and seeds every generator.
+  virtual void begin(const Trial& trial, const Rank& rank, Recorder& recorder) = 0;
+  /// Records each loss, and calls `Recorder::end_forward` before the backward.
+  virtual void train(const Pass& pass) = 0;
+  /// Records the gradients, divided by `divisor`, and the state. Then clears the gradients.
+  virtual void collect(double divisor) = 0;
+  /// Stands in for an optimizer: gives each trained tensor to `move_weight`, with this seed plus
+  /// the tensor's place among them. With no seed, the weights stay as they are.
+  virtual void update(std::optional<uint64_t> seed) = 0;
+  virtual void end() = 0;
+};
+
+}  // namespace gradparity

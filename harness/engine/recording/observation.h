@@ -1,0 +1,240 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "recording/events.h"
+
+namespace gradparity {
+
+/// `state` is the floating values of something that is no parameter or buffer, such as an attribute
+/// or a global. `discrete_state` is its integers, with a hash for each text and generator. Both,
+/// like a `weight`, are recorded only if the steps changed them.
+enum class Role { loss, gradient, buffer, weight, state, discrete_state };
+
+template <>
+struct Names<Role> {
+  static constexpr std::string_view what = "role";
+  static constexpr std::array values{"loss",   "gradient", "buffer",
+                                     "weight", "state",    "discrete-state"};
+};
+
+/// Whether it is anything that a step leaves behind, other than a loss or a gradient.
+inline bool is_state(Role role) { return role != Role::loss && role != Role::gradient; }
+
+/// A packed copy of a tensor. A gradient that is None is not `present`.
+struct Snapshot {
+  Role role = Role::loss;
+  std::string name;
+  bool present = false;
+  DLDataType type{};
+  std::vector<int64_t> shape;
+  std::string bytes;  ///< Empty if they are in the spill file.
+  uint64_t fingerprint = 0;
+  double norm = 0;  ///< Of its finite elements.
+  int64_t non_finite = 0;
+  int64_t offset = -1;  ///< In the spill file.
+  std::shared_ptr<const char> stored;
+  bool is_activation = false;  ///< State whose tensors all belong to a step's autograd graph.
+  bool is_new = false;  ///< The place that holds it was absent or empty before the first step.
+  std::string text;     ///< For state: a few words on its value, such as "6" or "a list of 4".
+
+  [[nodiscard]] bool floating() const { return type.code == kDLFloat || type.code == kDLBfloat; }
+  /// Valid while this snapshot is neither changed nor moved.
+  [[nodiscard]] DLTensor view() const {
+    DLTensor tensor{const_cast<char*>(stored ? stored.get() : bytes.data()), {kDLCPU, 0}};
+    tensor.ndim = static_cast<int>(shape.size());
+    tensor.dtype = type;
+    tensor.shape = const_cast<int64_t*>(shape.data());
+    return tensor;
+  }
+  void serialize(auto& archive) {
+    archive(role, name, present, type.code, type.bits, type.lanes, shape, bytes, fingerprint, norm,
+            non_finite, offset, is_activation, is_new, text);
+  }
+};
+
+/// Bytes of the tensors that the last pass of a step made.
+struct PassMemory {
+  int64_t held = -1;  ///< Alive when backward starts; -1 if memory could not be counted.
+  int64_t peak = 0;
+  int64_t left = 0;  ///< Alive once the pass is over and its graph is gone, gradients included.
+  /// The most that earlier recomputations still had alive when another one began.
+  int64_t stale = 0;
+  int recomputations = 0;  ///< Outermost ones.
+  /// In a full trace: the storages that make up `held`, by address, and those of the batch.
+  std::map<uint64_t, int64_t> held_storages;
+  std::vector<uint64_t> batch_storages;
+
+  void serialize(auto& archive) {
+    archive(held, peak, left, stale, recomputations, held_storages, batch_storages);
+  }
+};
+
+struct StepRecord {
+  bool complete = false;
+  std::vector<Snapshot> tensors;
+  std::vector<Region> regions;
+  std::vector<Span> spans;
+  std::vector<Call> calls;
+  PassMemory memory;
+  /// By parameter, the span around each accumulation of its gradient in the last backward.
+  std::map<std::string, std::vector<int>> accumulations;
+  /// Where the subject itself asked for the gradients of chosen tensors.
+  std::vector<Site> partial_backwards;
+  std::vector<Op> ops;
+  std::vector<Change> changes;
+  std::vector<RetainedTensor> holdings;
+  std::vector<Write> writes;
+
+  void serialize(auto& archive) {
+    archive(complete, tensors, regions, spans, calls, memory, accumulations, partial_backwards, ops,
+            changes, holdings, writes);
+  }
+};
+
+/// A `list` only holds its children; a `sequence` calls them in turn. A `head` is a linear layer
+/// that is the model's output embedding.
+/// `custom_linear` derives from a linear layer and has a forward of its own.
+enum class ModuleKind { other, list, sequence, linear, custom_linear, convolution, head };
+
+template <>
+struct Names<ModuleKind> {
+  static constexpr std::string_view what = "kind of module";
+  static constexpr std::array values{"other",         "list",        "sequence", "linear",
+                                     "custom-linear", "convolution", "head"};
+};
+
+struct ModuleInfo {
+  std::string path;  ///< Empty for the root, which comes first. Parents come before children.
+  std::string type;
+  ModuleKind kind = ModuleKind::other;
+
+  void serialize(auto& archive) { archive(path, type, kind); }
+};
+
+struct ParameterInfo {
+  std::string name;
+  int64_t elements = 0;
+  int bits = 32;  ///< Of its floating type's significand: 8, 11, 24 or 53. Zero for integers.
+
+  void serialize(auto& archive) { archive(name, elements, bits); }
+};
+
+/// The last three are no fault of the subject. With `out_of_resources`, what it gave could not be
+/// kept. With `killed`, a signal from outside ended it. With `internal`, gradparity's own code
+/// failed.
+enum class FailureKind {
+  raised,
+  died,
+  hung,
+  unsupported,
+  bad_subject,
+  out_of_resources,
+  killed,
+  internal
+};
+
+template <>
+struct Names<FailureKind> {
+  static constexpr std::string_view what = "ending";
+  static constexpr std::array values{"raised",      "died",    "hung",   "unsupported",
+                                     "bad-subject", "no-room", "killed", "internal"};
+};
+
+/// Whether the subject's own code ended the trial.
+inline bool is_subjects_fault(FailureKind kind) {
+  return kind == FailureKind::raised || kind == FailureKind::died || kind == FailureKind::hung;
+}
+
+/// Why a trial did not finish.
+struct Failure {
+  FailureKind kind = FailureKind::raised;
+  std::string message;
+  std::string traceback;
+  Site site;
+  int rank = 0;
+  int step = -1;  ///< -1 while the model is set up, or if unknown.
+  bool backward = false;
+  int module = -1;
+  int span = -1;
+
+  void serialize(auto& archive) {
+    archive(kind, message, traceback, site, rank, step, backward, module, span);
+  }
+};
+
+/// The matrix products in one pass, on a device whose compiler takes the pass as a whole.
+struct MatmulCounts {
+  int64_t traced = 0;
+  int64_t optimised = 0;
+
+  void serialize(auto& archive) { archive(traced, optimised); }
+};
+
+/// What a host can tell about a subject by looking at it. Only a survey records these.
+struct SubjectFacts {
+  bool has_switch = false;    ///< A method or a function that turns checkpointing on.
+  bool switch_is_on = false;  ///< By the model's own account.
+  /// The user supplied the switch, or gradparity built the model. So it is meant to be called.
+  bool switch_is_wanted = false;
+  bool switch_cannot_be_turned_off = false;  ///< The host sees no flag, and has no method to call.
+  bool has_peft = false;
+  bool has_frozen_parameters = false;
+  std::vector<std::string> flags;  ///< Changes to flags that may turn checkpointing off.
+  int batches = 0;                 ///< Those that the user gave; 0 if gradparity makes them all.
+  bool more_batches = false;       ///< The user's source has more than those.
+
+  void serialize(auto& archive) {
+    archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft,
+            has_frozen_parameters, flags, batches, more_batches);
+  }
+};
+
+/// What one rank recorded in one trial.
+struct Observation {
+  std::vector<ModuleInfo> modules;
+  std::vector<ParameterInfo> parameters;
+  StepRecord setup;  ///< The changes and writes that the switch made.
+  std::vector<StepRecord> steps;
+  bool flavour_fixed = false;    ///< The subject has no way to be asked for a flavour.
+  bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
+  SubjectFacts facts;
+  std::vector<std::string> notes;
+  std::optional<MatmulCounts> matmuls;  ///< Of the first pass.
+  std::optional<Failure> failure;
+
+  [[nodiscard]] std::string path(int module) const {
+    return module < 0 ? "" : modules.at(module).path;
+  }
+  void serialize(auto& archive) {
+    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, facts, notes,
+            matmuls, failure);
+  }
+};
+
+/// A finished trial. There is an observation for each rank, empty if the rank sent none.
+struct Run {
+  std::vector<Observation> ranks;
+  std::optional<Failure> failure;  ///< The first, on any rank.
+  std::string output;
+
+  /// The rank that failed, or else the first.
+  [[nodiscard]] const Observation& main() const { return ranks.at(failure ? failure->rank : 0); }
+};
+
+/// The innermost checkpoint whose forward holds `span`, or -1.
+inline int checkpoint_around(const StepRecord& step, int span) {
+  for (; span >= 0; span = step.spans[span].parent) {
+    const int region = step.spans[span].region;
+    if (step.regions[region].is_checkpoint()) return region;
+  }
+  return -1;
+}
+
+}  // namespace gradparity

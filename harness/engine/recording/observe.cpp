@@ -1,0 +1,60 @@
+#include "recording/observe.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace gradparity {
+namespace {
+
+/// Factors between 1/2 and 1 that stay well apart, and so cannot overflow what did not before.
+double jitter_factor(int jitter) {
+  return jitter == 0 ? 1 : 1 - std::fmod(jitter * std::numbers::phi, 1.0) / 2;
+}
+
+/// Every forward of every step on every rank gets a batch of its own.
+std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double scale) {
+  const int forwards = trial.mode.step == Step::single ? 1 : 2;
+  const auto batch = [&](int forward) {
+    const int index = (step * forwards + forward) * rank.count + rank.index;
+    return trial.batch_cycle > 0 ? index % trial.batch_cycle : index;
+  };
+  switch (trial.mode.step) {
+    case Step::accumulate:
+      return {{{batch(0)}, scale / 2, false}, {{batch(1)}, scale / 2, true}};
+    case Step::two_forwards:
+      return {{{batch(0), batch(1)}, scale / 2, true}};
+    case Step::single:
+      break;
+  }
+  return {{{batch(0)}, scale, true}};
+}
+
+}  // namespace
+
+Observation observe(Host& host, const Trial& trial, const Rank& rank, Progress& progress) {
+  Recorder recorder(progress, trial.tracing);
+  const double scale = trial.loss_scale * jitter_factor(trial.jitter);
+  try {
+    host.begin(trial, rank, recorder);
+    for (int step = 0; step < trial.steps; ++step) {
+      recorder.begin_step();
+      for (const Pass& pass : passes(trial, rank, step, scale)) {
+        recorder.begin_pass();
+        host.train(pass);
+        recorder.end_pass();
+      }
+      host.collect(jitter_factor(trial.jitter));
+      recorder.end_step();
+      if (step + 1 == trial.steps) break;
+      const uint64_t seed = uint64_t{1U + step} << 32;
+      host.update(trial.move_weights ? std::optional(seed) : std::nullopt);
+    }
+    host.end();
+  } catch (HostError& error) {
+    error.failure.rank = rank.index;
+    return recorder.finish(error.failure);
+  }
+  return recorder.finish({});
+}
+
+}  // namespace gradparity

@@ -1,0 +1,322 @@
+#include "recording/recorder.h"
+
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+#include <system_error>
+
+#include "kernels/compare.h"
+#include "recording/allocations.h"
+#include "recording/spill_file.h"
+#include "recording/thresholds.h"
+#include "recording/xla_hlo.h"
+
+namespace gradparity {
+
+constexpr int kWrapperTag = -2;
+
+StepRecord& Recorder::step() {
+  return observation_.steps.empty() ? observation_.setup : observation_.steps.back();
+}
+
+Recorder::Place Recorder::here() const {
+  return {modules_.empty() ? -1 : modules_.back(), spans_.empty() ? -1 : spans_.back().index,
+          forward_over_ || backwards_ > 0};
+}
+
+void Recorder::begin_step() { observation_.steps.emplace_back(); }
+
+void Recorder::begin_pass() {
+  forward_over_ = false;
+  progress_ = {static_cast<int>(observation_.steps.size()) - 1};
+  backward_advanced_ = true;
+  step().accumulations.clear();
+  step().memory = {};
+  for (Region& region : step().regions) region.kept_bytes = region.output_bytes = 0;
+  counting_ = allocations::start();
+  allocations::set_tag(-1);
+}
+
+void Recorder::end_pass() {
+  progress_.collecting = true;
+  if (!counting_) return;
+  PassMemory& memory = step().memory;
+  memory.peak = allocations::totals().peak;
+  for (const allocations::Allocation& block : allocations::live()) {
+    if (block.tag != kWrapperTag) memory.left += block.bytes;
+  }
+}
+
+void Recorder::end_step() { step().complete = true; }
+
+Observation Recorder::finish(std::optional<Failure> failure) {
+  allocations::stop();
+  if (!out_of_resources_.empty()) failure = {FailureKind::out_of_resources, out_of_resources_};
+  if (failure) {
+    const Place place = raised_at_.value_or(here());
+    failure->step = static_cast<int>(observation_.steps.size()) - 1;
+    failure->module = place.module;
+    failure->span = place.span;
+    failure->backward = place.backward;
+  }
+  observation_.failure = std::move(failure);
+  return std::move(observation_);
+}
+
+void Recorder::describe(std::vector<ModuleInfo> modules, std::vector<ParameterInfo> parameters) {
+  observation_.modules = std::move(modules);
+  observation_.parameters = std::move(parameters);
+}
+
+void Recorder::note(const std::string& text) {
+  if (std::ranges::count(observation_.notes, text) == 0) observation_.notes.push_back(text);
+}
+
+void Recorder::initial_weight(const std::string& name, const DLTensor& values) {
+  weights_[name] = fingerprint(values);
+}
+
+/// Keeps the innermost place that an exception left, until something shows that it was caught.
+void Recorder::pass_exception(bool raised) {
+  if (!raised) {
+    raised_at_.reset();
+  } else if (!raised_at_) {
+    raised_at_ = here();
+  }
+}
+
+/// A custom Function is a checkpoint if its backward calls a module or the autograd engine.
+void Recorder::mark_recomputed() {
+  if (spans_.empty()) return;
+  const Span& span = step().spans[spans_.back().index];
+  if (span.again) region(span.region).recomputed = true;
+}
+
+bool Recorder::is_outermost(const Region& region) {
+  return !region.in_backward && region.span >= 0 &&
+         checkpoint_around(step(), step().spans[region.span].parent) < 0;
+}
+
+/// A backward pass that a recomputation starts makes gradients, and those are no recomputed values.
+void Recorder::tag_recomputation() const {
+  allocations::set_recomputing(!recomputing_.empty() && recomputing_.back() == backwards_);
+}
+
+void Recorder::begin_recomputing(bool outermost) {
+  if (outermost && recomputing_.empty()) {
+    PassMemory& memory = step().memory;
+    memory.stale = std::max(memory.stale, allocations::totals().live_recomputed);
+    ++memory.recomputations;
+    backward_advanced_ = false;
+  }
+  recomputing_.push_back(backwards_);
+  tag_recomputation();
+}
+
+void Recorder::end_recomputing() {
+  if (!recomputing_.empty()) recomputing_.pop_back();
+  tag_recomputation();
+}
+
+void Recorder::in_wrapper(bool inside) { allocations::set_tag(inside ? kWrapperTag : -1); }
+
+void Recorder::enter(int module) {
+  pass_exception(false);
+  mark_recomputed();
+  ++progress_.events;
+  modules_.push_back(module);
+  const Place place = here();
+  step().calls.push_back({module, place.span, place.backward});
+  if (!forward_over_) return;
+  // A hand-written checkpoint may call several modules in a row for one recomputation.
+  const bool begins_one = recomputing_.empty() && backward_advanced_ && backwards_ == 1;
+  begin_recomputing(begins_one &&
+                    (place.span < 0 || is_outermost(region(step().spans[place.span].region))));
+}
+
+void Recorder::leave(bool raised) {
+  pass_exception(raised);
+  if (!modules_.empty()) modules_.pop_back();
+  if (forward_over_) end_recomputing();
+}
+
+int Recorder::add_region(Region region) {
+  const Place place = here();
+  region.module = place.module;
+  region.in_backward = place.backward;
+  step().regions.push_back(std::move(region));
+  return static_cast<int>(step().regions.size()) - 1;
+}
+
+void Recorder::open_span(int index, bool again) {
+  Region& owner = region(index);
+  const auto ops = static_cast<int>(step().ops.size());
+  const auto span = static_cast<int>(step().spans.size());
+  step().spans.push_back({index, again, false, here().span, ops, ops});
+  if (!again) owner.span = span;
+  if (again && owner.kind != RegionKind::function) {
+    owner.recomputed = true;
+    if (forward_over_) begin_recomputing(is_outermost(owner));
+  }
+  spans_.push_back({span, allocations::totals().allocated});
+  // Recomputation has no caller of its own, so it is put in the module that made the region.
+  modules_.push_back(owner.module);
+  allocations::set_tag(span);
+}
+
+void Recorder::span_result(uint64_t fingerprint) {
+  uint64_t& result = step().spans.at(spans_.back().index).result;
+  result = std::rotl(result, 1) ^ fingerprint;
+}
+
+void Recorder::close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results) {
+  pass_exception(raised);
+  const OpenSpan open = spans_.back();
+  spans_.pop_back();
+  modules_.pop_back();
+  allocations::set_tag(here().span);
+  Span& span = step().spans[open.index];
+  span.end_op = static_cast<int>(step().ops.size());
+  span.stopped_early = stopped_early;
+  Region& owner = region(span.region);
+  if (span.again) {
+    if (forward_over_ && owner.kind != RegionKind::function) end_recomputing();
+    return;
+  }
+  owner.made_bytes = allocations::totals().allocated - open.allocated;
+  for (const uint64_t address : results) {
+    const allocations::Allocation block = allocations::retag(address, span.parent);
+    if (block.tag >= open.index) {
+      owner.output_bytes += block.bytes;
+    } else {
+      allocations::retag(address, block.tag);
+    }
+  }
+}
+
+void Recorder::output_gradient(size_t of_step, int index, OutputGradient gradient) {
+  if (of_step != step_number()) return;
+  region(index).output_gradient = std::max(region(index).output_gradient, gradient);
+}
+
+void Recorder::begin_backward(const std::optional<Site>& partial) {
+  // Each region adds one level at most, unless the graph leads from its inside back to itself.
+  if (backwards_ > thresholds::kSpareBackwardLevels &&
+      backwards_ > thresholds::kSpareBackwardLevels +
+                       std::ranges::count(step().regions, false, &Region::in_backward)) {
+    throw std::runtime_error("a region's backward calls itself without end, so it was stopped");
+  }
+  mark_recomputed();
+  if (partial && !here().backward) step().partial_backwards.push_back(*partial);
+  ++backwards_;
+  partial_.push_back(partial.has_value());
+  tag_recomputation();
+}
+
+void Recorder::end_backward() {
+  --backwards_;
+  partial_.pop_back();
+  tag_recomputation();
+}
+
+void Recorder::region_memory(int index, int64_t grown, int64_t results) {
+  region(index).kept_bytes = grown - results;
+  region(index).output_bytes = results;
+}
+
+void Recorder::end_forward(std::optional<int64_t> device_bytes) {
+  forward_over_ = true;
+  progress_ = {progress_.step, true};
+  pass_exception(false);
+  StepRecord& record = step();
+  // Every forward allocates at least its loss, so a hook that saw nothing does not work.
+  counting_ = counting_ && !device_bytes && allocations::totals().allocated > 0;
+  if (!counting_) {
+    record.memory.held = device_bytes.value_or(-1);
+    for (Region& region : record.regions) region.made_bytes = -1;
+    return;
+  }
+  record.memory.held = 0;
+  for (const allocations::Allocation& block : allocations::live()) {
+    if (block.tag != kWrapperTag) record.memory.held += block.bytes;
+    if (tracing_ == Tracing::full) record.memory.held_storages[block.address] = block.bytes;
+    for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
+      if (record.spans[span].again) break;
+      region(record.spans[span].region).kept_bytes += block.bytes;
+    }
+  }
+}
+
+void Recorder::device_memory(int64_t peak, int64_t left) {
+  step().memory.peak = peak;
+  step().memory.left = left;
+}
+
+void Recorder::accumulated(const std::string& parameter) {
+  if (!forward_over_) return;
+  backward_advanced_ = true;
+  ++progress_.events;
+  // autograd.grad runs a parameter's hooks too, and hands the gradient back unaccumulated.
+  if (!partial_.empty() && partial_.back()) return;
+  // A reentrant region's backward comes right after its recomputation, with no span still open.
+  const std::vector<Span>& spans = step().spans;
+  const auto last = std::find_if(spans.rbegin(), spans.rend(), [](auto& one) { return one.again; });
+  step().accumulations[parameter].push_back(
+      backwards_ > 1 ? static_cast<int>(spans.rend() - last) - 1 : -1);
+}
+
+void Recorder::compiled(const std::string& traced, const std::string& optimised) {
+  if (observation_.matmuls) return;
+  observation_.matmuls = {count_matmuls(traced), count_matmuls(optimised)};
+}
+
+void Recorder::op(Op op) {
+  const Place place = here();
+  op.module = place.module;
+  op.span = place.span;
+  op.backward = place.backward;
+  step().ops.push_back(std::move(op));
+}
+
+void Recorder::write(Write write) {
+  const Place place = here();
+  write.module = place.module;
+  write.span = place.span;
+  write.backward = place.backward;
+  write.regions = static_cast<int>(step().regions.size());
+  step().writes.push_back(std::move(write));
+}
+
+Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values) {
+  if (values == nullptr) return {role, name};
+  Snapshot snapshot{role, name, true, values->dtype, {values->shape, values->shape + values->ndim}};
+  const TensorPair itself{values, values};
+  const Difference own = compare({&itself, 1}).front();
+  snapshot.norm = own.reference_norm;
+  snapshot.non_finite = own.non_finite_reference;
+  snapshot.fingerprint = own.fingerprint;
+  snapshot.offset = spill_file::put(*values, snapshot.fingerprint).value_or(-1);
+  if (snapshot.offset < 0) {
+    snapshot.bytes.resize(packed_size(*values));
+    pack(*values, snapshot.bytes.data());
+  }
+  return snapshot;
+}
+
+void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new,
+                      std::string text, bool is_activation) {
+  if (role == Role::weight && values != nullptr) {
+    const auto initial = weights_.find(name);
+    if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
+  }
+  try {
+    Snapshot& snapshot = step().tensors.emplace_back(snapshot_of(role, name, values));
+    snapshot.is_new = is_new;
+    snapshot.is_activation = is_activation;
+    snapshot.text = std::move(text);
+  } catch (const std::system_error& error) {
+    out_of_resources_ = error.what();
+  }
+}
+
+}  // namespace gradparity

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "recording/observation.h"
+#include "recording/trial.h"
+
+namespace gradparity {
+
+/// How far a trial has come. It lives in shared memory, so that it outlasts a rank that dies.
+struct Progress {
+  int step = -1;
+  bool backward = false;
+  bool collecting = false;  ///< The passes of the step are over, so only gradparity's code runs.
+  int64_t events = 0;       ///< Since the step, or its backward, began.
+};
+
+/// Null for a tensor that is not present. Only tensors on the CPU.
+Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values);
+
+/// Builds an Observation from a host's events, giving each its module, span and phase.
+class Recorder {
+ public:
+  Recorder(Progress& progress, Tracing tracing) : progress_(progress), tracing_(tracing) {
+    progress_ = {};
+  }
+
+  // From the engine.
+  void begin_step();
+  void begin_pass();
+  void end_pass();
+  void end_step();
+  Observation finish(std::optional<Failure> failure);
+
+  // While the model is set up.
+  void describe(std::vector<ModuleInfo> modules, std::vector<ParameterInfo> parameters);
+  void note(const std::string& text);
+  void fix_flavour() { observation_.flavour_fixed = true; }
+  void facts(SubjectFacts facts) { observation_.facts = std::move(facts); }
+  void skipped_compile() { observation_.skipped_compile = true; }
+  /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
+  void initial_weight(const std::string& name, const DLTensor& values);
+
+  // While a pass runs. `raised` says that an exception is on its way out.
+  /// What a distributed wrapper allocates before it calls the model is no activation, and its
+  /// threads free that at moments of their own.
+  static void in_wrapper(bool inside);
+  void enter(int module);
+  void leave(bool raised);
+  /// Gives the region's index. The host fills in Region's members down to `outputs`.
+  int add_region(Region region);
+  [[nodiscard]] size_t step_number() const { return observation_.steps.size(); }
+  Region& region(int index) { return step().regions.at(index); }
+  void open_span(int region, bool again);
+  /// Adds a tensor to the result of the open span, by its fingerprint.
+  void span_result(uint64_t fingerprint);
+  /// `results` are the addresses of the storages that the region returns.
+  void close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results);
+  /// What is known so far of the gradient at a region's outputs. The strongest report stays. One
+  /// for a region of an earlier step is ignored.
+  void output_gradient(size_t step, int region, OutputGradient gradient);
+  void batch_storage(uint64_t address) { step().memory.batch_storages.push_back(address); }
+  /// Any run of the autograd engine. `partial` is the site of one for chosen tensors. Throws if
+  /// the runs nest without end, which would take all of the time limit or of the memory.
+  void begin_backward(const std::optional<Site>& partial);
+  void end_backward();
+  /// On a device that the allocation tracker cannot see: what a region's forward left allocated,
+  /// and how much of that its results take.
+  void region_memory(int index, int64_t grown, int64_t results);
+  /// Call once the forward's temporaries are gone. Where the allocation tracker cannot see the
+  /// device's memory, the host gives the bytes that the forward left allocated.
+  void end_forward(std::optional<int64_t> device_bytes = {});
+  /// On such a device, after the backward: PassMemory's `peak` and `left`.
+  void device_memory(int64_t peak, int64_t left);
+  void accumulated(const std::string& parameter);
+  /// The HLO text of a pass, before and after the compiler's optimisations.
+  void compiled(const std::string& traced, const std::string& optimised);
+
+  void op(Op op);
+  void change(Change change) { step().changes.push_back(std::move(change)); }
+  void holding(RetainedTensor holding) { step().holdings.push_back(std::move(holding)); }
+  void write(Write write);
+
+  /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last three.
+  void tensor(Role role, const std::string& name, const DLTensor* values, bool is_new = false,
+              std::string text = "", bool is_activation = false);
+
+ private:
+  struct Place {
+    int module = -1;
+    int span = -1;
+    bool backward = false;
+  };
+  struct OpenSpan {
+    int index = -1;
+    int64_t allocated = 0;
+  };
+
+  StepRecord& step();
+  [[nodiscard]] Place here() const;
+  void pass_exception(bool raised);
+  void mark_recomputed();
+  void begin_recomputing(bool outermost);
+  void end_recomputing();
+  void tag_recomputation() const;
+  [[nodiscard]] bool is_outermost(const Region& region);
+
+  Progress& progress_;
+  Tracing tracing_;
+  Observation observation_;
+  std::map<std::string, uint64_t> weights_;
+  std::vector<int> modules_;
+  std::vector<OpenSpan> spans_;
+  int backwards_ = 0;
+  std::vector<bool> partial_;  ///< For each of those, whether it is for chosen tensors.
+  /// For each module call and recomputation that is open in the backward, `backwards_` as it began.
+  std::vector<int> recomputing_;
+  bool backward_advanced_ = true;  ///< A gradient has come since the last recomputation began.
+  bool forward_over_ = false;
+  bool counting_ = false;
+  std::optional<Place> raised_at_;
+  std::string out_of_resources_;
+};
+
+}  // namespace gradparity

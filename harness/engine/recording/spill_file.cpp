@@ -1,0 +1,92 @@
+#include "recording/spill_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <system_error>
+
+#include "kernels/compare.h"
+
+namespace gradparity::spill_file {
+namespace {
+
+constexpr int64_t kSmallestStored = 1 << 18;
+constexpr int64_t kAlignment = 1 << 16;
+
+struct Extent {
+  int64_t size = 0;
+  uint64_t fingerprint = 0;
+  std::weak_ptr<const char> bytes;
+};
+
+int file = -1;
+std::atomic<int64_t>* end = nullptr;  ///< Shared by the worker and its forks.
+std::map<int64_t, Extent> extents;
+
+[[noreturn]] void refuse(const char* what) {
+  throw std::system_error(errno, std::generic_category(), what);
+}
+
+void* map(int64_t size, int protection, int flags, int fd, int64_t offset) {
+  void* address = mmap(nullptr, size, protection, MAP_SHARED | flags, fd, offset);
+  if (address == MAP_FAILED) refuse("mapping gradients");
+  return address;
+}
+
+}  // namespace
+
+void open() {
+  if (file >= 0) return;
+  std::string path = std::filesystem::temp_directory_path() / "gradparity-XXXXXX";
+  file = mkostemp(path.data(), O_CLOEXEC);
+  if (file < 0) refuse("making a temporary file");
+  unlink(path.c_str());
+  end = new (map(sizeof *end, PROT_READ | PROT_WRITE, MAP_ANONYMOUS, -1, 0)) std::atomic<int64_t>;
+}
+
+std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint) {
+  const int64_t size = packed_size(values);
+  if (file < 0 || size < kSmallestStored) return {};
+  const auto packed = std::make_unique_for_overwrite<char[]>(size);
+  pack(values, packed.get());
+  for (const auto& [offset, extent] : extents) {
+    if (extent.fingerprint != fingerprint || extent.size != size) continue;
+    const auto known = extent.bytes.lock();
+    const bool same = std::memcmp(known.get(), packed.get(), size) == 0;
+    release(known.get(), size);
+    if (same) return offset;
+  }
+  const int64_t offset = end->fetch_add((size + kAlignment - 1) / kAlignment * kAlignment);
+  for (int64_t done = 0; done < size;) {
+    const ssize_t written = pwrite(file, packed.get() + done, size - done, offset + done);
+    if (written < 0) refuse("keeping gradients in the temporary folder");
+    done += written;
+  }
+  return offset;
+}
+
+std::shared_ptr<const char> adopt(int64_t offset, int64_t size, uint64_t fingerprint) {
+  if (const auto known = extents.find(offset); known != extents.end()) {
+    return known->second.bytes.lock();
+  }
+  std::shared_ptr<const char> bytes(
+      static_cast<const char*>(map(size, PROT_READ, 0, file, offset)), [=](const char* start) {
+        munmap(const_cast<char*>(start), size);
+        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+        extents.erase(offset);
+      });
+  extents[offset] = {size, fingerprint, bytes};
+  return bytes;
+}
+
+void release(const char* bytes, int64_t size) {
+  if (bytes != nullptr) madvise(const_cast<char*>(bytes), size, MADV_DONTNEED);
+}
+
+}  // namespace gradparity::spill_file

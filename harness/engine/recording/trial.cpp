@@ -1,0 +1,29 @@
+#include "recording/trial.h"
+
+namespace gradparity {
+
+Trial control_of(Trial trial) {
+  trial.checkpointing = false;
+  trial.mode.checkpoint = Mode{}.checkpoint;
+  trial.only_region = -1;
+  trial.restored.clear();
+  std::erase_if(trial.interventions, [](Intervention one) {
+    return one != Intervention::cast_cache_off && one != Intervention::kv_cache_off;
+  });
+  return trial;
+}
+
+Trial in_fp32(Trial trial) {
+  trial.mode.precision = Precision::fp32;
+  trial.mode.backward = Backward::outside;
+  trial.loss_scale = 1;
+  trial.cast_weights = false;
+  return trial;
+}
+
+Trial with(Trial trial, Intervention intervention) {
+  if (!trial.has(intervention)) trial.interventions.push_back(intervention);
+  return trial;
+}
+
+}  // namespace gradparity

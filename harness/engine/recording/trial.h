@@ -1,0 +1,148 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "cases/mode.h"
+#include "recording/events.h"
+#include "recording/thresholds.h"
+
+namespace gradparity {
+
+/// One thing that a host can change about a trial, to see whether the verdict flips.
+enum class Intervention {
+  inputs_require_grad,  ///< A reentrant region with no such input gets one.
+  force_flavour,        ///< Regions take the mode's flavour, whatever the subject passes.
+  bypass,               ///< The switch is on, but each region is a plain call.
+  wrap_blocks,          ///< The blocks are wrapped although the subject has a switch.
+  copy_inputs,          ///< Each region keeps, and works on, copies of its inputs.
+  no_early_stop,
+  cast_cache_off,
+  kv_cache_off,
+  no_selective_policy  ///< A selective region keeps nothing, whatever its policy says.
+};
+
+template <>
+struct Names<Intervention> {
+  static constexpr std::string_view what = "intervention";
+  static constexpr std::array values{"inputs-require-grad", "force-flavour", "bypass",
+                                     "wrap-blocks",         "copy-inputs",   "no-early-stop",
+                                     "cast-cache-off",      "kv-cache-off",  "no-selective-policy"};
+};
+
+/// `outputs` records what each operator returns. `full` adds its inputs, and the state around
+/// each region.
+enum class Tracing { off, outputs, full };
+
+template <>
+struct Names<Tracing> {
+  static constexpr std::string_view what = "tracing";
+  static constexpr std::array values{"off", "outputs", "full"};
+};
+
+/// How a control turns off the checkpointing that its subject arrives with. Beside all this, it
+/// makes each of torch's regions a plain call.
+struct Disabling {
+  bool switch_off = false;                 ///< Call the library's method that turns it off.
+  std::vector<std::string> cleared_flags;  ///< Some of SubjectFacts::flags.
+  /// Custom Functions whose forward runs as ordinary code, with a graph.
+  std::vector<std::string> inlined_functions;
+  /// In those, `no_grad` is ignored in the code that they call too, as reversible layers need.
+  bool ignore_inner_no_grad = false;
+  bool saved_tensor_hooks_off = false;
+  /// Functions that use autograd in their backward and are no checkpoints, so they stay.
+  std::vector<std::string> custom_gradients;
+  bool switch_stays_on = false;  ///< So the control still takes the model's checkpointing path.
+
+  auto operator<=>(const Disabling&) const = default;
+  void serialize(auto& archive) {
+    archive(switch_off, cleared_flags, inlined_functions, ignore_inner_no_grad,
+            saved_tensor_hooks_off, custom_gradients, switch_stays_on);
+  }
+};
+
+/// The parts of a model that the engine has picked for a mode, by name.
+struct Layout {
+  std::vector<std::string> blocks;   ///< What distributed wrappers shard by.
+  std::vector<std::string> wrapped;  ///< What to checkpoint if the subject has no switch.
+  std::vector<std::string> adapted;  ///< The modules that get LoRA adapters.
+  std::vector<std::string> frozen;   ///< The parameters that freeze-bottom freezes.
+  std::vector<std::string>
+      leaves;  ///< What else training reaches, such as a loss module's weights.
+  Disabling disabling;
+  bool needs_enabling = true;     ///< As in Configuration.
+  std::vector<Site> own_regions;  ///< Where the subject checkpoints as it arrives.
+
+  auto operator<=>(const Layout&) const = default;
+  void serialize(auto& archive) {
+    archive(blocks, wrapped, adapted, frozen, leaves, disabling, needs_enabling, own_regions);
+  }
+};
+
+/// One run of a subject from a fresh start: one side of a case, or of an experiment on it.
+struct Trial {
+  Mode mode;
+  bool checkpointing = false;
+  bool survey = false;  ///< The host records SubjectFacts.
+  int steps = thresholds::kFewestSteps;
+  double loss_scale = 1;
+  int batch_cycle = 0;  ///< Above zero, only the subject's first so many batches are used, in turn.
+  bool move_weights = true;  ///< Between steps.
+  /// The weights have the precision's type, and there is no autocast. A DeepSpeed config asks for
+  /// that, and experiments in one process must keep it, or they would meet other faults.
+  bool cast_weights = false;
+  bool float64 = false;
+  /// Above zero, the loss is scaled by a factor that is no power of two and the gradients are
+  /// scaled back. That changes every rounding of the backward pass, and nothing else.
+  int jitter = 0;
+  double weight_jitter = 0;  ///< Each weight starts moved at random, by about this share of itself.
+  int weight_jitter_seed = 0;
+  int repeat = 0;  ///< Tells apart trials that are otherwise the same.
+  Tracing tracing = Tracing::off;
+  std::vector<Intervention> interventions;
+  int only_region = -1;  ///< Each other region of a step is a plain call.
+  /// Slots that recomputation sees as the forward did, and leaves as it found them.
+  std::vector<std::string> restored;
+  std::vector<std::string> watched;  ///< Slots whose writes are recorded with their line.
+  /// State that is put back as it was before the first step, after each step. A host that cannot do
+  /// that ends the trial as unsupported.
+  std::vector<std::string> reset_between_steps;
+  Layout layout;
+
+  [[nodiscard]] bool has(Intervention one) const {
+    return std::ranges::count(interventions, one) > 0;
+  }
+  /// The checkpointing that the subject arrives with is turned off, as `layout.disabling` says.
+  [[nodiscard]] bool disables() const { return !checkpointing || has(Intervention::wrap_blocks); }
+  /// The subject's switch is called, or its blocks are wrapped if it has none.
+  [[nodiscard]] bool enables() const {
+    return !disables() && layout.needs_enabling && mode.checkpoint != Checkpoint::as_configured;
+  }
+  /// Regions get the mode's `use_reentrant`, and keep their other options.
+  [[nodiscard]] bool forces_flavour() const {
+    return checkpointing && mode.checkpoint != Checkpoint::as_configured &&
+           (!layout.needs_enabling || has(Intervention::force_flavour));
+  }
+  /// Each region is a plain call.
+  [[nodiscard]] bool bypasses() const { return !checkpointing || has(Intervention::bypass); }
+
+  auto operator<=>(const Trial&) const = default;
+  void serialize(auto& archive) {
+    each_axis([&](auto axis) { archive(mode.*axis); });
+    archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights,
+            float64, jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions,
+            only_region, restored, watched, reset_between_steps, layout);
+  }
+};
+
+/// The same trial with checkpointing off. Whatever concerns regions alone is reset, so that one
+/// control serves every flavour and every such intervention.
+Trial control_of(Trial trial);
+
+/// The same trial with no autocast and no loss scaling.
+Trial in_fp32(Trial trial);
+
+Trial with(Trial trial, Intervention intervention);
+
+}  // namespace gradparity

@@ -1,0 +1,247 @@
+#include "reports/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "reports/mode_pattern.h"
+#include "reports/text.h"
+
+namespace gradparity {
+namespace {
+
+using Cases = std::vector<const CaseResult*>;
+
+std::string touched(const Cases& cases, const ModelResult& model) {
+  if (compares_port(model)) return "the comparison with the reference";
+  if (cases.size() == model.cases.size()) {
+    return cases.size() == 1 ? "the only case" : fmt::format("all {} cases", cases.size());
+  }
+  std::set<Mode> modes;
+  for (const CaseResult* one : cases) modes.insert(one->mode);
+  return fmt::format("{} of {} cases: {}", cases.size(), model.cases.size(),
+                     say_modes(modes, modes_of(model)));
+}
+
+/// The flags that turn `from` into the closest passing mode. Of equally close ones it takes another
+/// flavour first, since that leaves the training itself as it is.
+std::string nearest_pass(const Mode& from, const ModelResult& model) {
+  const std::vector<AxisValue> before = axis_values(from);
+  std::vector<std::string> best;
+  std::pair<size_t, bool> fewest{SIZE_MAX, true};
+  for (const CaseResult& one : model.cases) {
+    if (one.status != Status::pass) continue;
+    const std::vector<AxisValue> after = axis_values(one.mode);
+    std::vector<std::string> flags;
+    for (size_t i = 0; i < after.size(); ++i) {
+      if (after[i].value == before[i].value) continue;
+      flags.push_back(fmt::format("--{} {}", after[i].axis, after[i].value));
+    }
+    const std::pair distance{flags.size(), one.mode.checkpoint == from.checkpoint};
+    if (distance < fewest) std::tie(fewest, best) = std::pair{distance, flags};
+  }
+  return join(best, " ");
+}
+
+bool proven(const Finding& finding) { return finding.remedy && finding.remedy->verified; }
+
+void choose_findings(FailureGroup& failure) {
+  std::vector<std::pair<const CaseResult*, const Finding*>> all;
+  for (const CaseResult* one : failure.cases) {
+    for (const Finding& finding : one->findings) {
+      if (finding.cause == failure.cause) all.emplace_back(one, &finding);
+    }
+  }
+  std::ranges::stable_sort(all, std::greater{}, [](const auto& found) {
+    const auto& [one, finding] = found;
+    return std::tuple{one->expectation != Expectation::known, proven(*finding), finding->line > 0};
+  });
+  failure.example = all.empty() ? failure.cases.front() : all.front().first;
+  for (const auto& found : all) {
+    const Finding& next = *found.second;
+    const auto repeats = [&](const Finding* told) {
+      return told->kind == next.kind && (next.file.empty() || location(*told) == location(next));
+    };
+    if (std::ranges::none_of(failure.findings, repeats)) failure.findings.push_back(&next);
+  }
+}
+
+void choose_remedy(FailureGroup& failure) {
+  const auto offered = std::ranges::find_if(failure.findings,
+                                            [](const Finding* f) { return f->remedy.has_value(); });
+  const Remedy remedy = offered != failure.findings.end()
+                            ? *(*offered)->remedy
+                            : Remedy{std::string(entry(failure.cause).remedy), false};
+  const size_t mended = std::ranges::count_if(failure.cases, [&](const CaseResult* one) {
+    return std::ranges::any_of(one->findings, [&](const Finding& f) {
+      return f.cause == failure.cause && f.remedy == remedy;
+    });
+  });
+  failure.remedy = remedy.text;
+  failure.verified = remedy.verified;
+  failure.proof = remedy.verified ? "verified" : "advice, not verified";
+  if (remedy.verified && mended < failure.cases.size()) {
+    failure.proof += fmt::format(" in {} of {} cases", mended, failure.cases.size());
+  }
+}
+
+}  // namespace
+
+std::vector<FailureGroup> failures(const ModelResult& model) {
+  std::map<Cause, Cases> by_cause;
+  for (const CaseResult& one : model.cases) {
+    if (one.status != Status::fail) continue;
+    for (const Cause cause : causes(one)) by_cause[cause].push_back(&one);
+  }
+  std::vector<FailureGroup> all;
+  for (const auto& [cause, cases] : by_cause) {
+    FailureGroup failure{.cause = cause, .cases = cases, .modes = touched(cases, model)};
+    choose_findings(failure);
+    choose_remedy(failure);
+    failure.nearest_pass = nearest_pass(failure.example->mode, model);
+    failure.expectation = expectation_text(*failure.example);
+    Cases unexpected = cases;
+    std::erase_if(unexpected, [](auto* one) { return one->expectation == Expectation::known; });
+    failure.known = unexpected.empty();
+    if (!failure.known && unexpected.size() < cases.size()) {
+      failure.expectation += fmt::format(" ({}); known in the others", touched(unexpected, model));
+    }
+    all.push_back(std::move(failure));
+  }
+  return all;
+}
+
+std::vector<Reason> reasons(const ModelResult& model) {
+  std::map<std::tuple<Status, std::string, std::string>, Cases> groups;
+  for (const CaseResult& one : model.cases) {
+    if (one.expectation == Expectation::unexpected_pass) {
+      groups[{Status::fail, "unexpected pass", expectation_text(one)}].push_back(&one);
+    } else if (!judged(one)) {
+      const std::string known = one.expectation == Expectation::known ? "known " : "";
+      groups[{one.status, known + std::string(name(one.status)), one.reason}].push_back(&one);
+    }
+  }
+  std::vector<Reason> all;
+  all.reserve(groups.size());
+  for (const auto& [key, cases] : groups) {
+    all.push_back({cases.front(), std::get<1>(key), std::get<2>(key), touched(cases, model)});
+  }
+  return all;
+}
+
+std::vector<std::string> notes(const ModelResult& model) {
+  std::vector<std::string> all;
+  add_new(all, model.notes);
+  for (const CaseResult& one : model.cases) add_new(all, one.notes);
+  return all;
+}
+
+bool compares_port(const ModelResult& model) {
+  return model.cases.size() == 1 && model.cases.front().reproduce.starts_with("gradparity port ");
+}
+
+std::string coverage(const ModelResult& model) {
+  if (compares_port(model)) {
+    const CaseResult& one = model.cases.front();
+    return counted(one.grads.compared, "gradient") + " compared" +
+           (one.cleared.empty() ? "" : ": " + one.cleared);
+  }
+  const CaseResult* shown = nullptr;
+  std::vector<std::string> uncovered;
+  std::vector<std::string> unreached;
+  const auto worth = [](const CaseResult& one) {
+    return std::tuple{one.status == Status::pass, one.memory.has_value(), one.regions > 0};
+  };
+  for (const CaseResult& one : model.cases) {
+    if (!judged(one)) continue;
+    if (shown == nullptr || worth(one) > worth(*shown)) shown = &one;
+    add_new(uncovered, one.uncovered);
+    add_new(unreached, one.unreached);
+  }
+  if (shown == nullptr) return "";
+  std::vector<std::string> parts;
+  if (const auto& held = shown->memory; held && held->control > 0) {
+    parts.push_back(fmt::format(
+        "memory held {} -> {} ({:.0f}%)", byte_size(held->control), byte_size(held->checkpointed),
+        100 * static_cast<double>(held->checkpointed) / static_cast<double>(held->control)));
+    if (held->control_peak > 0) {
+      parts.push_back(fmt::format("peak {} -> {}", byte_size(held->control_peak),
+                                  byte_size(held->checkpointed_peak)));
+    }
+  }
+  parts.push_back(counted(shown->regions, "region"));
+  if (!uncovered.empty()) parts.push_back("not in any region: " + some_of(uncovered));
+  if (!unreached.empty()) parts.push_back("never reached: " + some_of(unreached));
+  return join(parts, "; ");
+}
+
+std::string identity(const ModelResult& model) {
+  std::vector<std::string> parts;
+  if (!model.model_class.empty()) parts.push_back(model.model_class);
+  if (model.parameters > 0) {
+    std::string digits = std::to_string(model.parameters);
+    for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+    parts.push_back(digits + " parameters");
+  }
+  return join(parts, ", ");
+}
+
+std::string location(const Finding& finding) {
+  if (finding.file.empty() || finding.line == 0) return finding.file;
+  return fmt::format("{}:{}", finding.file, finding.line);
+}
+
+std::string expectation_text(const CaseResult& one) {
+  const std::string expected = cause_list(one.expected_causes);
+  switch (one.expectation) {
+    case Expectation::none:
+      break;
+    case Expectation::known:
+      return "known: the expectations list it";
+    case Expectation::new_failure:
+      return "new failure: the expectations do not list it";
+    case Expectation::changed_cause:
+      return fmt::format("changed cause: expected {}, found {}", expected, cause_list(causes(one)));
+    case Expectation::changed_kinds:
+      return "changed kinds: the expectations list the cause with other findings than " +
+             findings_list(one);
+    case Expectation::unexpected_pass:
+      return fmt::format("it passes, but the expectations list it{}{}: update them",
+                         expected.empty() ? "" : " as failing with ", expected);
+  }
+  return "";
+}
+
+std::string cause_list(const std::vector<Cause>& causes) {
+  std::vector<std::string> names;
+  names.reserve(causes.size());
+  for (const Cause cause : causes) names.emplace_back(name(cause));
+  return join(names, ", ");
+}
+
+std::string findings_list(const CaseResult& one) {
+  std::vector<std::string> parts;
+  for (const Cause cause : causes(one)) {
+    std::vector<std::string> kinds;
+    for (const Kind kind : kinds_with(one, cause)) kinds.emplace_back(name(kind));
+    parts.push_back(std::string(name(cause)) + (kinds.empty() ? "" : ": " + join(kinds, ", ")));
+  }
+  return join(parts, "; ");
+}
+
+std::vector<std::string> notes_on_passes(const ModelResult& model) {
+  std::vector<std::string> all;
+  for (const CaseResult& one : model.cases) {
+    if (one.status == Status::pass) add_new(all, one.notes);
+  }
+  return all;
+}
+
+std::set<Mode> modes_of(const ModelResult& model) {
+  std::set<Mode> modes;
+  for (const CaseResult& one : model.cases) modes.insert(one.mode);
+  return modes;
+}
+
+}  // namespace gradparity

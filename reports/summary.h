@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "reports/result.h"
+
+namespace gradparity {
+
+// What the writers tell about a model, with each thing told once. Pointers lead into the model;
+// strings may hold users' text as it came, and each writer makes that safe in its own way.
+
+/// The failing cases of one model that share a cause.
+struct FailureGroup {
+  Cause cause = Cause::unknown;
+  std::vector<const CaseResult*> cases;
+  const CaseResult* example = nullptr;   ///< The case whose finding tells most.
+  std::vector<const Finding*> findings;  ///< The example's first; one for each kind and place.
+  std::string modes;                     ///< "10 of 40 cases: reentrant, lora"
+  std::string nearest_pass;  ///< What to change in the example's mode; empty if no case passes.
+  std::string expectation;   ///< How it stands against the expectations; empty without any.
+  std::string remedy;        ///< From the catalogue where the finding has none.
+  std::string proof;         ///< "verified", "verified in 2 of 8 cases" or "advice, not verified".
+  bool verified = false;
+  bool known = false;  ///< The expectations allow each of its cases.
+};
+std::vector<FailureGroup> failures(const ModelResult& model);
+
+/// Cases without a finding that need a word, and share it: those that were not judged, with their
+/// reason, and unexpected passes.
+struct Reason {
+  const CaseResult* example = nullptr;
+  std::string title;  ///< "error", "known error", "unexpected pass"
+  std::string text;
+  std::string modes;
+};
+std::vector<Reason> reasons(const ModelResult& model);
+
+/// The model's notes, then its cases'.
+std::vector<std::string> notes(const ModelResult& model);
+
+/// Whether its one case is the comparison that `gradparity port` makes, which has no mode.
+bool compares_port(const ModelResult& model);
+
+/// "memory held 4.0 MiB -> 1.0 MiB (25%); 2 regions; not in any region: head.0", or empty.
+std::string coverage(const ModelResult& model);
+
+/// "LlamaForCausalLM, 41,280 parameters", as far as they are known.
+std::string identity(const ModelResult& model);
+
+/// "model.py:12", "model.py" or empty.
+std::string location(const Finding& finding);
+
+/// A sentence on how a case stands against the expectations; empty where they say nothing.
+std::string expectation_text(const CaseResult& one);
+
+/// "frozen-inputs, unknown"
+std::string cause_list(const std::vector<Cause>& causes);
+
+/// "state-mutated: wrong_grad, state_drift; unknown: crash"
+std::string findings_list(const CaseResult& one);
+
+/// What qualifies the model's passes, such as blocks that are not checkpointed.
+std::vector<std::string> notes_on_passes(const ModelResult& model);
+
+std::set<Mode> modes_of(const ModelResult& model);
+
+}  // namespace gradparity

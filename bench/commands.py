@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from timing import GRADPARITY, ROOT, peak_bytes, seconds
 
-from gradparity import check, hf
+from gradparity import check
+from gradparity.subjects import hf
 
 MODELS = (
     "llama mistral qwen2 gemma2 phi3 gpt2 gpt_neox falcon bloom opt olmo2 starcoder2 "

@@ -35,7 +35,7 @@ def plain_check(stored: str) -> None:
 
 
 def main(folder: Path) -> None:
-    from gradparity import hf
+    from gradparity.subjects import hf
 
     subject = hf.load("hf:llama", full_size=False, pretrained=False, trust_remote_code=False)
     stored = folder / "llama.pt"

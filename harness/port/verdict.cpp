@@ -36,7 +36,7 @@ std::string how(const Delta& delta) {
     case Relation::unequal:
       return "is infinite in other places";
     default:
-      return fmt::format("is off by {:.2g} of its size", delta.relative());
+      return fmt::format("has a relative error of {:.2g}", delta.relative());
   }
 }
 

@@ -87,7 +87,7 @@ void add_imports(const Mode& mode, std::set<std::string>& modules) {
   if (mode.tuning == Tuning::lora_opendelta) modules.insert("opendelta");
   if (mode.parallel == Parallel::fsdp2) modules.insert("torch.distributed.fsdp");
   if (uses_zero(mode) || uses_deepspeed_checkpoint(mode)) {
-    modules.insert("gradparity.deepspeed_adapter");
+    modules.insert("gradparity.modes.deepspeed_adapter");
   }
 }
 
@@ -134,14 +134,14 @@ class PythonHost : public Host {
       } else {
         (parsed.source == Source::transformers ? architectures : files).push_back(parsed.place);
       }
-      if (request.options.device == Device::xla) modules.insert("gradparity.xla_adapter");
+      if (request.options.device == Device::xla) modules.insert("gradparity.modes.xla_adapter");
       for (const Mode& mode : request.modes) add_imports(mode, modules);
       if (const Options& given = request.options; !given.deepspeed_json.empty()) {
         call("check_deepspeed", given.deepspeed_config,
              zero_setup(given.deepspeed_json, {.parallel = Parallel::zero3}, given.device, 1).json);
       }
     }
-    if (torchrun_rank()) nb::module_::import_("gradparity.torchrun").attr("serve")();
+    if (torchrun_rank()) nb::module_::import_("gradparity.modes.torchrun").attr("serve")();
     return nb::cast<std::map<std::string, std::string>>(
         call("warm", architectures, files, std::vector(modules.begin(), modules.end()),
              name(requests.at(0).options.device)));

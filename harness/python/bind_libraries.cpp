@@ -29,7 +29,7 @@ class PythonStore : public Store {
   void erase(Text key) override { store_.attr("erase")(key); }
 
  private:
-  nb::object store_ = nb::module_::import_("gradparity.torchrun").attr("Store")();
+  nb::object store_ = nb::module_::import_("gradparity.modes.torchrun").attr("Store")();
 };
 
 }  // namespace

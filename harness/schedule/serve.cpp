@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 
@@ -84,9 +85,13 @@ void work(Host& host, Channel& channel, const std::string& self_test) {
     channel.send(encode(Surveyed{}));
     answer_cases(channel, [&](const Mode&) {
       const bool ours = failure->kind == FailureKind::internal;
-      return skipped_result(
-          *failure,
-          (ours ? "a fault in gradparity itself: " : "it cannot be built: ") + failure->message);
+      std::string reason =
+          (ours ? "a fault in gradparity itself: " : "it cannot be built: ") + failure->message;
+      if (const Site& site = failure->site; !ours && !site.file.empty()) {
+        reason += fmt::format(" (at {}:{})", std::filesystem::path(site.file).filename().string(),
+                              site.line);
+      }
+      return skipped_result(*failure, reason);
     });
     return;
   }

@@ -23,7 +23,7 @@ from harness import EXECUTABLE
 from torch.utils.checkpoint import CheckpointFunction
 
 sys.path.insert(0, str(EXECUTABLE.parents[2]))
-from gradparity import hf
+from gradparity.subjects import hf
 
 TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 # The relative errors that fp32's rounding stays below in these small models.

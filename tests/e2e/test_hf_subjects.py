@@ -9,8 +9,8 @@ import pytest
 import torch
 import transformers
 
-from gradparity import hf
-from gradparity.subject import BadSubject, Unsupported
+from gradparity.common.subject import BadSubject, Unsupported
+from gradparity.subjects import hf
 
 TINY = {
     "model_type": "llama",

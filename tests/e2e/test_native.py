@@ -33,8 +33,6 @@ FAULTS = {
     "warmup_counter_second_step": "state-mutated",
 }
 
-pytestmark = pytest.mark.skipif(not PLUGIN.exists(), reason="built without GRADPARITY_LIBTORCH")
-
 
 def test_a_gpu_that_is_not_there_is_refused(tmp_path):
     done = gradparity(

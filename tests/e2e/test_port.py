@@ -3,14 +3,10 @@
 import json
 
 import pytest
-from harness import EXECUTABLE, FP32, ROOT, gradparity
+from harness import FP32, ROOT, gradparity
 
 PORTS = ROOT / "tests" / "ports"
 NAMES = ["--rename", "blocks=layers", "--rename", "^(?=layers|norm|embed)=model."]
-
-pytestmark = pytest.mark.skipif(
-    not EXECUTABLE.with_name("gradparity-native").exists(), reason="built without GRADPARITY_LIBTORCH"
-)
 
 
 def port(folder, subject, reference, *arguments):

@@ -40,9 +40,9 @@ def blank(cls, **members):
 
 
 def traced(reentrant, precision, tracing):
+    from gradparity.common.subject import Subject
+    from gradparity.common.trial import Options, Rank, Trial
     from gradparity.session import Session
-    from gradparity.subject import Subject
-    from gradparity.trial import Options, Rank, Trial
 
     model, inputs = built()
     axes = {"precision": precision, "backward": "outside", "parallel": "none", "step": "single"}
@@ -67,7 +67,7 @@ def traced(reentrant, precision, tracing):
 
 
 def differing():
-    from gradparity import interpose
+    from gradparity.probes import interpose
 
     torch.set_num_threads(1)
     references = {mode: plain(*mode) for mode in MODES}

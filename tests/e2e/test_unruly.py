@@ -86,3 +86,9 @@ def test_no_child_of_a_subject_outlives_the_run(result):
     children = (result.folder.parent / "children").read_text().split()
     assert children
     wait_until(lambda: not any(map(alive, children)), 10)
+
+
+def test_an_exception_in_build_shows_its_file_and_line(result):
+    line = FILE.read_text().splitlines().index("def refuse():") + 2
+    for case in result.cases(":build_raises"):
+        assert case["reason"].endswith(f"(at unruly.py:{line})")

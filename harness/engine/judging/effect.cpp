@@ -97,8 +97,9 @@ void judge_flavour(Checkpoint flavour, const Observation& run, const RegionCount
   } else if (!run.flavour_fixed && (counts.other_flavour > 0 || counts.as_asked == 0)) {
     effect.findings.push_back(
         {.kind = Kind::mode_ignored,
-         .message = fmt::format("{} checkpointing was asked for, and {} regions ran", name(flavour),
-                                other)});
+         .message = fmt::format(
+             "use_reentrant={} was asked for, but the model ran with use_reentrant={}",
+             is_reentrant(flavour) ? "True" : "False", is_reentrant(flavour) ? "False" : "True")});
   }
 }
 

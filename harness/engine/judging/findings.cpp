@@ -42,7 +42,7 @@ std::string how_it_differs(const Delta& fault) {
     case Relation::unequal:
       return fmt::format("is off by {:g}", fault.difference.largest);
     default:
-      return fmt::format("is off by {:.2g} of its size", fault.relative());
+      return fmt::format("has a relative error of {:.2g}", fault.relative());
   }
 }
 

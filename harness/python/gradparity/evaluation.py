@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradparity import batches, objective, switches
-from gradparity.errors import delegate
-from gradparity.float64 import Float64, widen
-from gradparity.outline import describe
-from gradparity.subject import Subject
-from gradparity.tensors import tensors_in, view
+from gradparity.common.errors import delegate
+from gradparity.common.subject import Subject
+from gradparity.common.tensors import tensors_in, view
+from gradparity.modes import switches
+from gradparity.modes.float64 import Float64, widen
+from gradparity.probes.outline import describe
+from gradparity.subjects import batches, objective
 
 
 def _exported(tensor: Tensor | None) -> Any:

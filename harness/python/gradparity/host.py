@@ -9,12 +9,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradparity import errors, evaluation, gpu, interpose, libraries, self_test, user_code
-from gradparity.copying import copy_model
+from gradparity import evaluation, self_test
+from gradparity.common import errors, gpu, libraries, notes
+from gradparity.common.subject import BadSubject, Subject, Unsupported
+from gradparity.common.trial import Options, Rank, Trial
+from gradparity.modes.tuning import tune
+from gradparity.probes import interpose
 from gradparity.session import Session, seed_all
-from gradparity.subject import BadSubject, Subject, Unsupported
-from gradparity.trial import Options, Rank, Trial
-from gradparity.tuning import tune
+from gradparity.subjects import user_code
+from gradparity.subjects.copying import copy_model
 
 # Below this many parameters, threads cost more than they give.
 _THREADED_FROM = 5_000_000
@@ -22,7 +25,7 @@ _THREADED_FROM = 5_000_000
 
 def _transformers() -> Any:
     libraries.need("transformers")
-    return libraries.need("gradparity.hf")
+    return libraries.need("gradparity.subjects.hf")
 
 
 def _start_kernels() -> None:
@@ -66,7 +69,7 @@ class Host:
 
     def check_deepspeed(self, path: str, config: str) -> None:
         with contextlib.suppress(Unsupported):
-            from gradparity import deepspeed_adapter
+            from gradparity.modes import deepspeed_adapter
 
             deepspeed_adapter.check(path, config)
 
@@ -157,5 +160,5 @@ class Host:
         del self.session
 
     def explain(self, error: BaseException) -> tuple[str, str, str, str, int]:
-        interpose.active = None
+        interpose.active = notes.recorder = None
         return errors.explain(error, self.building)

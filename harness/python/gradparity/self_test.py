@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from gradparity.subject import Subject
+from gradparity.common.subject import Subject
 
 
 class _Recompute(torch.autograd.Function):

@@ -10,18 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gradparity import batches, disabling, flags, flavours, interpose, parallel, switches
-from gradparity.errors import delegate
-from gradparity.float64 import widen
-from gradparity.objective import Objective
-from gradparity.outline import describe
-from gradparity.probe import Probe
-from gradparity.state import resetter
-from gradparity.subject import Subject, Unsupported
-from gradparity.tensors import storage_address, tensors_in, view
-from gradparity.training_state import TrainingState
-from gradparity.trial import Options, Rank, Trial
-from gradparity.tuning import jitter_weights, move_weights
+from gradparity.common import notes
+from gradparity.common.errors import delegate
+from gradparity.common.subject import Subject, Unsupported
+from gradparity.common.tensors import storage_address, tensors_in, view
+from gradparity.common.trial import Options, Rank, Trial
+from gradparity.modes import disabling, flags, flavours, parallel, switches
+from gradparity.modes.float64 import widen
+from gradparity.modes.tuning import jitter_weights, move_weights
+from gradparity.modes.wrapper import Setting
+from gradparity.probes import interpose
+from gradparity.probes.outline import describe
+from gradparity.probes.probe import Probe
+from gradparity.probes.state import resetter
+from gradparity.probes.training_state import TrainingState
+from gradparity.subjects import batches
+from gradparity.subjects.objective import Objective
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -40,7 +44,7 @@ class Session:
         self, subject: Subject, model: nn.Module, trial: Trial, rank: Rank, options: Options, recorder: Any
     ) -> None:
         self.subject, self.model, self.trial, self.recorder = subject, model, trial, recorder
-        setting = parallel.Setting(trial, options, recorder)
+        setting = Setting(trial, options, recorder)
         self.device = parallel.start(rank, setting)
         self.half = _TYPES[trial.precision] if trial.cast_weights else None
         self.patches = contextlib.ExitStack()
@@ -66,7 +70,7 @@ class Session:
             for leaf in self.state.leaves.values():
                 leaf.data = widen(leaf.data)
         self.reset_state = resetter(model, trial.reset_between_steps, subject.loss)
-        interpose.active = self.probe
+        interpose.active, notes.recorder = self.probe, recorder
 
     def _prepare_model(self) -> None:
         model, trial = self.model, self.trial
@@ -250,7 +254,7 @@ class Session:
         self._remember_weights()
 
     def close(self) -> None:
-        interpose.active = None
+        interpose.active = notes.recorder = None
         self.patches.close()
         self.wrapper.close()
         if self.trial.float64:

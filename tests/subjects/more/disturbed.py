@@ -33,7 +33,7 @@ def recorder_breaks():
     """Only with checkpointing, so that it would be easy to take for the model's crash."""
 
     def break_it():
-        from gradparity import probe
+        from gradparity.probes import probe
 
         probe.size_in_bytes = None
 

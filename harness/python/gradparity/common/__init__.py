@@ -1,0 +1,1 @@
+"""What every other part uses: the subject, the trial, tensors and tracebacks."""

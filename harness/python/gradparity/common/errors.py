@@ -1,0 +1,38 @@
+"""Tells an exception of the subject from one of gradparity's own, and describes it for the engine."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from gradparity.common import frames
+from gradparity.common.subject import BadOutput, BadSubject, Unsupported
+
+
+def delegate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the subject's code, or a library on its behalf, so that what it raises is the subject's.
+
+    An exception whose innermost frame in this package is any other function is gradparity's own.
+    """
+    return function(*args, **kwargs)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def explain(error: BaseException, building: bool) -> tuple[str, str, str, str, int]:
+    """The ending, the message, the traceback, and the file and number of the subject's innermost line."""
+    if isinstance(error, BadSubject | Unsupported):
+        return "unsupported" if isinstance(error, Unsupported) else "bad-subject", str(error), "", "", 0
+    report = traceback.TracebackException.from_exception(error)
+    ours = [frame for frame in report.stack if frames.is_ours(frame.filename)]
+    subjects = [frame for frame in report.stack if frames.is_subject(frame.filename)]
+    delegated = bool(ours) and ours[-1].name == delegate.__name__
+    internal = not (building or delegated or isinstance(error, BadOutput))
+    if not internal:
+        report.stack[:] = [frame for frame in report.stack if not frames.is_ours(frame.filename)]
+    site = (subjects[-1].filename, subjects[-1].lineno or 0) if subjects else ("", 0)
+    words = " ".join(str(error).split())
+    message = f"{type(error).__name__}: {words[:400]}{'...' if len(words) > 400 else ''}".removesuffix(": ")
+    ending = "internal" if internal else "raised"
+    return ending, _encodable(message), _encodable("".join(report.format())), *site

@@ -1,0 +1,11 @@
+"""Lets patched library code, which is handed no recorder, add a note to the running trial."""
+
+from typing import Any
+
+# The running trial's, or None between trials.
+recorder: Any = None
+
+
+def add(text: str) -> None:
+    if recorder is not None:
+        recorder.note(text)

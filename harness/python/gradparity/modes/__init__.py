@@ -1,0 +1,1 @@
+"""Applies a mode to a model: checkpointing on or off, adapters, dtypes and distributed wrappers."""

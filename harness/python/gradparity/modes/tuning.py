@@ -1,0 +1,97 @@
+"""Decides which parameters train, with real adapters or a frozen bottom, and moves their values."""
+
+import copy
+import re
+
+import torch
+from torch import Tensor, nn
+
+from gradparity import _engine
+from gradparity.common.errors import delegate
+from gradparity.common.libraries import need
+from gradparity.common.subject import Unsupported
+from gradparity.common.tensors import local_parts, view
+from gradparity.common.trial import Trial
+
+
+def _peft_lora(model: nn.Module, targets: list[str]) -> None:
+    peft = need("peft")
+    transposed = any(type(model.get_submodule(path)).__name__ == "Conv1D" for path in targets)
+    pattern = "|".join(map(re.escape, targets))
+    # B starts at zero by default, which would leave half of the gradients zero.
+    config = peft.LoraConfig(r=4, target_modules=pattern, init_lora_weights=False, fan_in_fan_out=transposed)
+    delegate(peft.get_peft_model, model, config)
+
+
+def _accepted(model: nn.Module, targets: list[str]) -> list[str]:
+    """PEFT refuses some layers of some architectures, and does so by their last name."""
+    kept = []
+    for leaf in dict.fromkeys(path.rpartition(".")[2] for path in targets):
+        group = [path for path in targets if path.rpartition(".")[2] == leaf]
+        try:
+            _peft_lora(copy.deepcopy(model), group)
+        except ValueError:
+            continue
+        kept += group
+    return kept
+
+
+def _lora(model: nn.Module, targets: list[str]) -> None:
+    if hasattr(model, "peft_config"):
+        raise Unsupported("the subject has PEFT adapters of its own, which --tuning full checks")
+    try:
+        _peft_lora(model, targets)
+    except ValueError:
+        accepted = _accepted(model, targets)
+        if not accepted:
+            raise
+        _peft_lora(model, accepted)
+
+
+def _opendelta_lora(model: nn.Module, targets: list[str]) -> None:
+    delta = delegate(
+        need("opendelta").LoraModel,
+        model,
+        lora_r=4,
+        modified_modules=[f"[r]^{re.escape(path)}$" for path in targets],
+    )
+    delta.freeze_module(exclude=["deltas"], set_state_dict=False)
+    for name, parameter in model.named_parameters():
+        if name.endswith("lora_B"):
+            nn.init.normal_(parameter, std=0.1)
+
+
+def tune(model: nn.Module, trial: Trial) -> None:
+    """Changes the model in place, so its class, forward and switch stay the subject's own."""
+    if trial.tuning == "freeze-bottom":
+        frozen = set(trial.frozen)
+        for name, parameter in model.named_parameters():
+            if name in frozen:
+                parameter.requires_grad_(False)
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise Unsupported("nothing is left to train once the bottom is frozen")
+    elif trial.tuning != "full":
+        if not trial.adapted:
+            raise Unsupported("the subject calls no linear or convolutional layer that could take an adapter")
+        (_lora if trial.tuning == "lora" else _opendelta_lora)(model, trial.adapted)
+
+
+def move_weights(weights: list[Tensor], seed: int) -> None:
+    """In place, as an optimizer does, so that each weight's version goes up too."""
+    with torch.no_grad(), torch._C.DisableTorchFunction():
+        for place, weight in enumerate(weights):
+            for part in local_parts(weight):
+                values = torch.view_as_real(part) if part.is_complex() else part
+                if values.is_floating_point() and values.layout is torch.strided:
+                    # This is the tensor itself where the engine can write to it.
+                    work = values.to("cpu", torch.promote_types(values.dtype, torch.float32)).contiguous()
+                    _engine.move_weight(view(work), seed + place)
+                    values.copy_(work)
+
+
+def jitter_weights(model: nn.Module, share: float, seed: int) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in model.parameters():
+        if parameter.is_floating_point():
+            moves = torch.rand(parameter.shape, generator=generator, dtype=torch.float64) * 4 - 2
+            parameter.data.copy_(parameter.data * (1 + share * moves.to(parameter.device)))

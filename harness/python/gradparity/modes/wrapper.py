@@ -1,0 +1,53 @@
+"""The calls that a step makes on whatever wraps the model: DDP, FSDP2, ZeRO, XLA or nothing."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from gradparity.common.errors import delegate
+from gradparity.common.trial import Options, Trial
+from gradparity.modes.tuning import move_weights
+from gradparity.subjects.objective import Objective
+
+
+class Setting(NamedTuple):
+    trial: Trial
+    options: Options
+    recorder: Any
+
+
+class Wrapper:
+    """No wrapper at all, and the base of the others."""
+
+    # Whether each rank's parameters are the whole tensors.
+    whole = True
+    # -1 where the device's memory cannot be counted.
+    held: int | None = None
+
+    def __init__(self, objective: Objective, setting: Setting) -> None:
+        self.module: Any = objective
+
+    def syncing(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def backward(self, loss: Tensor) -> None:
+        delegate(loss.backward)
+
+    def gradient(self, parameter: nn.Parameter) -> Tensor | None:
+        return parameter.grad
+
+    def clear(self) -> None:
+        self.module.zero_grad(set_to_none=True)
+
+    def update(self, parameters: list[Tensor], seed: int | None) -> None:
+        """In the place of an optimizer's step. With no seed, the weights stay as they are."""
+        if seed is not None:
+            move_weights(parameters, seed)
+
+    def owns_attribute(self, name: str) -> bool:
+        """Whether an attribute of a parameter is the wrapper's own, and so no state of the model."""
+        return False
+
+    def close(self) -> None:
+        pass

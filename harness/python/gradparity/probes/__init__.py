@@ -1,0 +1,1 @@
+"""Records what a trial does: its modules, regions, operators and state."""

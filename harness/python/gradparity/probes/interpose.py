@@ -1,0 +1,182 @@
+"""Routes module calls, checkpoints, custom Functions and backward passes through the active probe.
+
+Each is changed at a level that also reaches code which imported it earlier. With no active probe,
+torch behaves as before.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch._dynamo
+import torch.utils.checkpoint
+from torch import nn
+from torch.autograd import Function, Variable
+from torch.autograd.function import BackwardCFunction
+
+from gradparity.common.errors import delegate
+
+if TYPE_CHECKING:
+    from gradparity.probes.probe import Probe
+
+active: "Probe | None" = None
+
+
+def _module_calls() -> None:
+    plain = nn.Module.__call__
+
+    def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        index = active.modules.get(id(module)) if active else None
+        if active is None or index is None:
+            return delegate(plain, module, *args, **kwargs)
+        recorder = active.recorder
+        recorder.enter(index)
+        try:
+            result = delegate(plain, module, *args, **kwargs)
+        except BaseException:
+            recorder.leave(True)
+            raise
+        recorder.leave(False)
+        return result
+
+    nn.Module.__call__ = call
+
+
+def _copy_of(function: Any) -> Any:
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _replace_body(function: Any, route: Callable[..., Any]) -> None:
+    """Code imports these functions by name, so the function itself gets another body."""
+    function.__signature__ = inspect.signature(function)
+    function.__defaults__ = None
+    function.__kwdefaults__ = {"_gradparity_route": route}
+    function.__code__ = (
+        lambda *args, _gradparity_route, **kwargs: _gradparity_route(*args, **kwargs)
+    ).__code__
+
+
+def _checkpoints() -> None:
+    function = inspect.unwrap(torch.utils.checkpoint.checkpoint)
+    plain = _copy_of(function)
+    names = ["preserve_rng_state", *plain.__kwdefaults__]
+
+    def route(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if active is None:
+            return delegate(plain, function, *args, **kwargs)
+        options = {name: kwargs.pop(name) for name in names if name in kwargs}
+        return active.checkpoint(
+            lambda *given, **chosen: delegate(plain, *given, **chosen, **kwargs),
+            function,
+            args,
+            kwargs,
+            options,
+        )
+
+    _replace_body(function, route)
+
+
+def _composable_checkpoints() -> None:
+    """The composable API never calls `checkpoint`, only the generator behind its non-reentrant form."""
+    function = getattr(torch.utils.checkpoint, "_checkpoint_without_reentrant_generator", None)
+    if function is None:
+        return
+    plain = _copy_of(function)
+
+    def route(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if active is None or active.opening or not isinstance(module, nn.Module):
+            return plain(module, *args, **kwargs)
+        given = inspect.signature(plain).bind(module, *args, **kwargs).arguments
+        return active.composable(
+            lambda run: plain(run, *args, **kwargs),
+            module,
+            tuple(given.get("args", ())),
+            given.get("kwargs", {}),
+            given.get("context_fn"),
+        )
+
+    _replace_body(function, route)
+
+
+def _checkpoints_and_decorators() -> None:
+    """Where `checkpoint` is also a decorator, both of its forms end in one private function."""
+    plain = torch.utils.checkpoint._checkpoint_impl
+
+    def route(function: Any, args: Any, kwargs: dict[str, Any], **options: Any) -> Any:
+        if active is None:
+            return delegate(plain, function, args, kwargs, **options)
+        return active.checkpoint(
+            lambda run, *given, **chosen: delegate(plain, run, given, kwargs, **chosen),
+            function,
+            args,
+            kwargs,
+            options,
+        )
+
+    torch.utils.checkpoint._checkpoint_impl = route
+
+
+def _functions() -> None:
+    plain = inspect.getattr_static(Function, "apply")
+
+    def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        if active is None:
+            return delegate(plain.__get__(None, cls), *args, **kwargs)
+        return active.function(cls, plain.__get__(None, cls), args, kwargs)
+
+    def routed(backward: Any) -> Any:
+        return lambda ctx, *grads: (
+            active.function_backward(backward, ctx, grads) if active else delegate(backward, ctx, *grads)
+        )
+
+    Function.apply = classmethod(apply)
+    for name in {"apply", "apply_boxed"} & set(vars(BackwardCFunction)):
+        setattr(BackwardCFunction, name, routed(getattr(BackwardCFunction, name)))
+
+
+class _Engine:
+    def __init__(self, plain: Any) -> None:
+        self.plain = plain
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        run = self.plain.run_backward
+        return active.backward(run, args, kwargs) if active else delegate(run, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.plain, name)
+
+
+def _compiled_calls() -> None:
+    """A compiled graph would hide its regions, so compiled code runs eagerly, and the record says so."""
+    torch._dynamo.config.disable = True
+    eval_frame = torch._dynamo.eval_frame
+    name = "set_eval_frame"
+    if hasattr(eval_frame, "_callback_from_stance"):
+        name = "_callback_from_stance"
+        torch.compiler.set_stance("force_eager")
+    plain = getattr(eval_frame, name)
+
+    def with_callback(callback: Any) -> Any:
+        if callback and active:
+            active.recorder.skipped_compile()
+        return plain(callback)
+
+    setattr(eval_frame, name, with_callback)
+
+
+@functools.cache
+def install() -> None:
+    _module_calls()
+    if hasattr(torch.utils.checkpoint, "_checkpoint_impl"):
+        _checkpoints_and_decorators()
+    else:
+        _checkpoints()
+    _composable_checkpoints()
+    _functions()
+    _compiled_calls()
+    Variable._execution_engine = _Engine(Variable._execution_engine)

@@ -1,0 +1,291 @@
+"""Records the regions of one trial, and makes the interventions that concern them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+from gradparity.common import frames, gpu
+from gradparity.common.errors import delegate
+from gradparity.common.subject import Unsupported
+from gradparity.common.tensors import (
+    fingerprint,
+    has_values,
+    readable,
+    size_in_bytes,
+    storage_address,
+    tensors_in,
+)
+from gradparity.common.trial import Trial
+from gradparity.modes import disabling, flavours
+from gradparity.modes.float64 import Float64
+from gradparity.probes.state import RegionState, StateWatcher
+from gradparity.probes.tracing import Tracer, values_of
+
+_STOP = getattr(torch.utils.checkpoint, "_StopRecomputationError", ())
+
+Arguments = tuple[Any, ...]
+
+
+def _direct(values: Any) -> list[Tensor]:
+    """The tensors that autograd sees among a Function's arguments or results."""
+    return [one for one in (values if isinstance(values, tuple) else (values,)) if isinstance(one, Tensor)]
+
+
+def _copies(args: Arguments) -> Arguments:
+    with torch._C.DisableTorchFunction():
+        return tuple(one.clone() if isinstance(one, Tensor) else one for one in args)
+
+
+def _fed(args: Arguments) -> Arguments:
+    """What a hook on the embeddings does: the first floating input requires a gradient."""
+    if any(one.requires_grad for one in _direct(args)):
+        return args
+    first = [id(one) for one in _direct(args) if one.is_floating_point()][:1]
+    return tuple(one.detach().requires_grad_() if id(one) in first else one for one in args)
+
+
+def _set_flavour(options: dict[str, Any], reentrant: bool, kwargs: dict[str, Any]) -> None:
+    """Changes use_reentrant alone."""
+    if reentrant and options.get("use_reentrant") is False:
+        no_context = getattr(torch.utils.checkpoint, "noop_context_fn", None)
+        if kwargs or options.get("debug") or options.get("context_fn", no_context) is not no_context:
+            raise Unsupported(
+                "its regions take keyword arguments or a context_fn, which use_reentrant=True refuses"
+            )
+    options["use_reentrant"] = reentrant
+
+
+def _forward_context(context_fn: Callable[[], Any] | None) -> Any:
+    """What a region's forward runs in. It is part of the model, so a control keeps it."""
+    return contextlib.nullcontext() if context_fn is None else delegate(context_fn)[0]
+
+
+def _in_context(context: Any) -> Iterator[None]:
+    with context:
+        yield
+
+
+class Probe:
+    def __init__(self, trial: Trial, recorder: Any, model: torch.nn.Module) -> None:
+        self.trial, self.recorder = trial, recorder
+        self.modules = {id(module): index for index, module in enumerate(model.modules())}
+        self.full = trial.tracing == "full"
+        self.watcher = StateWatcher(trial, recorder, model, self.modules)
+        # True while a checkpoint is doing its own work, before it calls the region's function.
+        self.opening = False
+        self.regions = 0
+        self.cuda = torch.cuda.is_initialized()
+        self.mode: TorchFunctionMode | None = None
+        if trial.float64:
+            self.mode = Float64()
+        elif trial.tracing != "off":
+            # Sharding gathers weights at other moments in a recomputation, which is no difference.
+            ranks = trial.parallel != "none"
+            self.mode = Tracer(
+                recorder, self.full, lambda: self.opening or (ranks and frames.in_wrapper_hook())
+            )
+
+    def _add_region(self, kind: str, name: str, function: Any, args: Arguments, bypassed: bool) -> int:
+        inputs = _direct(args)
+        region = self.recorder.add_region(
+            kind,
+            name,
+            frames.chooser_of(function) if self.full else frames.here(),
+            bypassed,
+            torch.is_grad_enabled(),
+            any(one.requires_grad for one in inputs),
+            sum(map(size_in_bytes, inputs)),
+            function is not None,
+        )
+        if self.full:
+            self.recorder.region_inputs(region, values_of(inputs))
+        return int(region)
+
+    def _watch_gradients(self, region: int, outputs: list[Tensor]) -> None:
+        report = functools.partial(self.recorder.output_gradient, self.recorder.step_number(), region)
+
+        def arrived(gradient: Tensor | None) -> None:
+            with torch._C.DisableTorchFunction():
+                if gradient is not None and has_values(gradient):
+                    report("nonzero" if readable(gradient).any() else "zero")
+
+        for output in outputs:
+            if output.grad_fn is not None:
+                report("unreached")
+                output.register_hook(arrived)
+
+    @contextlib.contextmanager
+    def _span(
+        self, region: int, state: RegionState | None, again: bool, reentrant: bool = False
+    ) -> Iterator[list[Any]]:
+        """Around one run of a region's code, which appends its result to the list."""
+        self.opening = False
+        self.recorder.open_span(region, again)
+        raised, stopped = False, False
+        results: list[Any] = []
+        outputs: list[Tensor] = []
+        before = torch.cuda.memory_allocated() if self.cuda and not again else None
+        try:
+            with contextlib.nullcontext() if state is None else state.again() if again else state.forward():
+                yield results
+            result = results.pop() if results else None
+            with torch._C.DisableTorchFunction():
+                # A reentrant region's outputs get their graph in the recomputation.
+                if reentrant or not again:
+                    outputs = [output for _, output in tensors_in(result)]
+                    self._watch_gradients(region, outputs)
+                if before is not None:
+                    grown = torch.cuda.memory_allocated() - before
+                    self.recorder.region_memory(region, grown, gpu.allocated_for(outputs))
+                if reentrant:
+                    for output in _direct(result):
+                        self.recorder.span_result(fingerprint(output))
+            if self.full and not again:
+                self.recorder.region_outputs(region, values_of(_direct(result)))
+                self.watcher.results(region, result)
+        except BaseException as error:
+            stopped = isinstance(error, _STOP)
+            raised = not stopped
+            raise
+        finally:
+            with torch._C.DisableTorchFunction():
+                self.recorder.close_span(raised, stopped, list(map(storage_address, outputs)))
+
+    def _run_span(
+        self,
+        region: int,
+        state: RegionState | None,
+        again: bool,
+        run: Callable[[], Any],
+        reentrant: bool = False,
+    ) -> Any:
+        with self._span(region, state, again, reentrant) as results:
+            result = run()
+            results.append(result)
+        return result
+
+    def _bypasses_next_region(self) -> bool:
+        self.regions += 1
+        return self.trial.bypasses or self.trial.only_region not in (-1, self.regions - 1)
+
+    def checkpoint(
+        self, plain: Any, function: Any, args: Arguments, kwargs: dict[str, Any], options: dict[str, Any]
+    ) -> Any:
+        """`plain(function, *args, **options)` is torch's own, and has the function's keywords already."""
+        trial, changes = self.trial, self.trial.interventions
+        if trial.forces_flavour:
+            _set_flavour(options, trial.reentrant, kwargs)
+        reentrant = options.get("use_reentrant") is None or bool(options["use_reentrant"])
+        bypassed = self._bypasses_next_region()
+        if "inputs-require-grad" in changes and reentrant and torch.is_grad_enabled():
+            args = _fed(args)
+        if "copy-inputs" in changes:
+            args = _copies(args)
+        region = self._add_region("reentrant" if reentrant else "non-reentrant", "", function, args, bypassed)
+        state = self.watcher.region(region, function, args, kwargs)
+        calls = 0
+
+        def run(*inputs: Any, **named: Any) -> Any:
+            nonlocal calls
+            calls += 1
+            if "copy-inputs" in changes:
+                inputs = _copies(inputs)
+            return self._run_span(
+                region, state, calls > 1, lambda: delegate(function, *inputs, **named), reentrant
+            )
+
+        if bypassed:
+            with _forward_context(options.get("context_fn")):
+                return run(*args, **kwargs)
+        if "no-selective-policy" in changes and not reentrant and "context_fn" in options:
+            options["context_fn"] = flavours.without_policy(options["context_fn"])
+        without_policy = "no-selective-policy" in changes and trial.checkpoint == "selective"
+        if reentrant == trial.reentrant and not without_policy:
+            plain = flavours.checkpoint_function(trial.checkpoint, plain)
+        with self._opening():
+            return plain(run, *args, **options)
+
+    def composable(
+        self,
+        start: Callable[[Any], Iterator[None]],
+        module: torch.nn.Module,
+        args: Arguments,
+        kwargs: dict[str, Any],
+        context_fn: Callable[[], Any] | None,
+    ) -> Iterator[None]:
+        """Stands in for torch's generator, `start(function)`, which yields while the forward runs."""
+        if self.trial.checkpointing and flavours.replaces_checkpoint(self.trial.checkpoint):
+            raise Unsupported(f"{self.trial.checkpoint} cannot take the place of the composable checkpoint")
+        bypassed = self._bypasses_next_region()
+        region = self._add_region("non-reentrant", "", module, args, bypassed)
+        state = self.watcher.region(region, module, args, kwargs)
+
+        def recompute(*inputs: Any, **named: Any) -> Any:
+            return self._run_span(region, state, True, lambda: delegate(module, *inputs, **named))
+
+        steps = _in_context(_forward_context(context_fn)) if bypassed else start(recompute)
+        with self._opening():
+            delegate(next, steps)
+        with (
+            self._span(region, state, False) as results,
+            module.register_forward_hook(lambda _, inputs, output: results.append(output), prepend=True),
+        ):
+            yield
+        delegate(next, steps, None)
+
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if "no-early-stop" in self.trial.interventions:
+                stack.enter_context(torch.utils.checkpoint.set_checkpoint_early_stop(False))
+            stack.callback(setattr, self, "opening", False)
+            self.opening = True
+            yield
+
+    def function(self, cls: type, apply: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        if self.opening:
+            return delegate(apply, *args, **kwargs)
+        trial, name = self.trial, flavours.title(cls)
+        # Whether it is a checkpoint shows only in its backward, but a checkpoint is handed code.
+        code = next((one for one in args if callable(one)), None)
+        if code is not None and "inputs-require-grad" in trial.interventions and torch.is_grad_enabled():
+            args = _fed(args)
+        inlined = (trial.disables or trial.bypasses) and name in trial.inlined_functions
+        region = self._add_region("function", name, code, args, inlined)
+        state = self.watcher.region(region, code, args, kwargs) if code is not None else None
+        if inlined:
+            return self._run_span(
+                region, state, False, lambda: disabling.inline(cls, args, kwargs, trial.ignore_inner_no_grad)
+            )
+        with self.watcher.stashes(region):
+            result = self._run_span(region, state, False, lambda: delegate(apply, *args, **kwargs))
+        for output in _direct(result):
+            if getattr(output.grad_fn, "_forward_cls", None) is cls:
+                output.grad_fn._gradparity = region, state, self.recorder.step_number()
+        return result
+
+    def function_backward(self, backward: Any, ctx: Any, grads: Arguments) -> Any:
+        region, state, step = getattr(ctx, "_gradparity", (-1, None, -1))
+        if step != self.recorder.step_number():
+            return delegate(backward, ctx, *grads)
+        return self._run_span(region, state, True, lambda: delegate(backward, ctx, *grads))
+
+    def backward(self, run: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        chosen: Any = kwargs.get("inputs", args[4] if len(args) > 4 else ())
+        # It raises if the subject's backward passes nest without end.
+        delegate(self.recorder.begin_backward, frames.here() if len(chosen) else None)
+        if self.full:
+            self.recorder.op("backward", frames.here(), "", [], [], [], False, 0)
+        # torch lifts a mode while that mode handles a call, and backward is such a call.
+        lifted = self.mode is not None and self.mode not in _get_current_function_mode_stack()
+        try:
+            with self.mode if self.mode and lifted else contextlib.nullcontext():
+                return delegate(run, *args, **kwargs)
+        finally:
+            self.recorder.end_backward()

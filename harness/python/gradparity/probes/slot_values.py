@@ -1,0 +1,97 @@
+"""Comparing, describing and putting back the Python values that slots hold."""
+
+import enum
+import functools
+import pickle
+import random
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradparity.common.tensors import fingerprint
+
+ABSENT = object()
+PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, torch.dtype, torch.device)
+SIMPLEST = frozenset([type(None), bool, int, str])
+GENERATORS = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
+
+# Hashing every weight at every edge of every region would cost more than the step.
+_LARGEST_HASHED = 1 << 18
+
+
+def _generator_state(generator: Any) -> tuple[Any, Callable[[Any], Any]]:
+    if isinstance(generator, random.SystemRandom):
+        return None, lambda state: None
+    if isinstance(generator, random.Random):
+        return generator.getstate(), generator.setstate
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state, functools.partial(setattr, generator.bit_generator, "state")
+    return generator.get_state(), generator.set_state
+
+
+def token(value: Any, depth: int = 4) -> Any:
+    """Equal for as long as the value is unchanged, inside as well."""
+    if type(value) in SIMPLEST:
+        return value
+    if isinstance(value, PLAIN):
+        return value if value == value else "nan"
+    if isinstance(value, torch.nn.Module):
+        return id(value)
+    if isinstance(value, Tensor):
+        if torch.nn.parameter.is_lazy(value):
+            return id(value)
+        return id(value), fingerprint(value) if value.numel() <= _LARGEST_HASHED else value._version
+    if isinstance(value, GENERATORS):
+        state = _generator_state(value)[0]
+        return fingerprint(state) if isinstance(state, Tensor) else hash(pickle.dumps(state))
+    if isinstance(value, np.ndarray | np.generic):
+        return hash(value.tobytes())
+    if isinstance(value, dict | list | tuple | deque | set) and depth:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return len(value), [(str(key), token(item, depth - 1)) for _, (key, item) in zip(range(256), items)]
+    return id(value)
+
+
+def keep(value: Any, copy: bool, depth: int = 4) -> Callable[[], Any]:
+    """A function that gives the value back as it is now. With `copy`, tensors come back as copies."""
+    if isinstance(value, Tensor) and copy and not value.requires_grad:
+        return value.clone().clone
+    steps: list[Callable[[], Any]] = []
+    if isinstance(value, GENERATORS):
+        state, set_state = _generator_state(value)
+        steps = [functools.partial(set_state, state)]
+    elif isinstance(value, np.ndarray):
+        steps = [functools.partial(np.copyto, value, value.copy())]
+    elif isinstance(value, dict) and depth:
+        entries = {key: keep(item, copy, depth - 1) for key, item in value.items()}
+        steps = [value.clear, lambda: value.update({key: back() for key, back in entries.items()})]
+    elif isinstance(value, list | deque | set) and depth:
+        items = [keep(item, copy, depth - 1) for item in value]
+        fill = value.update if isinstance(value, set) else value.extend
+        steps = [value.clear, lambda: fill([back() for back in items])]
+
+    def restored() -> Any:
+        for step in steps:
+            step()
+        return value
+
+    return restored
+
+
+def text(value: Any, depth: int = 2) -> str:
+    """A few words that are the same in every run."""
+    if isinstance(value, PLAIN):
+        return repr(value)[:60]
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {list(value.shape)}"
+    if isinstance(value, functools.partial) and depth:
+        return f"partial({text(value.keywords, depth)})"
+    if isinstance(value, dict) and depth and len(value) <= 8:
+        return "{" + ", ".join(f"{text(key)}: {text(item, depth - 1)}" for key, item in value.items()) + "}"
+    if isinstance(value, dict | list | tuple | deque | set):
+        return f"a {type(value).__name__} of {len(value)}"
+    return "unset" if value is ABSENT else f"a {type(value).__name__}"

@@ -1,0 +1,197 @@
+"""Finds the places outside autograd's sight from which a region can read: its slots."""
+
+import contextvars
+import functools
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradparity.common.frames import is_own
+from gradparity.probes.slot_values import ABSENT, GENERATORS, PLAIN, SIMPLEST
+
+_MODULE_OWN = frozenset(vars(nn.Module())) - {"training", "_forward_hooks", "_forward_pre_hooks"}
+_PYTHON_OWN = frozenset(["__builtins__", "__spec__", "__loader__", "__warningregistry__", "__slotnames__"])
+_DEPTH = 6
+
+
+@dataclass
+class Store:
+    """A group of slots, such as one object's attributes."""
+
+    prefix: str
+    holder: str
+    module: int
+    read: Callable[[], Mapping[Any, Any]]
+    write: Callable[[Any, Any], Any]
+
+
+def _of_dict(
+    prefix: str, holder: str, module: int, items: Any, hidden: frozenset[str] = frozenset()
+) -> Store:
+    def read() -> dict[Any, Any]:
+        return {key: items[key] for key in items if key not in hidden} if hidden else dict(items)
+
+    def write(key: Any, value: Any) -> None:
+        if value is ABSENT:
+            items.pop(key, None)
+        else:
+            items[key] = value
+
+    return Store(prefix, holder, module, read, write)
+
+
+def _of_cells(cells: dict[str, CellType], module: int) -> Store:
+    def read() -> dict[str, Any]:
+        return {name: cell.cell_contents for name, cell in cells.items() if cell != CellType()}
+
+    return Store(
+        "", "closure", module, read, lambda name, value: setattr(cells[name], "cell_contents", value)
+    )
+
+
+def _of_variable(name: str, variable: contextvars.ContextVar[Any]) -> Store:
+    return Store(
+        f"{name}.", "global", -1, lambda: {"get()": variable.get(ABSENT)}, lambda _, new: variable.set(new)
+    )
+
+
+def _settings(device: str) -> Iterator[Store]:
+    """The global generators and torch's own switches."""
+    generators: dict[str, Any] = {"random": vars(random)["_inst"], "torch": torch.default_generator}
+    if "numpy" in sys.modules:
+        generators["numpy"] = sys.modules["numpy"].random.mtrand._rand
+    if device == "cuda":
+        generators["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+    yield _of_dict("", "generator", -1, generators)
+    # The names that every release has.
+    kind, flag = ("gpu", "") if device == "cuda" else ("cpu", "cpu_")
+    for holder, names in (
+        ("autocast", {f"autocast_{kind}_dtype": "get", f"autocast_{flag}enabled": "is"}),
+        ("global", {"default_dtype": "get"}),
+    ):
+        readers = {name: getattr(torch, f"{verb}_{name}") for name, verb in names.items()}
+        read = functools.partial(lambda each: {name: one() for name, one in each.items()}, readers)
+        yield Store("torch.", holder, -1, read, lambda name, value: getattr(torch, f"set_{name}")(value))
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.stores: list[Store] = []
+        self.seen: set[int] = set()
+
+    def add(self, store: Store, depth: int) -> None:
+        self.stores.append(store)
+        for key, value in store.read().items():
+            if type(value) not in SIMPLEST:
+                self.visit(value, f"{store.prefix}{key}", store.holder, store.module, depth + 1)
+
+    def own_module(self, name: str | None, depth: int) -> None:
+        module = sys.modules.get(name or "")
+        if module and is_own(getattr(module, "__file__", None) or "<") and id(vars(module)) not in self.seen:
+            self.seen.add(id(vars(module)))
+            self.add(_of_dict(f"{module.__name__}.", "global", -1, vars(module), _PYTHON_OWN), min(depth, 2))
+
+    def visit(self, value: Any, name: str, holder: str, module: int, depth: int) -> None:
+        if isinstance(value, (*PLAIN, *GENERATORS, Tensor)) or depth > _DEPTH or id(value) in self.seen:
+            return
+        self.seen.add(id(value))
+        inner: dict[str, Any] = {}
+        if isinstance(value, Mapping):
+            inner = {f"{name}[{key!r}]": item for key, item in list(value.items())[:256]}
+        elif isinstance(value, list | tuple | deque):
+            inner = {f"{name}[{index}]": item for index, item in zip(range(256), value)}
+        elif isinstance(value, functools.partial):
+            self.add(_of_dict("", "keyword", module, value.keywords), depth)
+            self.add(
+                _of_dict("", "closure", module, {f"partial.args[{i}]": v for i, v in enumerate(value.args)}),
+                depth,
+            )
+            inner = {name: value.func}
+        elif isinstance(value, MethodType):
+            inner = {name: value.__func__, f"{name}.self": value.__self__}
+        elif isinstance(value, FunctionType):
+            self.function(value, module, depth)
+        elif isinstance(value, ModuleType):
+            self.own_module(value.__name__, depth)
+        elif isinstance(value, contextvars.ContextVar):
+            self.add(_of_variable(name, value), depth)
+        elif isinstance(value, type):
+            self.own_class(value, depth)
+        elif hasattr(value, "__dict__") and not type(value).__module__.startswith(
+            ("logging", "torch.distributed")
+        ):
+            kind = "cache" if "cache" in type(value).__name__.lower() or holder == "cache" else "attribute"
+            self.add(
+                _of_dict(f"{name}.", "global" if holder == "global" else kind, module, vars(value)), depth
+            )
+            self.visit(type(value), name, holder, module, depth)
+        for path, item in inner.items():
+            self.visit(item, path, holder, module, depth + 1)
+
+    def function(self, function: FunctionType, module: int, depth: int) -> None:
+        if function.__module__ and function.__module__.startswith(("torch.", "gradparity.")):
+            return
+        self.add(
+            _of_cells(dict(zip(function.__code__.co_freevars, function.__closure__ or ())), module), depth
+        )
+        defaults = {f"{function.__name__} default {i}": v for i, v in enumerate(function.__defaults__ or ())}
+        self.add(_of_dict("", "closure", module, defaults), depth)
+        self.own_module(function.__module__, depth)
+
+    def own_class(self, cls: type, depth: int) -> None:
+        if is_own(getattr(sys.modules.get(cls.__module__), "__file__", None) or "<"):
+            store = _of_dict(f"{cls.__name__}.", "global", -1, vars(cls), _PYTHON_OWN)
+            store.write = lambda key, value: (
+                delattr(cls, key) if value is ABSENT else setattr(cls, key, value)
+            )
+            self.add(store, min(depth, 2))
+            self.own_module(cls.__module__, depth)
+
+
+def find(
+    model: nn.Module,
+    indices: dict[int, int],
+    wanted: list[str] | None,
+    function: Any = None,
+    args: Any = (),
+    kwargs: Any = None,
+) -> list[Store]:
+    """The stores that a model, or a region of it with this function and these arguments, can reach.
+
+    With `wanted`, only those that may hold slots of these names.
+    """
+    prefixes = {name[: end + 1] for name in wanted or () for end, one in enumerate(name) if one == "."} | {""}
+    walk = _Walk()
+    named = list(model.named_modules())
+    walk.seen.update(id(module) for _, module in named)
+    # The region's own come first, so that a tensor is known by the way in which it was handed over.
+    walk.visit(function, "function", "closure", -1, 0)
+    walk.add(_of_dict("", "keyword", -1, dict(kwargs or {})), 0)
+    walk.add(
+        _of_dict(
+            "", "container", -1, {f"args[{i}]": v for i, v in enumerate(args) if not isinstance(v, Tensor)}
+        ),
+        0,
+    )
+    for path, module in named:
+        prefix, index = f"{path or 'model'}.", indices.get(id(module), -1)
+        if wanted is None or prefix in prefixes:
+            walk.add(_of_dict(prefix, "attribute", index, vars(module), _MODULE_OWN), 1)
+            tables = {
+                "buffer": module._buffers,
+                "parameter": module._parameters,
+                "attribute": module._modules,
+            }
+            walk.stores += [_of_dict(prefix, holder, index, items) for holder, items in tables.items()]
+        if id(type(module)) not in walk.seen:
+            walk.visit(type(module), "", "global", -1, 1)
+    on_gpu = any(one.is_cuda for _, module in named for one in module._parameters.values() if one is not None)
+    stores = [*walk.stores, *_settings("cuda" if on_gpu else "cpu")]
+    return [store for store in stores if wanted is None or store.prefix in prefixes]

@@ -1,0 +1,258 @@
+"""Finds what a subject keeps from step to step beside its model's parameters and buffers."""
+
+import argparse
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import itertools
+import queue
+import sys
+import threading
+import warnings
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from gradparity.common.frames import is_own_namespace
+from gradparity.probes.slot_values import GENERATORS, PLAIN
+
+_SCALARS = frozenset([bool, int, float, str])
+_VALUES = (*PLAIN, *GENERATORS, np.ndarray, np.generic, itertools.count)
+_SEQUENCES = (list, tuple, deque, set, frozenset)
+_TORCH_ATTRIBUTES = frozenset(vars(nn.Module())) - {"training"}
+_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+# Among globals, objects of the user's own classes are read, and of a library's only these.
+_RECORDS = (SimpleNamespace, argparse.Namespace, threading.local, queue.Queue)
+# Their objects hold the state of the process or of a distributed wrapper, and none of the model.
+_NOT_MODEL_STATE = (
+    "logging",
+    "threading",
+    "deepspeed",
+    "bmtrain",
+    "torch._",
+    "torch.distributed",
+    "torch.jit",
+)
+
+# These bound the time that a data set or a vocabulary in a global can cost.
+_DEEPEST = 12
+_ITEMS_AT_EACH_END = 1024
+
+
+def _is_own_class(cls: type) -> bool:
+    home = sys.modules.get(cls.__module__)
+    if home is not None:
+        return is_own_namespace(vars(home))
+    return cls.__module__.startswith("<")  # Made by runpy, whose module is gone.
+
+
+def _ends(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Of a long container, the items at each end, and one hash for the plain values between them."""
+    listed = list(items)
+    if len(listed) <= 2 * _ITEMS_AT_EACH_END:
+        return listed
+    middle = listed[_ITEMS_AT_EACH_END:-_ITEMS_AT_EACH_END]
+    summary = hash(tuple(item for _, item in middle if type(item) in _SCALARS))
+    return [*listed[:_ITEMS_AT_EACH_END], (None, summary), *listed[-_ITEMS_AT_EACH_END:]]
+
+
+def _position_of(iterator: Iterator[Any]) -> Any:
+    """How far a generator or a built-in iterator has come, without advancing it."""
+    if isinstance(iterator, GeneratorType):
+        frame = iterator.gi_frame
+        return [frame.f_lasti, dict(frame.f_locals)] if frame else -1
+    # What pickle would save. Some iterators have nothing to say.
+    with contextlib.suppress(TypeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return iterator.__reduce__()[1:]
+    return None
+
+
+def _attributes_of(value: Any) -> dict[str, Any]:
+    found = dict(getattr(value, "__dict__", {}))
+    for cls in type(value).__mro__:
+        for name in vars(cls).get("__slots__", ()):
+            if not name.startswith("__") and hasattr(value, name):
+                found[name] = getattr(value, name)
+    return found
+
+
+class StateWalk:
+    """Reads attributes, containers, closures and the globals of the user's modules.
+
+    A place is one attribute or variable, such as `blocks.0.count`. It has the name that a diagnosis
+    gives it. A place that holds None or only empty containers counts as absent.
+    """
+
+    def __init__(self, registered: Iterable[Any]) -> None:
+        # A scalar, or the list of the numbers, texts, tensors and generators in the place's containers.
+        self.places: dict[str, Any] = {}
+        self.containers: dict[str, Any] = {}
+        self.leaves: dict[int, tuple[str, Tensor]] = {}
+        self.seen = set(map(id, registered))
+        self.uses: Counter[str] = Counter()
+        # Kept alive, so that no later object gets an id that is in `seen`.
+        self.positions: list[Any] = []
+
+    def module(self, prefix: str, module: nn.Module, depth: int = 0) -> None:
+        attributes = vars(module)
+        self.attributes(
+            prefix, [item for item in attributes.items() if item[0] not in _TORCH_ATTRIBUTES], depth
+        )
+        for table in _HOOK_TABLES:
+            if attributes.get(table):
+                self.attributes(
+                    prefix, [(type(hook).__name__, hook) for hook in attributes[table].values()], depth
+                )
+        if id(type(module)) not in self.seen:
+            self._class(type(module), depth)
+
+    def attributes(
+        self, prefix: str, items: Iterable[tuple[Any, Any]], depth: int = 0, among_globals: bool = False
+    ) -> None:
+        for key, value in items:
+            if type(value) in _SCALARS and prefix:
+                self.places[f"{prefix}{key}"] = value
+            elif value is not None:
+                self._place(f"{prefix}{key}", value, depth, among_globals)
+
+    def _place(self, name: str, value: Any, depth: int, among_globals: bool) -> None:
+        # Variables of several closures may have one name.
+        self.uses[name] += 1
+        if self.uses[name] > 1:
+            name += f" #{self.uses[name]}"
+        contents: list[Any] = []
+        self._add(value, name, contents, depth, among_globals)
+        if contents:
+            self.places[name], self.containers[name] = contents, value
+
+    def _add(self, value: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
+        kind = type(value)
+        if kind in _SCALARS or (value is not None and issubclass(kind, _VALUES)):
+            contents.append(value)
+        elif value is None or id(value) in self.seen or depth > _DEEPEST:
+            return
+        elif issubclass(kind, Tensor):
+            self._tensor(value, name, contents)
+        elif issubclass(kind, (dict, *_SEQUENCES)):
+            self._container(value, name, contents, depth + 1, among_globals)
+        else:
+            self.seen.add(id(value))
+            self._object(value, name, contents, depth + 1, among_globals)
+
+    def _tensor(self, tensor: Tensor, name: str, contents: list[Any]) -> None:
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            return
+        contents.append(tensor)
+        if tensor.requires_grad and tensor.is_leaf:
+            self.leaves.setdefault(id(tensor), (name, tensor))
+
+    def _container(
+        self, container: Any, name: str, contents: list[Any], depth: int, among_globals: bool
+    ) -> None:
+        # Equal tuples may be one object, which says nothing about who shares them.
+        if not isinstance(container, tuple | frozenset):
+            self.seen.add(id(container))
+        is_mapping = isinstance(container, dict)
+        ordered = sorted(container, key=repr) if isinstance(container, set | frozenset) else container
+        count = len(contents)
+        for key, item in _ends(container.items() if is_mapping else enumerate(ordered)):
+            before = len(contents)
+            if type(item) in _SCALARS:
+                contents.append(item)
+            else:
+                shown = repr(key) if isinstance(key, PLAIN) else type(key).__name__
+                self._add(item, f"{name}[{shown}]", contents, depth, among_globals)
+                # Its attributes are places of their own, but one more of them must show here.
+                if len(contents) == before and (dataclasses.is_dataclass(item) or _is_own_class(type(item))):
+                    contents.append(type(item).__name__)
+            if is_mapping and len(contents) > before and isinstance(key, str):
+                contents.append(key)
+        if len(contents) > count:
+            contents.append(len(container))
+
+    def _object(self, value: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
+        kind = type(value)
+        if issubclass(kind, nn.Module):
+            self.module(f"{name}.", value, depth)
+            tables = (value._parameters, value._buffers, value._modules)
+            self.attributes(f"{name}.", [item for table in tables for item in table.items()], depth)
+        elif kind is FunctionType:
+            self._function(value, depth)
+        elif kind is MethodType:
+            self.attributes(
+                "", [(name, value.__func__), (f"{name}.self", value.__self__)], depth, among_globals
+            )
+        elif kind in (BuiltinMethodType, MethodWrapperType):
+            self._add(value.__self__, name, contents, depth, among_globals=True)
+        elif issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
+            self.positions.append(_position_of(value))
+            self._add(self.positions[-1], name, contents, depth, among_globals=True)
+        elif issubclass(kind, functools.partial):
+            parts = [value.func, *value.args, *value.keywords.values()]
+            inner = [part for part in parts if not isinstance(part, PLAIN)]
+            self.attributes(f"{name}.", enumerate(inner), depth, among_globals)
+        elif issubclass(kind, ModuleType):
+            self._globals(vars(value))
+        elif issubclass(kind, type):
+            self._class(value, depth)
+        elif kind is contextvars.ContextVar:
+            self.attributes(f"{name}.", [("get()", value.get(None))], depth, among_globals)
+        elif _is_own_class(kind) or issubclass(kind, _RECORDS):
+            self.attributes(f"{name}.", _attributes_of(value).items(), depth, among_globals)
+            self._class(kind, depth)
+        elif not among_globals and not kind.__module__.startswith(_NOT_MODEL_STATE):
+            self.attributes(f"{name}.", _attributes_of(value).items(), depth)
+
+    def _function(self, function: FunctionType, depth: int) -> None:
+        wrapped = vars(function).get("__wrapped__")
+        self.attributes("", [(function.__name__, wrapped)], depth, among_globals=True)
+        if not is_own_namespace(function.__globals__):
+            return
+        cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+        variables = [(name, cell.cell_contents) for name, cell in cells if cell != CellType()]
+        variables += [
+            (f"{function.__name__} default {i}", v) for i, v in enumerate(function.__defaults__ or ())
+        ]
+        self.attributes("", variables, depth, among_globals=True)
+        self.attributes(f"{function.__name__}.", list(vars(function).items()), depth, among_globals=True)
+        self._globals(function.__globals__)
+
+    def _class(self, cls: type, depth: int) -> None:
+        self.seen.add(id(cls))
+        for base in filter(_is_own_class, cls.__mro__):
+            if base is not cls and id(base) in self.seen:
+                continue
+            self.seen.add(id(base))
+            members = [
+                (
+                    key,
+                    getattr(member, "__func__", member)
+                    if type(member) in (staticmethod, classmethod)
+                    else member,
+                )
+                for key, member in vars(base).items()
+                if not key.startswith("__") or type(member) is FunctionType
+            ]
+            self.attributes(f"{base.__name__}.", members, depth, among_globals=True)
+
+    def _globals(self, namespace: Mapping[str, Any]) -> None:
+        if id(namespace) in self.seen or not is_own_namespace(namespace):
+            return
+        self.seen.add(id(namespace))
+        items = [(key, value) for key, value in namespace.items() if not key.startswith("__")]
+        self.attributes(f"{namespace.get('__name__')}.", items, among_globals=True)

@@ -1,0 +1,113 @@
+"""Records each outermost operator, with fingerprints of its tensors."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from gradparity.common import frames
+from gradparity.common.tensors import fingerprint, storage_address
+
+# id, storage, fingerprint, type, requires_grad, is a parameter
+Value = tuple[int, int, int, str, bool, bool]
+
+# These compute nothing, or expose memory that nothing has written.
+_SILENT = {
+    "requires_grad_",
+    "retain_grad",
+    "grad",
+    "backward",
+    "empty",
+    "empty_like",
+    "new_empty",
+    "empty_strided",
+}
+_serials = itertools.count(1)
+
+
+def identity(tensor: Tensor) -> int:
+    """Python reuses an id once its object is gone, so a tensor carries a serial of its own."""
+    return int(vars(tensor).setdefault("_gradparity_serial", next(_serials)))
+
+
+def values_of(tensors: Iterable[Tensor]) -> list[Value]:
+    with torch._C.DisableTorchFunction():
+        return [
+            (
+                identity(t),
+                storage_address(t),
+                fingerprint(t),
+                str(t.dtype)[6:],
+                t.requires_grad,
+                isinstance(t, nn.Parameter),
+            )
+            for t in tensors
+        ]
+
+
+def _leaves(values: Iterable[Any]) -> list[Any]:
+    return [leaf for one in values for leaf in (_leaves(one) if isinstance(one, list | tuple) else [one])]
+
+
+def _tensors(leaves: list[Any]) -> list[Tensor]:
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _random_state() -> int:
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    return functools.reduce(int.__xor__, (fingerprint(generator.get_state()) for generator in generators))
+
+
+class Tracer(TorchFunctionMode):
+    """Works above autocast and the dispatcher, so the same kernels run with it as without."""
+
+    def __init__(self, recorder: Any, full: bool, muted: Callable[[], bool]) -> None:
+        super().__init__()
+        self.recorder, self.full, self.muted = recorder, full, muted
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "operator")
+        if name == "__get__":
+            name = func.__self__.__name__ if hasattr(func.__self__, "__name__") else "property"
+            if name not in ("T", "mT", "H", "mH", "data", "real", "imag"):
+                return func(*args)
+        if name in _SILENT or self.muted():
+            return func(*args, **kwargs)
+        given = _leaves((*args, *kwargs.values())) if self.full else []
+        inputs = values_of(_tensors(given))
+        random_state = _random_state() if self.full else 0
+        try:
+            result = func(*args, **kwargs)
+        except BaseException:
+            self._record(name, given, inputs, [], 0)
+            raise
+        outputs = _tensors(_leaves([args[0] if name == "__setitem__" else result]))
+        if outputs:
+            drew = self.full and _random_state() != random_state
+            self._record(name, given, inputs, outputs, random_state if drew else 0)
+        return result
+
+    def _record(
+        self, name: str, given: list[Any], inputs: list[Value], outputs: list[Tensor], random_state: int
+    ) -> None:
+        after = values_of(_tensors(given))
+        edited = [index for index, (old, new) in enumerate(zip(inputs, after)) if old[2] != new[2]]
+        plain = ", ".join(repr(one) for one in given if isinstance(one, int | float | str | torch.dtype))
+        site = frames.here()
+        self.recorder.op(
+            name.strip("_") if name.startswith("__") else name,
+            site,
+            plain,
+            inputs,
+            values_of(outputs),
+            edited,
+            torch.is_grad_enabled(),
+            random_state,
+        )

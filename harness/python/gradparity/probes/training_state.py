@@ -1,0 +1,141 @@
+"""Records all that training keeps beside the model's own gradients and buffers."""
+
+import itertools
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gradparity.common.subject import Subject
+from gradparity.common.tensors import fingerprint, readable, tensors_in, view
+from gradparity.probes.slot_values import text, token
+from gradparity.probes.state_walk import StateWalk
+
+Modules = list[tuple[str, nn.Module]]
+
+
+def _generators() -> dict[str, Any]:
+    found = {
+        "random": vars(random)["_inst"],
+        "numpy": np.random.mtrand._rand,
+        "torch": torch.default_generator,
+    }
+    if torch.cuda.is_initialized():
+        found["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+    return found
+
+
+def _token(value: Any) -> Any:
+    """Equal for as long as the values in a place are, whichever objects hold them."""
+    if type(value) is list:
+        return list(map(_token, value))
+    if isinstance(value, Tensor):
+        return fingerprint(value)
+    return repr(value) if isinstance(value, itertools.count) else token(value)
+
+
+def _as_numbers(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return readable(value).cpu()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return torch.from_numpy(np.array(value, np.float64 if value.dtype.kind == "f" else np.int64))
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64)
+    return torch.tensor(hash(str(_token(value))))
+
+
+def _joined(parts: list[Tensor], dtype: torch.dtype) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat([part.flatten().to(dtype) for part in parts])
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, Tensor) and type(value) is Tensor and value.numel() == 1:
+        return text(value.item())
+    return text(value)
+
+
+class TrainingState:
+    """Made before the first step. `parameters` gives the model's own, each with its name."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        modules: Modules,
+        parameters: Callable[[], dict[nn.Parameter, str]],
+        wrappers_attributes: Callable[[str], bool],
+    ) -> None:
+        self.subject, self.modules, self.parameters = subject, modules, parameters
+        self.is_wrappers = wrappers_attributes
+        walk = self._walk()
+        self.initial = {name: _token(value) for name, value in walk.places.items()}
+        # Leaves that are no parameters of the model, such as those of a loss module.
+        self.leaves = dict(walk.leaves.values())
+        known = {*map(id, parameters()), *walk.leaves}
+        for number, leaf in enumerate([leaf for leaf in subject.leaves if id(leaf) not in known], 1):
+            self.leaves[f"unregistered tensor {number}"] = leaf
+        for leaf in self.leaves.values():
+            leaf.grad = None
+
+    def _walk(self) -> StateWalk:
+        parameters = self.parameters()
+        buffers = [buffer for _, module in self.modules for buffer in module._buffers.values()]
+        walk = StateWalk([*(module for _, module in self.modules), *parameters, *buffers])
+        walk.attributes("", _generators().items())
+        for prefix, module in self.modules:
+            walk.module(prefix or "model.", module)
+        for parameter, name in parameters.items():
+            if vars(parameter):
+                walk.attributes(
+                    f"{name}.", [item for item in self._attributes(parameter) if "grad" not in item[0]]
+                )
+        walk.attributes("", [("loss", self.subject.loss), ("enable_checkpointing", self.subject.enable)])
+        return walk
+
+    def _attributes(self, parameter: Tensor) -> list[tuple[str, Any]]:
+        return [(key, value) for key, value in vars(parameter).items() if not self.is_wrappers(key)]
+
+    def record(self, recorder: Any, record_gradient: Callable[..., None]) -> None:
+        """After each step. It clears the gradients of the leaves."""
+        walk = self._walk()
+        self._record_changes(walk, recorder)
+        for parameter, name in self.parameters().items():
+            # Such as Megatron's main_grad, and Opacus's grad_sample.
+            for key, value in self._attributes(parameter):
+                for path, gradient in tensors_in(value, f"{name}.{key}") if "grad" in key else ():
+                    record_gradient(path, gradient)
+        known = set(map(id, self.leaves.values()))
+        made = dict(found for identity, found in walk.leaves.items() if identity not in known)
+        for name, leaf in (self.leaves | made).items():
+            if leaf.grad is not None:
+                record_gradient(name, leaf.grad, is_new=name in made)
+                leaf.grad = None
+
+    def is_as_at_first(self, names: list[str]) -> bool:
+        places = self._walk().places if names else {}
+        return all(_token(places.get(name)) == self.initial.get(name) for name in names)
+
+    def _record_changes(self, walk: StateWalk, recorder: Any) -> None:
+        for name in self.initial.keys() - walk.places.keys():
+            recorder.tensor("discrete-state", name, view(torch.zeros(0, dtype=torch.int64)), text="empty")
+        for name, value in walk.places.items():
+            before = self.initial.get(name)
+            if before is value or before == _token(value):
+                continue
+            values = value if type(value) is list else [value]
+            parts = list(map(_as_numbers, values))
+            tensors = [one for one in values if isinstance(one, Tensor)]
+            in_graph = bool(tensors) and all(one.grad_fn is not None for one in tensors)
+            words = _words(walk.containers.get(name, value))
+            for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
+                if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:
+                    recorder.tensor(
+                        role,
+                        name,
+                        view(_joined(chosen, dtype)),
+                        is_new=before is None,
+                        text=words,
+                        is_activation=in_graph,
+                    )

@@ -1,0 +1,157 @@
+"""Builds a subject from the user's own file or module."""
+
+import ast
+import contextlib
+import gc
+import importlib
+import importlib.util
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradparity import _engine
+from gradparity.common import frames
+from gradparity.common.subject import BadSubject, Subject
+from gradparity.common.trial import Options
+from gradparity.subjects import train_mode
+
+_KEYS = ["model", "inputs", "batches", "loss", "enable_checkpointing"]
+_SLOW_LIBRARIES = {"transformers", "peft", "timm", "diffusers", "torchvision"}
+
+
+def import_libraries_of(file: str) -> None:
+    """Runs the file's imports of model libraries and none of its own code, so that forks inherit them."""
+    # Whatever is wrong with the file is reported when it is loaded.
+    with contextlib.suppress(Exception):
+        for node in ast.walk(ast.parse(Path(file).read_bytes())):
+            words = (
+                ast.unparse(node).replace(".", " ").split()
+                if isinstance(node, ast.Import | ast.ImportFrom)
+                else []
+            )
+            if words and words[1] in _SLOW_LIBRARIES and "," not in words[1]:
+                exec(ast.unparse(node), {})
+
+
+_read: set[str] = set()
+_looked_at: set[str] = set()
+
+
+def _load_own_code_from_source() -> None:
+    """Cached bytecode misses an edit that is made within the same second."""
+    cached = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        if not frames.is_own(loader.path):
+            return cached(loader, name)
+        _read.add(loader.path)
+        return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
+
+
+def loaded_files() -> list[str]:
+    for name in sys.modules.keys() - _looked_at:
+        _looked_at.add(name)
+        file = vars(sys.modules[name]).get("__file__") if isinstance(sys.modules[name], ModuleType) else None
+        if isinstance(file, str) and os.path.isabs(file) and frames.is_own(file):
+            _read.add(file)
+    return sorted(_read)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Imports it as part of its package if it has one, so that its own imports work either way."""
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path[:0] = [str(path.parent), str(root)]
+    name = ".".join(parts)
+    if parts[0] in sys.modules:
+        name = f"gradparity_subject_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise BadSubject(f"no module named '{error.name}' in {sys.executable}") from None
+
+
+def load(place: str, function: str, options: Options) -> Subject:
+    _load_own_code_from_source()
+    sys.argv = [place]
+    if not place.endswith(".py"):
+        frames.own_packages.add(place.partition(".")[0])
+    sys.path.insert(0, os.getcwd())
+    module = _import_file(Path(os.path.abspath(place))) if place.endswith(".py") else _import_module(place)
+    build = getattr(module, function, None)
+    if not callable(build):
+        own = [
+            n for n, v in vars(module).items() if inspect.isfunction(v) and v.__module__ == module.__name__
+        ]
+        hint = f": did you mean '{place}:{_engine.nearest(function, own)}'?" if own else ""
+        raise BadSubject(f"{place} has no function '{function}'{hint}")
+    try:
+        inspect.signature(build).bind()
+    except TypeError as error:
+        raise BadSubject(f"{place}:{function} must be callable with no arguments: {error}") from None
+    return from_result(build(), f"{place}:{function}", options)
+
+
+def _leaves() -> list[Tensor]:
+    """Those that the garbage collector knows of, which leaves out the frozen objects of the libraries."""
+    tensors = [found for found in gc.get_objects() if issubclass(type(found), Tensor)]
+    with torch._C.DisableTorchFunction():
+        return [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
+
+
+def from_result(result: Any, name: str, options: Options) -> Subject:
+    """Reads `(model, inputs)`, or the richer mapping."""
+    if isinstance(result, tuple | list) and len(result) == 2:
+        result = {"model": result[0], "inputs": result[1]}
+    if not isinstance(result, Mapping):
+        raise BadSubject(f"{name} must return (model, inputs) or a dict, not {type(result).__name__}")
+    for key in result:
+        if key not in _KEYS:
+            raise BadSubject(
+                f"{name} returns the key '{key}': did you mean '{_engine.nearest(str(key), _KEYS)}'?"
+            )
+    model = result.get("model")
+    if not isinstance(model, nn.Module):
+        raise BadSubject(f"{name} must return a torch.nn.Module as its model, not {type(model).__name__}")
+    # They are drawn now, since a loader's threads and processes would not survive a fork.
+    source: Any = result.get("batches", [result["inputs"]] if "inputs" in result else [])
+    if callable(source):
+        drawn = list(map(source, range(options.most_indexed_batches)))
+        more = True
+    else:
+        drawn = list(itertools.islice(source, options.most_given_batches + 1))
+        more = len(drawn) > options.most_given_batches
+    if not drawn:
+        raise BadSubject(f"{name} returns neither inputs nor batches")
+    return Subject(
+        model,
+        drawn[: options.most_given_batches],
+        loss=result.get("loss"),
+        enable=result.get("enable_checkpointing"),
+        from_user=True,
+        more_batches=more,
+        leaves=_leaves(),
+        notes=train_mode.start_training(model),
+    )

@@ -79,11 +79,15 @@ _FUNCTIONS: dict[str, Checkpoint] = {
     "deepspeed-offload": _deepspeed,
     "xla": _xla,
 }
+# These leave torch's function as it is.
+_WITHOUT_FUNCTION = ("as-configured", "reentrant", "non-reentrant", "bmtrain")
 
 
 def prepare(setting: Setting) -> None:
     """Raises Unsupported if the flavour cannot run here."""
     trial, device = setting.trial, setting.options.device
+    if trial.checkpoint not in (*_FUNCTIONS, *_WITHOUT_FUNCTION):
+        raise NotImplementedError(f"the Python host does not apply --checkpoint {trial.checkpoint}")
     flavour = trial.checkpoint if trial.checkpointing else ""
     if flavour == "selective" and not hasattr(torch.utils.checkpoint, "create_selective_checkpoint_contexts"):
         raise Unsupported("selective checkpointing needs torch 2.4 or later")

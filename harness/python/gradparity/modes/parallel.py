@@ -103,6 +103,15 @@ class Fsdp2(Wrapper):
         return delegate(whole) if whole else parameter.grad
 
 
+_WRAPPERS: dict[str, type[Wrapper]] = {
+    "none": Wrapper,
+    "ddp": Ddp,
+    "ddp-find-unused": Ddp,
+    "ddp-static": Ddp,
+    "fsdp2": Fsdp2,
+}
+
+
 def wrap(objective: Objective, setting: Setting) -> Wrapper:
     """The adapters are imported on demand, since each imports its library."""
     trial = setting.trial
@@ -118,4 +127,4 @@ def wrap(objective: Objective, setting: Setting) -> Wrapper:
         from gradparity.modes.deepspeed_adapter import Zero
 
         return Zero(objective, setting)
-    return {"none": Wrapper, "fsdp2": Fsdp2}.get(trial.parallel, Ddp)(objective, setting)
+    return _WRAPPERS[trial.parallel](objective, setting)

@@ -73,7 +73,7 @@ def tune(model: nn.Module, trial: Trial) -> None:
     elif trial.tuning != "full":
         if not trial.adapted:
             raise Unsupported("the subject calls no linear or convolutional layer that could take an adapter")
-        (_lora if trial.tuning == "lora" else _opendelta_lora)(model, trial.adapted)
+        {"lora": _lora, "lora-opendelta": _opendelta_lora}[trial.tuning](model, trial.adapted)
 
 
 def move_weights(weights: list[Tensor], seed: int) -> None:

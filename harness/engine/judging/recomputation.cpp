@@ -33,7 +33,8 @@ bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
   if (divergence.region >= 0 && step.regions[divergence.region].kind != RegionKind::function)
     return false;
   if (divergence.how != Divergence::How::value) return divergence.how == Divergence::How::operators;
-  const auto [forward, again] = divergence.ops;
+  const Op* forward = divergence.ops.first;
+  const Op* again = divergence.ops.second;
   if (forward->random_state != again->random_state || forward->arguments != again->arguments)
     return false;
   // What the forward made from this operator on, and all that the backward has made of that.

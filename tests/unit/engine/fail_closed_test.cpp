@@ -11,7 +11,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr Mode kBf16{.precision = Precision::bf16};
+constexpr Mode kBf16Mode{.precision = Precision::bf16};
 
 FakeRunner recording(const std::function<void(const Trial&, Observation&)>& change) {
   FakeRunner script;
@@ -31,7 +31,7 @@ TEST(FailClosed, OurOwnFailureOrAKillIsAnErrorOnEitherSide) {
       FakeRunner script = recording([&](const Trial& trial, Observation& seen) {
         if (trial.checkpointing == side && !trial.survey) seen.failure = {kind};
       });
-      EXPECT_EQ(script.check(kBf16).status, Status::error);
+      EXPECT_EQ(script.check(kBf16Mode).status, Status::error);
     }
   }
 }
@@ -41,7 +41,7 @@ TEST(FailClosed, AControlThatDiesOrHangsIsAnErrorAndNotUnsupported) {
     FakeRunner script = recording([&](const Trial& trial, Observation& seen) {
       if (!trial.checkpointing && !trial.survey) seen.failure = {kind};
     });
-    EXPECT_EQ(script.check(kBf16).status, Status::error);
+    EXPECT_EQ(script.check(kBf16Mode).status, Status::error);
   }
 }
 

@@ -145,6 +145,14 @@ def differences(subject, tuning, precision, backward, checkpoint):
     # Rounding in 16 bits hides small faults, so those that are plain in fp32 count if they differ at all.
     in_fp32 = {} if precision == "fp32" else differences(subject, tuning, "fp32", "outside", checkpoint)
     largest = max(value.norm() for key, value in exact.items() if key[0] == "grad")
+    # In 16 bits, the control's distance from fp32 shows how large its rounding is.
+    rounding = {
+        key: (numbers(value) - numbers(exact[key])).norm()
+        for key, value in control.items()
+        if key in exact and exact[key].shape == value.shape
+    }
+    # A tensor with not one right bit in some step is all rounding, of which each step is a single sample.
+    all_rounding = {(key[0], key[2]) for key in rounding if rounding[key] > numbers(control[key]).norm() / 2}
     found = {}
     for key in control.keys() | run.keys():
         role, step, name = key
@@ -159,11 +167,8 @@ def differences(subject, tuning, precision, backward, checkpoint):
             continue
         ours, theirs = numbers(control[key]), numbers(run[key])
         allowed = MARGINS[role] * ours.norm() + (ZERO * largest if role == "grad" else 0)
-        if key in exact and exact[key].shape == control[key].shape:
-            # In 16 bits, the control's distance from fp32 shows how large its rounding is.
-            rounding = (ours - numbers(exact[key])).norm()
-            # A value with not one right bit is all rounding, of which this is a single sample.
-            allowed += torch.inf if rounding > ours.norm() / 2 else 4 * rounding
+        if key in rounding:
+            allowed += torch.inf if (role, name) in all_rounding else 4 * rounding[key]
         if (ours - theirs).norm() > (0 if name in in_fp32.get(kind, ()) else allowed):
             found.setdefault(kind, set()).add(name)
     if not found.get("wrong_grad", set()) - found.get("missing_grad", set()):

@@ -168,7 +168,9 @@ def differences(subject, tuning, precision, backward, checkpoint):
         ours, theirs = numbers(control[key]), numbers(run[key])
         allowed = MARGINS[role] * ours.norm() + (ZERO * largest if role == "grad" else 0)
         if key in rounding:
-            allowed += torch.inf if (role, name) in all_rounding else 4 * rounding[key]
+            # One step may come close to fp32 by chance.
+            own = max(rounding.get((role, each, name), 0) for each in range(2))
+            allowed += torch.inf if (role, name) in all_rounding else 4 * own
         if (ours - theirs).norm() > (0 if name in in_fp32.get(kind, ()) else allowed):
             found.setdefault(kind, set()).add(name)
     if not found.get("wrong_grad", set()) - found.get("missing_grad", set()):

@@ -8,6 +8,7 @@
 
 namespace gradparity {
 
+/// Each has a row in causes.cpp, in this order. `unknown` stays the last.
 enum class Cause {
   frozen_inputs,
   hidden_tensor,
@@ -38,42 +39,16 @@ enum class Cause {
   unknown
 };
 
-/// The stable ids, as reports and expectations hold them.
 template <>
 struct Names<Cause> {
   static constexpr std::string_view what = "cause";
-  static constexpr std::array values{"frozen-inputs",
-                                     "hidden-tensor",
-                                     "rng-not-replayed",
-                                     "state-mutated",
-                                     "context-lost",
-                                     "late-binding",
-                                     "autocast-not-restored",
-                                     "autocast-cache",
-                                     "inplace-edit",
-                                     "leaf-edited",
-                                     "custom-function",
-                                     "activations-retained",
-                                     "reentrant-grad",
-                                     "grad-mode",
-                                     "unused-output",
-                                     "early-stop",
-                                     "different-path",
-                                     "cache-dropped",
-                                     "switch-ignored",
-                                     "switch-raises",
-                                     "flavour-ignored",
-                                     "reduced-twice",
-                                     "unused-search",
-                                     "device-unknown",
-                                     "recomputation-removed",
-                                     "port-differs",
-                                     "unknown"};
+  static const std::array<const char*, static_cast<size_t>(Cause::unknown) + 1> values;
 };
 
 /// One entry of the catalogue.
 struct CauseEntry {
-  Cause cause;
+  Cause value;
+  const char* id;  ///< As reports and expectations hold it, so it never changes.
   std::string_view title;
   std::string_view mechanism;
   std::string_view remedy;

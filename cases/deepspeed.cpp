@@ -102,11 +102,10 @@ DeepSpeedSetup finished(const json& config, Notes notes) {
 
 }  // namespace
 
-bool uses_zero(const Mode& mode) { return mode.parallel >= Parallel::zero1; }
+bool uses_zero(const Mode& mode) { return traits(mode.parallel).zero_stage > 0; }
 
 bool uses_deepspeed_checkpoint(const Mode& mode) {
-  return mode.checkpoint == Checkpoint::deepspeed ||
-         mode.checkpoint == Checkpoint::deepspeed_offload;
+  return traits(mode.checkpoint).library == "deepspeed";
 }
 
 bool casts_weights(const std::string& config, const Mode& mode) {
@@ -143,7 +142,7 @@ DeepSpeedSetup zero_setup(const std::string& config, const Mode& mode, Device de
   const json file = parsed(config);
   Notes notes;
   json zero = section(file, "zero_optimization");
-  const int stage = static_cast<int>(mode.parallel) - static_cast<int>(Parallel::zero1) + 1;
+  const int stage = traits(mode.parallel).zero_stage;
   if (zero.value("stage", stage) != stage) {
     notes.push_back(
         fmt::format("the stage is the mode's {}, not {}", stage, zero.value("stage", 0)));
@@ -153,7 +152,7 @@ DeepSpeedSetup zero_setup(const std::string& config, const Mode& mode, Device de
   fit_device(zero, device, notes);
   json engine{{"zero_optimization", zero},
               {"train_micro_batch_size_per_gpu", 1},
-              {"gradient_accumulation_steps", mode.step == Step::accumulate ? 2 : 1},
+              {"gradient_accumulation_steps", traits(mode.step).backwards},
               {"zero_allow_untested_optimizer", true},
               {"zero_force_ds_cpu_optimizer", false}};
   fit_precision(file, mode.precision, engine, notes);
@@ -171,7 +170,7 @@ DeepSpeedSetup zero_setup(const std::string& config, const Mode& mode, Device de
 
 DeepSpeedSetup checkpoint_setup(const std::string& config, Checkpoint flavour, int64_t blocks) {
   const json block = section(parsed(config), "activation_checkpointing");
-  const bool offload = flavour == Checkpoint::deepspeed_offload;
+  const bool offload = traits(flavour).offloads;
   const bool partition = block.value("partition_activations", false);
   const bool contiguous = block.value("contiguous_memory_optimization", false);
   // It sizes a buffer, which must hold two forwards of a model that may call its blocks again.

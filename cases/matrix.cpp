@@ -9,17 +9,10 @@
 namespace gradparity {
 namespace {
 
-const Axes kDefaults{{"checkpoint", "reentrant,non-reentrant"},
-                     {"precision", "fp32,bf16,fp16"},
-                     {"backward", "outside,inside"},
-                     {"tuning", "full,lora"},
-                     {"parallel", "none,ddp"},
-                     {"step", "single"}};
-
 template <Named Enum>
 std::vector<Enum> chosen(const Axes& axes) {
   const std::string axis{Names<Enum>::what};
-  std::string list = (axes.contains(axis) ? axes : kDefaults).at(axis);
+  std::string list{axes.contains(axis) ? axes.at(axis) : Names<Enum>::defaults};
   std::ranges::replace(list, ',', ' ');
   std::ranges::transform(list, list.begin(), [](unsigned char c) { return std::tolower(c); });
   std::istringstream words(list);
@@ -30,7 +23,7 @@ std::vector<Enum> chosen(const Axes& axes) {
     }
   }
   if (values.empty()) {
-    throw UsageError{fmt::format("--{} needs a value, such as {}", axis, kDefaults.at(axis))};
+    throw UsageError{fmt::format("--{} needs a value, such as {}", axis, Names<Enum>::defaults)};
   }
   return values;
 }
@@ -41,8 +34,9 @@ std::vector<AxisHelp> axis_help() {
   std::vector<AxisHelp> help;
   each_axis([&]<class Enum>(Enum Mode::*) {
     const std::string axis{Names<Enum>::what};
-    help.push_back(
-        {axis, {Names<Enum>::values.begin(), Names<Enum>::values.end()}, kDefaults.at(axis)});
+    help.push_back({axis,
+                    {Names<Enum>::values.begin(), Names<Enum>::values.end()},
+                    std::string(Names<Enum>::defaults)});
   });
   return help;
 }
@@ -51,7 +45,7 @@ std::vector<Mode> expand(const Axes& axes) {
   std::vector<std::string> known;
   for (const AxisHelp& help : axis_help()) known.push_back(help.axis);
   for (const auto& [axis, list] : axes) {
-    if (!kDefaults.contains(axis)) throw unknown("axis", axis, known);
+    if (std::ranges::count(known, axis) == 0) throw unknown("axis", axis, known);
   }
   std::vector<Mode> modes{Mode{}};
   each_axis([&]<class Enum>(Enum Mode::*axis) {
@@ -73,7 +67,7 @@ std::vector<Mode> expand(const Axes& axes) {
         "--backward inside needs autocast, and fp32 has none: add --precision bf16 or fp16"};
   }
   std::ranges::sort(modes, {}, [](const Mode& m) {
-    return std::tuple{m.parallel, m.step, m.tuning, m.precision, m.backward, m.checkpoint};
+    return std::tuple{m.parallel, m.step, training_setup(m), m.precision, m.backward, m.checkpoint};
   });
   return modes;
 }

@@ -5,7 +5,9 @@ namespace gradparity {
 std::vector<AxisValue> axis_values(const Mode& mode) {
   std::vector<AxisValue> values;
   each_axis([&]<class Enum>(Enum Mode::*axis) {
-    values.push_back({Names<Enum>::what, name(mode.*axis)});
+    const auto& row = row_of(mode.*axis);
+    values.push_back(
+        {Names<Enum>::what, row.id, row.runs_in, row.imports, Names<Enum>::defaults == row.id});
   });
   return values;
 }
@@ -17,11 +19,6 @@ std::string label(const Mode& mode) {
     text += one.value;
   }
   return text;
-}
-
-bool is_reentrant(Checkpoint flavour) {
-  return flavour != Checkpoint::as_configured && flavour != Checkpoint::non_reentrant &&
-         flavour != Checkpoint::selective && flavour != Checkpoint::offload;
 }
 
 }  // namespace gradparity

@@ -8,7 +8,23 @@
 
 #include "cases/names.h"
 
+// The axes, with one row for each value. Code outside the hosts reads a row's traits, and names no
+// library. The first value of each axis but `checkpoint` is the plain one, which changes nothing.
+
 namespace gradparity {
+
+enum class RunsIn { python, both_hosts };
+
+template <class Enum, class Traits>
+struct AxisRow {
+  Enum value;
+  const char* id;
+  RunsIn runs_in;
+  Traits traits = {};
+  const char* imports = "";  ///< The Python module that applies it, which a warm parent loads.
+};
+
+inline constexpr const char* kDeepSpeedAdapter = "gradparity.modes.deepspeed_adapter";
 
 enum class Checkpoint {
   as_configured,
@@ -21,45 +37,152 @@ enum class Checkpoint {
   xla,
   bmtrain
 };
-enum class Precision { fp32, bf16, fp16 };
-enum class Backward { outside, inside };
-enum class Tuning { full, lora, lora_opendelta, freeze_bottom };
-enum class Parallel { none, ddp, ddp_find_unused, ddp_static, fsdp2, zero1, zero2, zero3 };
-enum class Step { single, accumulate, two_forwards };
+
+struct CheckpointTraits {
+  bool reentrant = false;       ///< Each region runs a backward pass of its own.
+  bool replaces_torch = false;  ///< It takes the place of a plain call of torch's `checkpoint`.
+  bool keeps_results = false;   ///< A policy keeps some results on purpose.
+  bool offloads = false;        ///< The inputs of each region go to host memory.
+  bool empties_inputs = false;  ///< It may leave the caller's input tensors empty.
+  std::string_view library;     ///< The package whose custom Function is this checkpoint.
+};
 
 template <>
 struct Names<Checkpoint> {
+  using enum Checkpoint;
   static constexpr std::string_view what = "checkpoint";
-  static constexpr std::array values{"as-configured",     "reentrant", "non-reentrant",
-                                     "selective",         "offload",   "deepspeed",
-                                     "deepspeed-offload", "xla",       "bmtrain"};
+  static constexpr std::string_view defaults = "reentrant,non-reentrant";
+  // clang-format off
+  static constexpr auto rows = std::to_array<AxisRow<Checkpoint, CheckpointTraits>>({
+      {as_configured, "as-configured", RunsIn::both_hosts},
+      {reentrant, "reentrant", RunsIn::both_hosts, {.reentrant = true}},
+      {non_reentrant, "non-reentrant", RunsIn::both_hosts},
+      {selective, "selective", RunsIn::python, {.replaces_torch = true, .keeps_results = true}},
+      {offload, "offload", RunsIn::both_hosts, {.replaces_torch = true, .offloads = true}},
+      {deepspeed, "deepspeed", RunsIn::python,
+       {.reentrant = true, .replaces_torch = true, .empties_inputs = true, .library = "deepspeed"},
+       kDeepSpeedAdapter},
+      {deepspeed_offload, "deepspeed-offload", RunsIn::python,
+       {.reentrant = true, .replaces_torch = true, .offloads = true, .empties_inputs = true,
+        .library = "deepspeed"},
+       kDeepSpeedAdapter},
+      {xla, "xla", RunsIn::python, {.reentrant = true, .replaces_torch = true, .library = "torch_xla"}},
+      {bmtrain, "bmtrain", RunsIn::python, {.reentrant = true, .replaces_torch = true, .library = "bmtrain"}},
+  });
+  // clang-format on
+  static constexpr std::array values = ids_of(rows);
 };
+
+enum class Precision { fp32, bf16, fp16 };
+
+struct PrecisionTraits {
+  int autocast_bits = 0;  ///< Of the significand of autocast's dtype; 0 for no autocast.
+  bool scales_loss = false;
+};
+
 template <>
 struct Names<Precision> {
+  using enum Precision;
   static constexpr std::string_view what = "precision";
-  static constexpr std::array values{"fp32", "bf16", "fp16"};
+  static constexpr std::string_view defaults = "fp32,bf16,fp16";
+  static constexpr auto rows = std::to_array<AxisRow<Precision, PrecisionTraits>>({
+      {fp32, "fp32", RunsIn::both_hosts},
+      {bf16, "bf16", RunsIn::both_hosts, {.autocast_bits = 8}},
+      {fp16, "fp16", RunsIn::both_hosts, {.autocast_bits = 11, .scales_loss = true}},
+  });
+  static constexpr std::array values = ids_of(rows);
 };
+
+struct NoTraits {};
+
+enum class Backward { outside, inside };
+
 template <>
 struct Names<Backward> {
+  using enum Backward;
   static constexpr std::string_view what = "backward";
-  static constexpr std::array values{"outside", "inside"};
+  static constexpr std::string_view defaults = "outside,inside";
+  static constexpr auto rows = std::to_array<AxisRow<Backward, NoTraits>>({
+      {outside, "outside", RunsIn::both_hosts},
+      {inside, "inside", RunsIn::both_hosts},
+  });
+  static constexpr std::array values = ids_of(rows);
 };
+
+enum class Tuning { full, lora, lora_opendelta, freeze_bottom };
+
 template <>
 struct Names<Tuning> {
+  using enum Tuning;
   static constexpr std::string_view what = "tuning";
-  static constexpr std::array values{"full", "lora", "lora-opendelta", "freeze-bottom"};
+  static constexpr std::string_view defaults = "full,lora";
+  static constexpr auto rows = std::to_array<AxisRow<Tuning, NoTraits>>({
+      {full, "full", RunsIn::both_hosts},
+      {lora, "lora", RunsIn::both_hosts, {}, "peft"},
+      {lora_opendelta, "lora-opendelta", RunsIn::python, {}, "opendelta"},
+      {freeze_bottom, "freeze-bottom", RunsIn::both_hosts},
+  });
+  static constexpr std::array values = ids_of(rows);
 };
+
+enum class Parallel { none, ddp, ddp_find_unused, ddp_static, fsdp2, zero1, zero2, zero3 };
+
+struct ParallelTraits {
+  bool finds_unused = false;  ///< It walks the graph after each forward, for unused parameters.
+  bool static_graph = false;
+  bool sharded = false;  ///< It splits tensors between ranks, and keeps counters on each module.
+  int zero_stage = 0;
+};
+
 template <>
 struct Names<Parallel> {
+  using enum Parallel;
   static constexpr std::string_view what = "parallel";
-  static constexpr std::array values{"none",  "ddp",   "ddp-find-unused", "ddp-static",
-                                     "fsdp2", "zero1", "zero2",           "zero3"};
+  static constexpr std::string_view defaults = "none,ddp";
+  static constexpr auto rows = std::to_array<AxisRow<Parallel, ParallelTraits>>({
+      {none, "none", RunsIn::both_hosts},
+      {ddp, "ddp", RunsIn::both_hosts},
+      {ddp_find_unused, "ddp-find-unused", RunsIn::both_hosts, {.finds_unused = true}},
+      {ddp_static, "ddp-static", RunsIn::both_hosts, {.static_graph = true}},
+      {fsdp2, "fsdp2", RunsIn::python, {.sharded = true}, "torch.distributed.fsdp"},
+      {zero1, "zero1", RunsIn::python, {.sharded = true, .zero_stage = 1}, kDeepSpeedAdapter},
+      {zero2, "zero2", RunsIn::python, {.sharded = true, .zero_stage = 2}, kDeepSpeedAdapter},
+      {zero3, "zero3", RunsIn::python, {.sharded = true, .zero_stage = 3}, kDeepSpeedAdapter},
+  });
+  static constexpr std::array values = ids_of(rows);
 };
+
+enum class Step { single, accumulate, two_forwards };
+
+struct StepTraits {
+  int backwards = 1;
+  int forwards_per_backward = 1;
+
+  [[nodiscard]] int forwards() const { return backwards * forwards_per_backward; }
+};
+
 template <>
 struct Names<Step> {
+  using enum Step;
   static constexpr std::string_view what = "step";
-  static constexpr std::array values{"single", "accumulate", "two-forwards"};
+  static constexpr std::string_view defaults = "single";
+  static constexpr auto rows = std::to_array<AxisRow<Step, StepTraits>>({
+      {single, "single", RunsIn::both_hosts},
+      {accumulate, "accumulate", RunsIn::both_hosts, {.backwards = 2}},
+      {two_forwards, "two-forwards", RunsIn::both_hosts, {.forwards_per_backward = 2}},
+  });
+  static constexpr std::array values = ids_of(rows);
 };
+
+template <class Enum>
+constexpr const auto& row_of(Enum value) {
+  return Names<Enum>::rows.at(static_cast<size_t>(value));
+}
+
+template <class Enum>
+constexpr const auto& traits(Enum value) {
+  return row_of(value).traits;
+}
 
 /// One value of each axis. A case is a subject in a mode.
 struct Mode {
@@ -84,10 +207,13 @@ void each_axis(Visit&& visit) {
   visit(&Mode::step);
 }
 
-/// An axis as text, for code that treats all axes alike.
+/// One value of a mode, for code that treats all axes alike.
 struct AxisValue {
   std::string_view axis;
   std::string_view value;
+  RunsIn runs_in = RunsIn::both_hosts;
+  std::string_view imports;
+  bool only_default = false;  ///< It is the axis's one default, so a command may leave it out.
 };
 std::vector<AxisValue> axis_values(const Mode& mode);
 
@@ -96,11 +222,14 @@ inline Mode with_checkpoint(Mode mode, Checkpoint checkpoint) {
   return mode;
 }
 
+/// The mode less its checkpointing and its autocast. Modes that agree in this share float64 trials.
+inline Mode training_setup(Mode mode) {
+  mode.precision = {};
+  mode.backward = {};
+  return with_checkpoint(mode, {});
+}
+
 /// "reentrant/bf16/outside/lora/none/single"
 std::string label(const Mode& mode);
-
-/// Whether the flavour asks for a backward pass of its own inside each region. `as_configured` asks
-/// for nothing.
-bool is_reentrant(Checkpoint flavour);
 
 }  // namespace gradparity

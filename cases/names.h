@@ -16,6 +16,18 @@ namespace gradparity {
 template <class Enum>
 struct Names;
 
+/// The ids of a table that has a row for each enumerator, in their order. Any other does not
+/// compile.
+template <class Row, size_t Count>
+consteval std::array<const char*, Count> ids_of(const std::array<Row, Count>& rows) {
+  std::array<const char*, Count> ids{};
+  for (size_t index = 0; index < Count; ++index) {
+    if (static_cast<size_t>(rows[index].value) != index) throw "a row is missing or out of order";
+    ids[index] = rows[index].id;
+  }
+  return ids;
+}
+
 template <class Enum>
 concept Named = requires {
   Names<Enum>::values;

@@ -22,10 +22,10 @@ std::string reproduce(const std::string& subject, const Mode& mode, const Option
   const auto add = [&](std::string_view flag, const auto& value) {
     command += fmt::format(" --{} {}", flag, value);
   };
-  for (const AxisValue& one : axis_values(mode)) {
-    const bool implied = (one.axis == "backward" && mode.precision == Precision::fp32) ||
-                         (one.axis == "step" && mode.step == Step::single);
-    if (!implied) add(one.axis, one.value);
+  for (const AxisValue& chosen : axis_values(mode)) {
+    const bool no_autocast =
+        chosen.axis == Names<Backward>::what && mode.precision == Precision::fp32;
+    if (!no_autocast && !chosen.only_default) add(chosen.axis, chosen.value);
   }
   const Options usual;
   if (options.device != usual.device) add("device", name(options.device));

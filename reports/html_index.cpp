@@ -21,7 +21,7 @@ std::vector<Mode> columns(const Report& report) {
   for (const ModelResult& model : report.models) all.merge(modes_of(model));
   std::vector<Mode> modes(all.begin(), all.end());
   std::ranges::sort(modes, {}, [](const Mode& m) {
-    return std::tuple{m.checkpoint, m.tuning, m.parallel, m.step, m.precision, m.backward};
+    return std::tuple{m.checkpoint, training_setup(m), m.precision, m.backward};
   });
   return modes;
 }
@@ -47,10 +47,9 @@ std::string grid_head(const std::vector<Mode>& modes) {
       first = end;
     }
   };
-  row(&Mode::checkpoint);
-  row(&Mode::tuning);
-  row(&Mode::parallel);
-  row(&Mode::step);
+  each_axis([&]<class Enum>(Enum Mode::*axis) {
+    if (!std::is_same_v<Enum, Precision> && !std::is_same_v<Enum, Backward>) row(axis);
+  });
   row(&Mode::precision);
   row(&Mode::backward);
   return out;

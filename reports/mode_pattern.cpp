@@ -102,9 +102,12 @@ std::string say_modes(const std::set<Mode>& wanted, const std::set<Mode>& among)
 }
 
 std::string say_value(std::string_view axis, std::string_view value) {
-  const bool unclear = axis == Names<Backward>::what || value.starts_with(name(Tuning::full)) ||
-                       value.starts_with(name(Parallel::none)) ||
-                       value.starts_with(name(Step::single));
+  // Words such as "inside", "full" and "none" say nothing without their axis.
+  bool unclear = axis == Names<Backward>::what;
+  if (axis != Names<Checkpoint>::what && axis != Names<Precision>::what) {
+    for (const AxisValue& plain : axis_values({}))
+      unclear |= plain.axis == axis && value.starts_with(plain.value);
+  }
   return (unclear ? std::string(axis) + ' ' : "") + std::string(value);
 }
 

@@ -27,8 +27,9 @@ enum Presence {
 template <class Struct, class Type>
 concept Is = std::same_as<std::remove_const_t<Struct>, Type>;
 
+/// An axis that is newer than the report keeps its plain value.
 void fields(auto& io, Is<Mode> auto& mode) {
-  each_axis([&]<class Enum>(Enum Mode::*axis) { io(Names<Enum>::what, mode.*axis, required); });
+  each_axis([&]<class Enum>(Enum Mode::*axis) { io(Names<Enum>::what, mode.*axis); });
 }
 
 void fields(auto& io, Is<Remedy> auto& remedy) {
@@ -47,6 +48,17 @@ void fields(auto& io, Is<Finding> auto& finding) {
   io("tensors", finding.tensors);
   io("evidence", finding.evidence);
   io("remedy", finding.remedy);
+  io("error", finding.error);
+}
+
+void fields(auto& io, Is<Measurement> auto& measurement) {
+  io("experiment", measurement.experiment, required);
+  io("passed", measurement.passed, required);
+  io("in_fp32", measurement.in_fp32);
+  io("tensor", measurement.tensor, nullable);
+  io("error", measurement.error);
+  io("noise", measurement.noise);
+  io("detail", measurement.detail, nullable);
 }
 
 void fields(auto& io, Is<GradCounts> auto& grads) {
@@ -71,9 +83,11 @@ void fields(auto& io, Is<LayerError> auto& layer) {
 
 void fields(auto& io, Is<CaseResult> auto& one) {
   io("mode", one.mode, required);
+  io("compared", one.compared);
   io("status", one.status, required);
   io("reason", one.reason, nullable);
   io("cleared", one.cleared, nullable);
+  io("experiments", one.experiments);
   io("grads", one.grads);
   io("findings", one.findings);
   io("notes", one.notes);
@@ -186,6 +200,11 @@ void load(const Json& json, T& value) {
   } else {
     Reader reader{json};
     fields(reader, value);
+    if constexpr (std::same_as<T, CaseResult>) {
+      // A report of 0.1.0 has no "compared", and marks a port by its command alone.
+      if (!json.find("compared") && value.reproduce.starts_with("gradparity port "))
+        value.compared = Compared::port;
+    }
   }
 }
 

@@ -10,6 +10,7 @@
 #include "cases/mode.h"
 #include "cases/outcome.h"
 #include "cases/shard.h"
+#include "reports/experiments.h"
 
 namespace gradparity {
 
@@ -36,10 +37,11 @@ struct Finding {
   std::vector<std::string> tensors;   ///< The gradients or buffers that it is about.
   std::vector<std::string> evidence;  ///< What was seen and tried, a sentence each.
   std::optional<Remedy> remedy;
+  std::optional<double> error;  ///< The relative error of the tensor that the message names.
 
   bool operator==(const Finding&) const = default;
   void serialize(auto& archive) {
-    archive(kind, cause, message, module, file, line, source, tensors, evidence, remedy);
+    archive(kind, cause, message, module, file, line, source, tensors, evidence, remedy, error);
   }
 };
 
@@ -86,11 +88,20 @@ struct Names<Expectation> {
                                      "changed-cause", "unexpected-pass", "changed-kinds"};
 };
 
+/// What a case compares. Only the first has a mode that gradparity applied.
+enum class Compared { checkpointing, port };
+
+template <>
+struct Names<Compared> {
+  static constexpr std::string_view what = "comparison";
+  static constexpr std::array values{"checkpointing", "port"};
+};
+
 struct CaseResult {
   Mode mode;
   Status status = Status::error;
   std::string reason;   ///< Why it is unsupported, inconclusive or an error.
-  std::string cleared;  ///< For a pass, the test that cleared it, such as "equal bits".
+  std::string cleared;  ///< For a pass, its `experiments` in words, such as "equal bits".
   GradCounts grads;
   std::vector<Finding> findings;
   std::vector<std::string> notes;
@@ -105,12 +116,15 @@ struct CaseResult {
   double seconds = 0;
   Expectation expectation = Expectation::none;
   std::vector<Cause> expected_causes;  ///< What the expectations name for this case.
+  std::vector<Measurement> experiments;
+  Compared compared = Compared::checkpointing;
 
   bool operator==(const CaseResult&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
     archive(status, reason, cleared, grads, findings, notes, memory, regions, flavours, uncovered,
-            unreached, layers, output, reproduce, seconds, expectation, expected_causes);
+            unreached, layers, output, reproduce, seconds, expectation, expected_causes,
+            experiments, compared);
   }
 };
 

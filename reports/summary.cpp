@@ -138,7 +138,7 @@ std::vector<std::string> notes(const ModelResult& model) {
 }
 
 bool compares_port(const ModelResult& model) {
-  return model.cases.size() == 1 && model.cases.front().reproduce.starts_with("gradparity port ");
+  return model.cases.size() == 1 && model.cases.front().compared == Compared::port;
 }
 
 std::string coverage(const ModelResult& model) {

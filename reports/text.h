@@ -42,4 +42,6 @@ std::string counted(size_t count, std::string_view noun);
 /// "512 B", "1.5 MiB"
 std::string byte_size(int64_t bytes);
 
+inline const char* python_bool(bool value) { return value ? "True" : "False"; }
+
 }  // namespace gradparity

@@ -17,6 +17,7 @@ endfunction()
 gradparity_unit_tests(cases gp_cases)
 gradparity_unit_tests(engine gp_diagnosis)
 
+gradparity_unit_tests(schedule gp_schedule)
 add_subdirectory(fuzz)
 gradparity_unit_tests(fuzz fuzz_targets)
 

@@ -133,6 +133,7 @@ int check_port(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
   CaseResult& result =
       report.models.emplace_back(compare_sides(own, reference, rename, hosts)).cases.at(0);
+  result.compared = Compared::port;
   result.reproduce = command_again(arguments);
   result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!own.modes.empty()) {

@@ -22,14 +22,13 @@ int steps_to_fault(TrialCache& trials, const Trial& trial) {
   const Run& run = trials.run(trial);
   if (run.failure) return std::max(run.failure->step + 1, 1);
   int steps = trial.steps;
-  std::vector<Delta> differing;
-  std::vector<Delta> all = deltas(trials.run(control_of(trial)), run);
-  drop_incidental_state(trials, trial, all);
-  for (const Delta& one : all) {
-    if (one.relation == Relation::differs) differing.push_back(one);
-    if (is_plain_fault(one)) steps = std::min(steps, one.key.step + 1);
+  const Comparison comparison = against_control(trial);
+  std::vector<Delta> all = comparison.compare(trials);
+  drop_incidental_state(trials, comparison, all);
+  for (const Delta& delta : all) {
+    if (is_plain_fault(delta)) steps = std::min(steps, delta.key.step + 1);
   }
-  for (const Key& key : explain_differences(trials, trial, differing).faults) {
+  for (const Key& key : explain_differences(trials, comparison, all).faults) {
     steps = std::min(steps, key.step + 1);
   }
   return steps;
@@ -90,7 +89,7 @@ const Observation& DiagnosisContext::writes(const std::vector<std::string>& slot
 }
 
 Attempt DiagnosisContext::attempt(const Trial& changed, const std::string& change) {
-  Attempt outcome{changed, judge(trials, changed)};
+  Attempt outcome{changed, judge(trials, against_control(changed))};
   outcome.fixed = fixed(failed, outcome.result);
   if (!outcome && !change.empty() && std::ranges::count(failed_interventions, change) == 0) {
     failed_interventions.push_back(change);
@@ -101,7 +100,7 @@ Attempt DiagnosisContext::attempt(const Trial& changed, const std::string& chang
 Attempt DiagnosisContext::attempt_non_reentrant() {
   Trial other = with(trial, Intervention::force_flavour);
   other.mode.checkpoint = Checkpoint::non_reentrant;
-  if (judge(trials, other).status == Status::unsupported) {
+  if (judge(trials, against_control(other)).status == Status::unsupported) {
     other = with(other, Intervention::wrap_blocks);
   }
   return attempt(other, "with non-reentrant checkpointing");

@@ -50,8 +50,7 @@ Found recomputation_removed(DiagnosisContext& context) {
 }
 
 Found emptied_input(DiagnosisContext& context) {
-  const Checkpoint flavour = context.trial.mode.checkpoint;
-  if (flavour != Checkpoint::deepspeed && flavour != Checkpoint::deepspeed_offload) return {};
+  if (!traits(context.trial.mode.checkpoint).empties_inputs) return {};
   const Observation& run = context.run();
   if (context.value_kinds().empty() || run.steps.empty() || run.steps.front().regions.empty()) {
     return {};

@@ -112,7 +112,7 @@ void tell(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
 
 const Diagnoser::Study& Diagnoser::study(TrialCache& trials, const Trial& trial) {
   if (const auto known = studies_.find(trial); known != studies_.end()) return known->second;
-  const CaseResult result = judge(trials, trial);
+  const CaseResult result = judge(trials, against_control(trial));
   return studies_[trial] = {kinds_of(result), chain_of(trials, trial, result)};
 }
 
@@ -124,7 +124,7 @@ bool Diagnoser::restoring_is_enough(TrialCache& trials, const Trial& trial, Case
   if (chain.size() != 1 || !chain[0].fix || chain[0].fix->trial.restored.empty()) return false;
   Trial remedied = trial;
   remedied.restored = chain[0].fix->trial.restored;
-  if (judge(trials, remedied).status != Status::pass) return false;
+  if (judge(trials, against_control(remedied)).status != Status::pass) return false;
   for (Finding& finding : result.findings) tell(chain, true, finding);
   return true;
 }
@@ -136,7 +136,8 @@ void Diagnoser::diagnose(TrialCache& trials, const Trial& trial, CaseResult& res
     const Study& known = study(trials, simpler);
     if (known.chain.empty()) continue;
     const std::optional<Trial> remedied = cured(trial, known.chain);
-    const bool passed = remedied && judge(trials, *remedied).status == Status::pass;
+    const bool passed =
+        remedied && judge(trials, against_control(*remedied)).status == Status::pass;
     const Diagnosis& last = known.chain.back();
     const bool passed_there = last.fix && last.fix->result.status == Status::pass;
     const bool same = passed || (!passed_there && known.kinds == kinds_of(result));

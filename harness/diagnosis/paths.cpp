@@ -77,7 +77,8 @@ Found leaf_edited(DiagnosisContext& context) {
            std::ranges::count(op->inputs, storage, &Value::storage) == 0;
   });
   if (made == ops.rend() || requires_grad(**made)) return {};
-  if (!has_kind(judge(context.trials, with(context.trial, Intervention::bypass)), Kind::crash))
+  if (!has_kind(judge(context.trials, against_control(with(context.trial, Intervention::bypass))),
+                Kind::crash))
     return {};
   Diagnosis found{Cause::leaf_edited, trace.path(edit.module), edit.site};
   found.kinds = {Kind::crash};
@@ -91,7 +92,7 @@ Found leaf_edited(DiagnosisContext& context) {
 Found different_path(DiagnosisContext& context) {
   const Trial bypass = with(context.trial, Intervention::bypass);
   if (context.value_kinds().empty()) return {};
-  const CaseResult plain = judge(context.trials, bypass);
+  const CaseResult plain = judge(context.trials, against_control(bypass));
   Diagnosis found{Cause::different_path};
   for (const Kind kind : context.value_kinds()) {
     if (has_kind(plain, kind)) found.kinds.insert(kind);

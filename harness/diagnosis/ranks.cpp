@@ -46,7 +46,7 @@ Found reduced_twice(DiagnosisContext& context, const Trial& alone) {
 }
 
 Found unused_search(DiagnosisContext& context) {
-  if (context.trial.mode.parallel != Parallel::ddp_find_unused) return {};
+  if (!traits(context.trial.mode.parallel).finds_unused) return {};
   const Observation& trace = context.trace();
   for (const StepRecord& step : trace.steps) {
     for (const auto& [parameter, spans] : step.accumulations) {
@@ -68,7 +68,7 @@ Found wrapper(DiagnosisContext& context) {
   if (context.trial.mode.parallel == Parallel::none || context.value_kinds().empty()) return {};
   Trial alone = context.trial;
   alone.mode.parallel = Parallel::none;
-  if (!judge(context.trials, alone).findings.empty()) return {};
+  if (!judge(context.trials, against_control(alone)).findings.empty()) return {};
   Found found = reduced_twice(context, alone);
   if (!found) found = unused_search(context);
   if (!found) return {};

@@ -71,7 +71,7 @@ Found switch_ignored(DiagnosisContext& context) {
 
 Found flavour_ignored(DiagnosisContext& context) {
   if (!context.has(Kind::mode_ignored)) return {};
-  const bool asked = is_reentrant(context.trial.mode.checkpoint);
+  const bool asked = traits(context.trial.mode.checkpoint).reentrant;
   Diagnosis found{.cause = Cause::flavour_ignored, .kinds = {Kind::mode_ignored}};
   const Observation& trace = context.trace();
   const Region* region =

@@ -85,7 +85,7 @@ int culprit_region(DiagnosisContext& context) {
   const auto last = static_cast<int>(counted.size()) - 1;
   for (int number = last; number >= std::max(last - kMostRegionsTried, 0); --number) {
     alone.only_region = number;
-    const CaseResult result = judge(context.trials, alone);
+    const CaseResult result = judge(context.trials, against_control(alone));
     for (const Kind kind : context.value_kinds()) {
       if (has_kind(result, kind)) return counted[number];
     }

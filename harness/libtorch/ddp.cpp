@@ -5,12 +5,10 @@
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 
 #include "operators.h"
+#include "recording/host.h"
 
 namespace gradparity::native {
 namespace {
-
-/// Real models span many buckets, and some faults are silent only when they do.
-constexpr int64_t kBuckets = 8;
 
 class FinishedWork : public c10d::Work {
  public:
@@ -61,7 +59,9 @@ class ExchangeGroup : public c10d::ProcessGroup {
 
 }  // namespace
 
-Ddp::Ddp(const Tree& tree, Parallel kind, Exchange& exchange) : kind_(kind) {
+Ddp::Ddp(const Tree& tree, Parallel kind, Exchange& exchange) : traits_(traits(kind)) {
+  if (kind != Parallel::ddp && !traits_.finds_unused && !traits_.static_graph)
+    throw not_applied(kind);
   std::vector<at::Tensor> parameters;
   std::unordered_map<size_t, std::string> names;
   int64_t bytes = 0;
@@ -71,21 +71,21 @@ Ddp::Ddp(const Tree& tree, Parallel kind, Exchange& exchange) : kind_(kind) {
     parameters.push_back(one.tensor);
     bytes += static_cast<int64_t>(one.tensor.nbytes());
   }
-  const int64_t cap = std::min<int64_t>(bytes / kBuckets, c10d::kDefaultBucketBytesCap);
+  const int64_t cap = std::min<int64_t>(bytes / kDdpBuckets, c10d::kDefaultBucketBytesCap);
   auto buckets =
       std::get<0>(c10d::compute_bucket_assignment_by_size(parameters, {static_cast<size_t>(cap)}));
   std::ranges::reverse(buckets);  // Gradients come in roughly the opposite order.
   reducer_ = std::make_shared<c10d::Reducer>(
       parameters, buckets, c10::make_intrusive<ExchangeGroup>(exchange),
-      std::vector<bool>(parameters.size(), false), cap, kind == Parallel::ddp_find_unused,
+      std::vector<bool>(parameters.size(), false), cap, traits_.finds_unused,
       /*gradient_as_bucket_view=*/false, names, cap, /*skip_all_reduce_unused_params=*/false,
       /*use_python_reducer=*/false, std::vector<int64_t>());
-  if (kind == Parallel::ddp_static) reducer_->set_static_graph();
+  if (traits_.static_graph) reducer_->set_static_graph();
 }
 
 at::Tensor Ddp::run(const std::function<at::Tensor()>& forward, bool reduce) {
   // A static graph cannot start with a pass that only accumulates, with or without checkpointing.
-  reduce = reduce || kind_ == Parallel::ddp_static;
+  reduce = reduce || traits_.static_graph;
   {
     const Unseen unseen;
     if (reduce) reducer_->prepare_for_forward();
@@ -94,10 +94,10 @@ at::Tensor Ddp::run(const std::function<at::Tensor()>& forward, bool reduce) {
   at::Tensor loss = forward();
   const Unseen unseen;
   if (reduce) {
-    reducer_->prepare_for_backward(kind_ == Parallel::ddp_find_unused ? std::vector{loss}
-                                                                      : std::vector<at::Tensor>());
+    reducer_->prepare_for_backward(traits_.finds_unused ? std::vector{loss}
+                                                        : std::vector<at::Tensor>());
   }
-  if (kind_ == Parallel::ddp_static && first_backward_ && loss.requires_grad()) {
+  if (traits_.static_graph && first_backward_ && loss.requires_grad()) {
     // The first backward only counts each parameter's gradients, and reduces them all at its end.
     loss.register_hook([this](const at::Tensor&) {
       if (!std::exchange(first_backward_, false)) return;

@@ -18,7 +18,7 @@ class Ddp {
   at::Tensor run(const std::function<at::Tensor()>& forward, bool reduce);
 
  private:
-  Parallel kind_;
+  ParallelTraits traits_;
   std::shared_ptr<c10d::Reducer> reducer_;
   bool first_backward_ = true;
 };

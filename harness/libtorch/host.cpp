@@ -15,9 +15,6 @@
 namespace gradparity::native {
 namespace {
 
-/// Below this many parameters, threads cost more than they give.
-constexpr int64_t kLargeFrom = 5'000'000;
-
 class LibTorchHost : public Host {
  public:
   std::vector<std::string> expand(const std::string& subject) override {
@@ -40,7 +37,7 @@ class LibTorchHost : public Host {
     guarded(FailureKind::bad_subject, [&] { build(); });
     int64_t parameters = 0;
     for (const Tree::Leaf& one : Tree(*built_->model).parameters) parameters += one.tensor.numel();
-    large_ = parameters > kLargeFrom;
+    large_ = parameters > kLargestSmallModel;
     // A fork shares a large model's weights, where building it again would take long.
     return recipe_.self_contained && !large_;
   }

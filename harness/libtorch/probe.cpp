@@ -2,6 +2,7 @@
 
 #include "device.h"
 #include "float64.h"
+#include "recording/host.h"
 #include "tensors.h"
 
 namespace gradparity::native {
@@ -28,8 +29,17 @@ void feed(Tensors& inputs) {
 }  // namespace
 
 Flavour flavour_of(Checkpoint checkpoint) {
-  if (checkpoint == Checkpoint::reentrant) return Flavour::reentrant;
-  return checkpoint == Checkpoint::offload ? Flavour::offload : Flavour::non_reentrant;
+  switch (checkpoint) {
+    case Checkpoint::reentrant:
+      return Flavour::reentrant;
+    case Checkpoint::as_configured:
+    case Checkpoint::non_reentrant:
+      return Flavour::non_reentrant;
+    case Checkpoint::offload:
+      return Flavour::offload;
+    default:
+      throw not_applied(checkpoint);
+  }
 }
 
 Probe::Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const Trial& trial,
@@ -55,9 +65,7 @@ void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
   const Flavour asked = flavour_of(trial_.mode.checkpoint);
   const bool offloaded = asked == Flavour::offload && flavour == Flavour::non_reentrant;
   if (offloaded || trial_.forces_flavour()) flavour = asked;
-  const int number = planned_++;
-  call.bypass =
-      call.bypass || trial_.bypasses() || (trial_.only_region >= 0 && trial_.only_region != number);
+  call.bypass |= trial_.bypasses(planned_++);
   if (trial_.has(Intervention::inputs_require_grad) && flavour == Flavour::reentrant &&
       !call.bypass) {
     feed(inputs);

@@ -14,29 +14,37 @@ namespace {
 
 /// Gives the trial back, unless it needs a library that only Python has.
 const Trial& supported(const Trial& trial) {
-  const auto expect = [](auto value, std::initializer_list<decltype(value)> known) {
-    if (std::ranges::count(known, value) > 0) return;
+  for (const AxisValue& chosen : axis_values(trial.mode)) {
+    if (chosen.runs_in == RunsIn::both_hosts) continue;
     throw HostError(
-        {FailureKind::unsupported, fmt::format("{} is for Python subjects alone", name(value))});
-  };
-  expect(trial.mode.checkpoint, {Checkpoint::as_configured, Checkpoint::reentrant,
-                                 Checkpoint::non_reentrant, Checkpoint::offload});
-  expect(trial.mode.tuning, {Tuning::full, Tuning::lora, Tuning::freeze_bottom});
-  expect(trial.mode.parallel,
-         {Parallel::none, Parallel::ddp, Parallel::ddp_find_unused, Parallel::ddp_static});
+        {FailureKind::unsupported, fmt::format("{} is for Python subjects alone", chosen.value)});
+  }
   if (trial.has(Intervention::wrap_blocks)) {
     throw HostError({FailureKind::unsupported, "the blocks of a C++ model cannot be wrapped"});
   }
   return trial;
 }
 
+std::optional<at::ScalarType> autocast_dtype(Precision precision) {
+  switch (precision) {
+    case Precision::fp32:
+      return {};
+    case Precision::bf16:
+      return at::kBFloat16;
+    case Precision::fp16:
+      return at::kHalf;
+    default:
+      throw not_applied(precision);
+  }
+}
+
 /// What a `with torch.autocast(...)` block does.
 class AutocastBlock {
  public:
   AutocastBlock(const Trial& trial, at::DeviceType device) : device_(device) {
-    at::autocast::set_autocast_enabled(device, trial.mode.precision != Precision::fp32);
-    at::autocast::set_autocast_dtype(
-        device, trial.mode.precision == Precision::fp16 ? at::kHalf : at::kBFloat16);
+    const std::optional<at::ScalarType> dtype = autocast_dtype(trial.mode.precision);
+    at::autocast::set_autocast_enabled(device, dtype.has_value());
+    at::autocast::set_autocast_dtype(device, dtype.value_or(at::kBFloat16));
     at::autocast::set_autocast_cache_enabled(!trial.has(Intervention::cast_cache_off));
     at::autocast::increment_nesting();
   }

@@ -9,16 +9,11 @@
 #include "tensors.h"
 
 namespace gradparity::native {
-namespace {
-
-constexpr int64_t kRank = 4;
-
-}  // namespace
-
 Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
   if (trial.mode.tuning == Tuning::full) return;
   const Tree tree(model);
   const bool lora = trial.mode.tuning == Tuning::lora;
+  if (!lora && trial.mode.tuning != Tuning::freeze_bottom) throw not_applied(trial.mode.tuning);
   for (const Tree::Leaf& one : tree.parameters) {
     if (lora || std::ranges::count(trial.layout.frozen, one.name) > 0) {
       one.tensor.set_requires_grad(false);
@@ -28,10 +23,7 @@ Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
     if (lora && std::ranges::count(trial.layout.adapted, node.path) > 0) attach(*node.module);
   }
   if (std::ranges::none_of(model.parameters(), [](auto& one) { return one.requires_grad(); })) {
-    throw HostError(
-        {FailureKind::unsupported,
-         lora ? "the subject calls no linear or convolutional layer that could take an adapter"
-              : "nothing is left to train once the bottom is frozen"});
+    throw HostError({FailureKind::unsupported, lora ? kNothingToAdapt : kNothingToTrain});
   }
 }
 
@@ -46,10 +38,10 @@ void Tuner::attach(torch::nn::Module& module) {
   const int64_t columns = weight.numel() / weight.size(0);
   // B is not zero, as it usually starts, since that would leave A's gradient zero.
   adapters_[weight.unsafeGetTensorImpl()] = {
-      module.register_parameter("lora_A",
-                                at::randn({kRank, columns}, weight.options()) / std::sqrt(columns)),
+      module.register_parameter(
+          "lora_A", at::randn({kLoraRank, columns}, weight.options()) / std::sqrt(columns)),
       module.register_parameter("lora_B",
-                                at::randn({weight.size(0), kRank}, weight.options()) / 10)};
+                                at::randn({weight.size(0), kLoraRank}, weight.options()) / 10)};
 }
 
 void Tuner::adapt(Operator& call) const {

@@ -49,6 +49,8 @@ const TensorVerdict& largest(const Readings& readings) {
 Finding finding_of(Kind kind, const Readings& faults, std::string message) {
   Finding finding{.kind = kind, .message = std::move(message)};
   for (const TensorVerdict& one : faults) finding.tensors.push_back(one.delta.key.name);
+  if (const Delta& example = largest(faults).delta; example.relation == Relation::differs)
+    finding.error = example.relative();
   if (const std::string proof = largest(faults).proof; !proof.empty()) {
     finding.evidence.push_back("It is not rounding: " + proof + ".");
   }

@@ -11,10 +11,10 @@
 #include "bind_evaluation.h"
 #include "bind_libraries.h"
 #include "bind_recorder.h"
+#include "bind_trial.h"
 #include "cases/deepspeed.h"
 #include "cases/known.h"
 #include "cases/subject.h"
-#include "judging/survey.h"
 #include "schedule/serve.h"
 #include "schedule/torchrun.h"
 
@@ -22,74 +22,6 @@ namespace nb = nanobind;
 
 namespace gradparity {
 namespace {
-
-nb::dict members(const Options& options) {
-  nb::dict all;
-  all["device"] = name(options.device);
-  all["full_size"] = options.size == Size::full;
-  all["pretrained"] = options.pretrained;
-  all["trust_remote_code"] = options.trust_remote_code;
-  all["seed"] = options.seed;
-  all["most_given_batches"] = batches_to_draw(options, /*indexed=*/false);
-  all["most_indexed_batches"] = batches_to_draw(options, /*indexed=*/true);
-  all["deepspeed_json"] = options.deepspeed_json;
-  return all;
-}
-
-nb::dict members(const Rank& rank) {
-  nb::dict all;
-  all["index"] = rank.index;
-  all["count"] = rank.count;
-  all["store"] = rank.store;
-  all["threads"] = rank.threads;
-  return all;
-}
-
-nb::dict members(const Trial& trial) {
-  nb::dict all;
-  for (const AxisValue& one : axis_values(trial.mode)) all[nb::cast(one.axis)] = one.value;
-  all["reentrant"] = is_reentrant(trial.mode.checkpoint);
-  all["checkpointing"] = trial.checkpointing;
-  all["survey"] = trial.survey;
-  all["disables"] = trial.disables();
-  all["enables"] = trial.enables();
-  all["forces_flavour"] = trial.forces_flavour();
-  all["bypasses"] = trial.bypasses();
-  const Disabling& disabling = trial.layout.disabling;
-  all["switch_off"] = disabling.switch_off;
-  all["cleared_flags"] = disabling.cleared_flags;
-  all["inlined_functions"] = disabling.inlined_functions;
-  all["ignore_inner_no_grad"] = disabling.ignore_inner_no_grad;
-  all["saved_tensor_hooks_off"] = disabling.saved_tensor_hooks_off;
-  all["cast_weights"] = trial.cast_weights && !trial.float64;
-  all["float64"] = trial.float64;
-  all["weight_jitter"] = trial.weight_jitter;
-  all["weight_jitter_seed"] = trial.weight_jitter_seed;
-  all["tracing"] = name(trial.tracing);
-  nb::list interventions;
-  for (const Intervention one : trial.interventions) interventions.append(name(one));
-  all["interventions"] = interventions;
-  all["only_region"] = trial.only_region;
-  all["restored"] = trial.restored;
-  all["watched"] = trial.watched;
-  all["reset_between_steps"] = trial.reset_between_steps;
-  all["blocks"] = trial.layout.blocks;
-  all["wrapped"] = trial.layout.wrapped;
-  all["adapted"] = trial.layout.adapted;
-  all["leaves"] = trial.layout.leaves;
-  all["frozen"] = trial.layout.frozen;
-  return all;
-}
-
-/// The modules that a mode would otherwise import in every fork.
-void add_imports(const Mode& mode, std::set<std::string>& modules) {
-  if (mode.tuning == Tuning::lora) modules.insert("peft");
-  if (mode.tuning == Tuning::lora_opendelta) modules.insert("opendelta");
-  if (mode.parallel == Parallel::fsdp2) modules.insert("torch.distributed.fsdp");
-  if (uses_zero(mode) || uses_deepspeed_checkpoint(mode)) {
-    modules.insert("gradparity.modes.deepspeed_adapter");
-  }
-}
 
 /// The model of a known failure is built as a user's own is.
 SubjectName resolved(const std::string& subject) {
@@ -135,7 +67,10 @@ class PythonHost : public Host {
         (parsed.source == Source::transformers ? architectures : files).push_back(parsed.place);
       }
       if (request.options.device == Device::xla) modules.insert("gradparity.modes.xla_adapter");
-      for (const Mode& mode : request.modes) add_imports(mode, modules);
+      for (const Mode& mode : request.modes) {
+        for (const AxisValue& chosen : axis_values(mode)) modules.emplace(chosen.imports);
+      }
+      modules.erase("");
       if (const Options& given = request.options; !given.deepspeed_json.empty()) {
         call("check_deepspeed", given.deepspeed_config,
              zero_setup(given.deepspeed_json, {.parallel = Parallel::zero3}, given.device, 1).json);
@@ -158,13 +93,13 @@ class PythonHost : public Host {
 
   bool open(const std::string& subject, const Options& options) override {
     const SubjectName parsed = resolved(subject);
-    return nb::cast<bool>(call("open", parsed.place, parsed.function, members(options)));
+    return nb::cast<bool>(call("open", parsed.place, parsed.function, options));
   }
 
-  void open_self_test() override { call("open_self_test", members(Options{})); }
+  void open_self_test() override { call("open_self_test", Options{}); }
 
   void evaluate(const port::Given& given, port::Evaluation& seen) override {
-    call("evaluate", gradparity::members(given), nb::cast(&seen, nb::rv_policy::reference));
+    call("evaluate", members(given), nb::cast(&seen, nb::rv_policy::reference));
   }
 
   std::vector<std::string> sources() override {
@@ -172,7 +107,7 @@ class PythonHost : public Host {
   }
 
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
-    call("begin", members(trial), members(rank), nb::cast(&recorder, nb::rv_policy::reference));
+    call("begin", trial, rank, nb::cast(&recorder, nb::rv_policy::reference));
   }
   void train(const Pass& pass) override { call("train", pass.batches, pass.loss_scale, pass.last); }
   void collect(double divisor) override { call("collect", divisor); }
@@ -183,7 +118,7 @@ class PythonHost : public Host {
   template <class... Arguments>
   nb::object call(const char* method, const Arguments&... arguments) {
     try {
-      return host_.attr(method)(arguments...);
+      return host_.attr(method)(nb::cast(arguments, nb::rv_policy::copy)...);
     } catch (nb::python_error& error) {
       using Words = std::tuple<std::string, std::string, std::string, std::string, int>;
       const auto [kind, message, traceback, file, line] =
@@ -200,6 +135,7 @@ class PythonHost : public Host {
 
 NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gradparity;
+  bind_trial(module);
   bind_recorder(module);
   bind_evaluation(module);
   bind_deepspeed(module);

@@ -35,15 +35,15 @@ class PythonStore : public Store {
 }  // namespace
 
 void bind_deepspeed(nb::module_& module) {
-  module.def("zero_setup", [](Text config, Text precision, Text parallel, Text step, Text device,
-                              int64_t elements) {
-    const Mode mode{.precision = parse<Precision>(precision),
-                    .parallel = parse<Parallel>(parallel),
-                    .step = parse<Step>(step)};
-    return members(zero_setup(config, mode, parse<Device>(device), elements));
+  module.def("zero_setup", [](const Trial& trial, const Options& options, int64_t elements) {
+    Mode mode = trial.mode;
+    // A float64 trial must not be cast back to 16 bits.
+    if (trial.float64) mode.precision = Precision::fp32;
+    return members(zero_setup(options.deepspeed_json, mode, options.device, elements));
   });
-  module.def("checkpoint_setup", [](Text config, Text flavour, int64_t blocks) {
-    return members(checkpoint_setup(config, parse<Checkpoint>(flavour), blocks));
+  module.def("checkpoint_setup", [](const Trial& trial, const Options& options) {
+    return members(checkpoint_setup(options.deepspeed_json, trial.mode.checkpoint,
+                                    std::ssize(trial.layout.blocks)));
   });
 }
 

@@ -10,6 +10,7 @@
 #include "recording/weight_update.h"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace gradparity {
 namespace {
@@ -65,11 +66,11 @@ void bind_recorder(nb::module_& module) {
       .def("fix_flavour", &Recorder::fix_flavour)
       .def("step_number", &Recorder::step_number)
       .def("enter", &Recorder::enter)
-      .def("leave", &Recorder::leave)
+      .def("leave", &Recorder::leave, "raised"_a)
       .def("open_span", &Recorder::open_span)
       .def("skipped_compile", &Recorder::skipped_compile)
       .def("batch_storage", &Recorder::batch_storage)
-      .def("device_memory", &Recorder::device_memory)
+      .def("device_memory", &Recorder::device_memory, nb::kw_only(), "peak"_a, "left"_a)
       .def("output_gradient",
            [](Recorder& self, size_t step, int region, Text gradient) {
              self.output_gradient(step, region, parse<OutputGradient>(gradient));
@@ -88,15 +89,15 @@ void bind_recorder(nb::module_& module) {
                         .batches = batches,
                         .more_batches = more_batches});
           },
-          nb::kw_only(), nb::arg("has_switch"), nb::arg("switch_is_on"),
-          nb::arg("switch_is_wanted"), nb::arg("has_peft"), nb::arg("has_frozen_parameters"),
-          nb::arg("flags"), nb::arg("batches"), nb::arg("more_batches"))
+          nb::kw_only(), "has_switch"_a, "switch_is_on"_a, "switch_is_wanted"_a, "has_peft"_a,
+          "has_frozen_parameters"_a, "flags"_a, "batches"_a, "more_batches"_a)
       .def("span_result", &Recorder::span_result)
-      .def("close_span", &Recorder::close_span)
+      .def("close_span", &Recorder::close_span, nb::kw_only(), "raised"_a, "stopped_early"_a,
+           "results"_a)
       .def("compiled", &Recorder::compiled)
       .def("end_backward", &Recorder::end_backward)
-      .def("end_forward", &Recorder::end_forward, nb::arg("device_bytes").none())
-      .def_static("in_wrapper", &Recorder::in_wrapper)
+      .def("end_forward", &Recorder::end_forward, "device_bytes"_a.none())
+      .def_static("in_wrapper", &Recorder::in_wrapper, "inside"_a)
       .def("initial_weight",
            [](Recorder& self, Text path, nb::handle capsule) {
              self.initial_weight(path, *tensor(capsule));
@@ -107,8 +108,8 @@ void bind_recorder(nb::module_& module) {
              bool is_activation) {
             self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text, is_activation);
           },
-          nb::arg("role"), nb::arg("name"), nb::arg("values").none(), nb::arg("is_new") = false,
-          nb::arg("text") = "", nb::arg("is_activation") = false)
+          "role"_a, "name"_a, "values"_a.none(), "is_new"_a = false, "text"_a = "",
+          "is_activation"_a = false)
       .def(
           "accumulated",
           [](Recorder& self, Text path, nb::handle gradient) {
@@ -121,15 +122,20 @@ void bind_recorder(nb::module_& module) {
             self.begin_backward(partial ? std::optional(site(*partial)) : std::nullopt);
           },
           nb::arg().none())
-      .def("add_region",
-           [](Recorder& self, Text kind, Text function, const PySite& where, bool bypassed,
-              bool grad_enabled, bool any_input_requires_grad, int64_t input_bytes,
-              bool handed_code) {
-             return self.add_region({parse<RegionKind>(kind), function, site(where), bypassed,
-                                     grad_enabled, any_input_requires_grad, input_bytes,
-                                     handed_code});
-           })
-      .def("region_memory", &Recorder::region_memory)
+      .def(
+          "add_region",
+          [](Recorder& self, Text kind, Text function, Text library, const PySite& where,
+             bool bypassed, bool grad_enabled, bool any_input_requires_grad, int64_t input_bytes,
+             bool handed_code) {
+            Region region{parse<RegionKind>(kind), function,    site(where), bypassed, grad_enabled,
+                          any_input_requires_grad, input_bytes, handed_code};
+            region.library = library;
+            return self.add_region(std::move(region));
+          },
+          "kind"_a, nb::kw_only(), "function"_a, "library"_a, "site"_a, "bypassed"_a,
+          "grad_enabled"_a, "any_input_requires_grad"_a, "input_bytes"_a, "handed_code"_a)
+      .def("region_memory", &Recorder::region_memory, "region"_a, nb::kw_only(), "grown"_a,
+           "results"_a)
       .def("region_inputs",
            [](Recorder& self, int region, const PyValues& given) {
              self.region(region).inputs = values(given);
@@ -138,23 +144,31 @@ void bind_recorder(nb::module_& module) {
            [](Recorder& self, int region, const PyValues& given) {
              self.region(region).outputs = values(given);
            })
-      .def("op",
-           [](Recorder& self, Text op, const PySite& where, Text arguments, const PyValues& inputs,
-              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled,
-              uint64_t random_state) {
-             self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
-                      grad_enabled, random_state});
-           })
-      .def("change",
-           [](Recorder& self, const PySlot& where, int region, Text moment, Text before, Text after,
-              bool in_place) {
-             self.change({slot(where), region, parse<Moment>(moment), before, after, in_place});
-           })
-      .def("holding",
-           [](Recorder& self, const PySlot& where, int region, uint64_t id, int64_t bytes,
-              const PySite& line) {
-             self.holding({slot(where), region, id, bytes, site(line)});
-           })
+      .def(
+          "op",
+          [](Recorder& self, Text op, const PySite& where, Text arguments, const PyValues& inputs,
+             const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled,
+             uint64_t random_state) {
+            self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
+                     grad_enabled, random_state});
+          },
+          "name"_a, "site"_a, nb::kw_only(), "arguments"_a = "", "inputs"_a = PyValues(),
+          "outputs"_a = PyValues(), "edited"_a = std::vector<int>(), "grad_enabled"_a = false,
+          "random_state"_a = 0)
+      .def(
+          "change",
+          [](Recorder& self, const PySlot& where, int region, Text moment, Text before, Text after,
+             bool in_place) {
+            self.change({slot(where), region, parse<Moment>(moment), before, after, in_place});
+          },
+          "state"_a, "region"_a, "moment"_a, nb::kw_only(), "before"_a, "after"_a, "in_place"_a)
+      .def(
+          "holding",
+          [](Recorder& self, const PySlot& where, int region, uint64_t id, int64_t bytes,
+             const PySite& line) {
+            self.holding({slot(where), region, id, bytes, site(line)});
+          },
+          "state"_a, "region"_a, nb::kw_only(), "tensor"_a, "size"_a, "site"_a)
       .def("write", [](Recorder& self, Text where, const PySite& line, Text value) {
         self.write({where, site(line), value});
       });

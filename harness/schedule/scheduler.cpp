@@ -7,6 +7,7 @@
 #include <list>
 #include <set>
 
+#include "recording/host.h"
 #include "recording/system_memory.h"
 
 namespace gradparity {
@@ -14,16 +15,11 @@ namespace {
 
 /// What a worker and its ranks add to the pages that they share with the warm parent.
 constexpr int64_t kWorkerBytes = int64_t{1} << 30;
-/// A model with more parameters is faster on several threads than in several workers.
-constexpr int64_t kMostShared = 5'000'000;
-
 /// Indices of modes that one worker should run together, because they share trials.
 using Unit = std::deque<size_t>;
 
 std::deque<Unit> units_of(const std::vector<Mode>& modes) {
-  const auto key = [](const Mode& m) {
-    return std::tuple{m.parallel, m.step, m.tuning, m.precision};
-  };
+  const auto key = [](const Mode& m) { return std::pair{training_setup(m), m.precision}; };
   std::deque<Unit> units;
   for (size_t i = 0; i < modes.size(); ++i) {
     if (i == 0 || key(modes[i]) != key(modes[i - 1])) units.emplace_back();
@@ -89,7 +85,7 @@ class Scheduler {
 
   [[nodiscard]] bool is_small(size_t job) const {
     const ModelResult& model = result_.models[job];
-    return !model.model_class.empty() && model.parameters <= kMostShared;
+    return !model.model_class.empty() && model.parameters <= kLargestSmallModel;
   }
 
   /// A subject that nobody has begun, or else the one with the most left to share.

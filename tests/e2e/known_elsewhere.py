@@ -1,4 +1,4 @@
-"""The known failures that need older libraries. ./dev known sets those up and runs this file."""
+"""The known failures that need older libraries. ./dev test and ./dev known set those up."""
 
 import json
 import subprocess

@@ -74,3 +74,11 @@ def test_no_report_names_the_home_folder(tmp_path):
     assert 'File "torch/' in case["output"]
     for path in done.folder.rglob("*.*"):
         assert str(tmp_path) not in path.read_text() and "site-packages" not in path.read_text()
+
+
+@pytest.mark.parametrize("mode", [{"parallel": "unheard-of"}, {"tuning": "unheard-of"}, {"new-axis": "off"}])
+def test_the_python_host_refuses_an_axis_or_a_value_that_it_has_no_code_for(mode):
+    from gradparity.session import refuse_unknown_values
+
+    with pytest.raises(NotImplementedError, match=f"does not apply --{next(iter(mode))} "):
+        refuse_unknown_values({"checkpoint": "reentrant", **mode})

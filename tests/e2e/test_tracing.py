@@ -40,8 +40,9 @@ def blank(cls, **members):
 
 
 def traced(reentrant, precision, tracing):
-    from gradparity.common.subject import Subject
     from gradparity.common.trial import Options, Rank, Trial
+
+    from gradparity.common.subject import Subject
     from gradparity.session import Session
 
     model, inputs = built()

@@ -72,9 +72,9 @@ CaseResult refusal_of(const Run& control, const Disabling& disabling) {
             .output = output_of(control)};
   }
   const bool own = is_subjects_fault(failure.kind);
-  CaseResult result =
-      skipped_result(failure, (own ? "even without checkpointing it " : "the control ") +
-                                  describe_failure(control));
+  CaseResult result = skipped_result(
+      failure, (own ? "even without checkpointing it " : "the baseline without checkpointing ") +
+                   describe_failure(control));
   result.output = output_of(control);
   return result;
 }
@@ -130,7 +130,7 @@ bool Checker::control_is_usable(Trial& trial) {
     const Run& control = trials_.run(control_of(trial));
     if (control.failure) return false;
     if (!finite_ || signal(control).finite) return true;
-    if (trial.mode.precision != Precision::fp16 || tries == thresholds::kLossScaleTries)
+    if (!traits(trial.mode.precision).scales_loss || tries == thresholds::kLossScaleTries)
       return false;
     trial.loss_scale /= thresholds::kLossScaleBackoff;
   }
@@ -168,9 +168,9 @@ Trial Checker::calibrate_trial(const Mode& mode, std::vector<std::string>& notes
               .layout = layout_};
   // With enough batches for every forward of a step, none has to be made up.
   const int forwards =
-      (mode.step == Step::single ? 1 : 2) * (mode.parallel == Parallel::none ? 1 : ranks_);
+      traits(mode.step).forwards() * (mode.parallel == Parallel::none ? 1 : ranks_);
   if (batches_ >= std::max(forwards, thresholds::kFewestSteps)) trial.batch_cycle = batches_;
-  if (mode.precision == Precision::fp16) trial.loss_scale = first_loss_scale(largest_gradient_);
+  if (traits(mode.precision).scales_loss) trial.loss_scale = first_loss_scale(largest_gradient_);
   trial = with_usable_control(trial, notes);
   if (trials_.run(control_of(trial)).failure || trial.steps >= thresholds::kStepsForSignal ||
       trials_.run(trial).failure || !region_without_signal(trials_.run(trial))) {
@@ -236,7 +236,7 @@ CaseResult Checker::decide(const Mode& mode) {
   const Trial trial = calibrate_trial(mode, notes);
   if (auto refused = refusal_for(trial)) return *refused;
 
-  CaseResult result = judge(trials_, trial);
+  CaseResult result = judge(trials_, against_control(trial));
   const Run& run = trials_.run(trial);
   const Run& control = trials_.run(control_of(trial));
   for (const std::string& note : run.main().notes) {
@@ -257,7 +257,7 @@ CaseResult Checker::check(const Mode& mode) {
   const auto still_needed = [&](const Trial& one) {
     const Mode& m = one.mode;
     if (one.float64 && m.precision == Precision::fp32) {
-      return m.tuning == mode.tuning && m.parallel == mode.parallel && m.step == mode.step;
+      return training_setup(m) == training_setup(mode);
     }
     return !one.checkpointing && share_control(m, mode);
   };

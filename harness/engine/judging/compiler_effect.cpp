@@ -12,21 +12,19 @@ bool compiler_removed(const MatmulCounts& run, const MatmulCounts& control) {
              run.traced - control.traced;
 }
 
-void judge_compiler(const MatmulCounts& run, const MatmulCounts& control, Effect& effect) {
+Effect compiler_effect(const MatmulCounts& run, const MatmulCounts& control) {
+  using enum Effect::Outcome;
   const std::string counts =
-      fmt::format("the optimised HLO has {} matrix products, against {} without checkpointing",
+      fmt::format("the optimised HLO has {} matmuls, against {} without checkpointing",
                   run.optimised, control.optimised);
   if (compiler_removed(run, control)) {
-    effect.findings.push_back(
-        {.kind = Kind::ineffective,
-         .message = "the compiler removed the recomputation: " + counts,
-         .evidence = {fmt::format("Before it is optimised, the pass has {} against {}.", run.traced,
-                                  control.traced)}});
-  } else if (run.traced <= control.traced) {
-    effect.doubt = "the regions recompute no matrix product, so the HLO cannot show their effect";
-  } else {
-    effect.notes.push_back(counts);
+    return {absent,
+            fmt::format(
+                "the compiler removed the recomputation: {}; before it is optimised, {} against {}",
+                counts, run.traced, control.traced)};
   }
+  if (run.traced > control.traced) return {.outcome = confirmed, .notes = {counts}};
+  return {unmeasured, "the regions recompute no matmul, so the HLO cannot show their effect"};
 }
 
 }  // namespace gradparity

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "judging/effect.h"
+#include "judging/comparison.h"
 
 // On XLA, Python recomputes a region and the compiler may still merge that with the forward.
 
@@ -10,6 +10,6 @@ namespace gradparity {
 bool compiler_removed(const MatmulCounts& run, const MatmulCounts& control);
 
 /// Takes the place of counting memory, which belongs to the compiler there.
-void judge_compiler(const MatmulCounts& run, const MatmulCounts& control, Effect& effect);
+Effect compiler_effect(const MatmulCounts& run, const MatmulCounts& control);
 
 }  // namespace gradparity

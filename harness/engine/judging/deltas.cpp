@@ -33,7 +33,7 @@ Difference measure(const Snapshot& reference, const Snapshot& other) {
 /// places.
 bool same_non_finite(const Snapshot& a, const Snapshot& b) {
   const int bits = a.type.bits;
-  const int fraction = a.type.code == kDLBfloat ? 7 : bits == 16 ? 10 : bits == 32 ? 23 : 52;
+  const int fraction = significand_bits(a.type) - 1;
   const uint64_t magnitude = (uint64_t{1} << (bits - 1)) - 1;
   const uint64_t infinity = magnitude >> fraction << fraction;
   // All finite values have one class, and so have all NaNs.
@@ -65,9 +65,7 @@ Delta described(Delta delta, const Snapshot* control, const Snapshot* other) {
 double last_place(const Snapshot& number, double size) {
   if (size == 0 || std::ranges::any_of(number.shape, [](int64_t length) { return length != 1; }))
     return 0;
-  const int half_bits = number.type.code == kDLBfloat ? 8 : 11;
-  const int bits = number.type.bits == 64 ? 53 : number.type.bits == 32 ? 24 : half_bits;
-  return std::ldexp(1.0, std::ilogb(size) + 1 - bits);
+  return std::ldexp(1.0, std::ilogb(size) + 1 - significand_bits(number.type));
 }
 
 }  // namespace

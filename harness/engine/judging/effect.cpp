@@ -8,6 +8,7 @@
 #include "judging/memory.h"
 #include "judging/structure.h"
 #include "judging/trace.h"
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
@@ -18,19 +19,11 @@ bool any_region(const Observation& run, const auto& matches) {
   });
 }
 
-/// The flavours beyond torch's two take the place of torch's function, so they reach a custom
-/// checkpoint only if it is their library's own.
-bool takes(const Region& region, Checkpoint flavour) {
-  if (region.kind != RegionKind::function) return true;
-  switch (flavour) {
-    case Checkpoint::deepspeed:
-    case Checkpoint::deepspeed_offload:
-      return region.function.starts_with("deepspeed.");
-    case Checkpoint::xla:
-      return region.function.starts_with("torch_xla.");
-    default:
-      return region.function.starts_with("bmtrain.");
-  }
+/// Whether the variant can run in this region's place. One that replaces torch's function reaches a
+/// custom checkpoint only if that is its own library's.
+bool takes(const Region& region, const CheckpointTraits& variant) {
+  return region.kind != RegionKind::function ||
+         (!variant.library.empty() && region.library == variant.library);
 }
 
 /// Whether a region of the other flavour holds this one, or lies inside it.
@@ -48,8 +41,8 @@ bool nests_both_flavours(const StepRecord& step, const Region& region) {
 struct RegionCounts {
   int regions = 0;
   int as_asked = 0;
-  int other_flavour =
-      0;  ///< Without those that are always on, and those nested with the asked one.
+  /// Without those that are always on, and those nested with one that is as asked.
+  int other_flavour = 0;
   bool by_hooks = false;  ///< Modules were recomputed outside every region.
   bool recomputed = false;
   bool carry_gradient = false;
@@ -57,23 +50,23 @@ struct RegionCounts {
 };
 
 RegionCounts count_regions(const Trial& trial, const Observation& run, const Observation& control) {
-  const Checkpoint flavour = trial.mode.checkpoint;
+  const CheckpointTraits& variant = traits(trial.mode.checkpoint);
   RegionCounts counts;
   counts.by_hooks = recomputations_by_hooks(run) > recomputations_by_hooks(control);
   counts.recomputed = counts.by_hooks;
-  counts.as_asked = counts.by_hooks && !is_reentrant(flavour) ? 1 : 0;
-  counts.flavour_applies = flavour <= Checkpoint::non_reentrant;
+  counts.as_asked = counts.by_hooks && !variant.reentrant ? 1 : 0;
+  counts.flavour_applies = !variant.replaces_torch;
   for (const StepRecord& step : run.steps) {
     for (const int index : switched_regions(step, control)) {
       const Region& region = step.regions[index];
       ++counts.regions;
-      counts.flavour_applies |= takes(region, flavour);
+      counts.flavour_applies |= takes(region, variant);
       // Selective checkpointing and the like may leave nothing to redo in some regions, not all.
       counts.recomputed |= region.recomputed && region.made_bytes != 0;
       counts.carry_gradient =
           counts.carry_gradient || (region.grad_enabled && (region.any_input_requires_grad ||
                                                             trains_inside(run, step, region)));
-      if (region.reentrant() == is_reentrant(flavour)) {
+      if (region.reentrant() == variant.reentrant) {
         ++counts.as_asked;
       } else if (std::ranges::count(trial.layout.own_regions, region.site) == 0 &&
                  !nests_both_flavours(step, region)) {
@@ -84,26 +77,76 @@ RegionCounts count_regions(const Trial& trial, const Observation& run, const Obs
   return counts;
 }
 
-void judge_flavour(Checkpoint flavour, const Observation& run, const RegionCounts& counts,
-                   Effect& effect) {
-  if (flavour == Checkpoint::as_configured || (counts.regions == 0 && !counts.by_hooks)) return;
-  const char* other = is_reentrant(flavour) ? "non-reentrant" : "reentrant";
+/// Set if the subject offers no way to run the variant.
+std::optional<std::string> why_variant_cannot_run(Checkpoint variant, const Observation& run,
+                                                  const RegionCounts& counts) {
   if (!counts.flavour_applies) {
-    effect.unsupported = fmt::format(
-        "the subject has a checkpoint of its own, whose place {} cannot take", name(flavour));
-  } else if (run.flavour_fixed && counts.as_asked == 0) {
-    effect.unsupported = fmt::format(
-        "the subject checkpoints in the {} flavour and has no way to ask for another", other);
-  } else if (!run.flavour_fixed && (counts.other_flavour > 0 || counts.as_asked == 0)) {
-    effect.findings.push_back(
-        {.kind = Kind::mode_ignored,
-         .message = fmt::format(
-             "use_reentrant={} was asked for, but the model ran with use_reentrant={}",
-             is_reentrant(flavour) ? "True" : "False", is_reentrant(flavour) ? "False" : "True")});
+    return fmt::format("the subject has a checkpoint of its own, whose place {} cannot take",
+                       name(variant));
   }
+  if (!run.flavour_fixed || counts.as_asked > 0) return {};
+  return fmt::format(
+      "the model checkpoints with use_reentrant={}, and has no way to ask for the other",
+      python_bool(!traits(variant).reentrant));
+}
+
+Finding mode_ignored(bool reentrant) {
+  return {.kind = Kind::mode_ignored,
+          .message =
+              fmt::format("use_reentrant={} was asked for, but the model ran with use_reentrant={}",
+                          python_bool(reentrant), python_bool(!reentrant))};
+}
+
+Effect measure_freed_memory(TrialCache& trials, const Comparison& comparison,
+                            const RegionCounts& counts) {
+  using enum Effect::Outcome;
+  const Observation& run = trials.run(comparison.candidate).main();
+  const Observation& control = trials.run(comparison.baseline).main();
+  if (run.skipped_compile || control.skipped_compile) {
+    // The compiler may be what recomputes, so even the lack of a region shows nothing.
+    return {unmeasured,
+            "the subject uses torch.compile, which gradparity runs eagerly; build it without "
+            "torch.compile to check the eager model"};
+  }
+  if (!counts.recomputed) {
+    if (counts.regions == 0) return {absent, "checkpointing was enabled, and no region ran"};
+    if (counts.carry_gradient) return {absent, "regions ran, and nothing was recomputed"};
+    return {unmeasured, "no gradient passes through any checkpointed region"};
+  }
+  if (run.matmuls && control.matmuls) return compiler_effect(*run.matmuls, *control.matmuls);
+  if (run.steps.back().memory.held < 0 || control.steps.back().memory.held < 0) {
+    return {unmeasured,
+            "memory could not be counted with this build of torch, so it is unknown whether "
+            "checkpointing frees any; torch from pip or conda-forge can be measured"};
+  }
+  const std::optional<KeptMemory> kept = find_kept_memory(trials, comparison.candidate);
+  return kept ? Effect{absent, kept->message} : Effect{confirmed};
+}
+
+Effect check_recomputation(TrialCache& trials, const Comparison& comparison) {
+  const Checkpoint variant = comparison.candidate.mode.checkpoint;
+  const Run& run = trials.run(comparison.candidate);
+  const RegionCounts counts =
+      count_regions(comparison.candidate, run.main(), trials.run(comparison.baseline).main());
+  const bool variant_matters =
+      variant != Checkpoint::as_configured && (counts.regions > 0 || counts.by_hooks);
+  if (const auto reason =
+          variant_matters ? why_variant_cannot_run(variant, run.main(), counts) : std::nullopt) {
+    return {Effect::Outcome::unsupported, *reason};
+  }
+  Effect effect = run.failure ? Effect{} : measure_freed_memory(trials, comparison, counts);
+  if (variant_matters && !run.main().flavour_fixed &&
+      (counts.other_flavour > 0 || counts.as_asked == 0)) {
+    effect.findings.push_back(mode_ignored(traits(variant).reentrant));
+  }
+  return effect;
 }
 
 }  // namespace
+
+Comparison against_control(const Trial& checkpointed) {
+  return {control_of(checkpointed), checkpointed, check_recomputation};
+}
 
 std::vector<int> switched_regions(const StepRecord& step, const Observation& control) {
   std::vector<int> found;
@@ -118,38 +161,6 @@ std::vector<int> switched_regions(const StepRecord& step, const Observation& con
     }
   }
   return found;
-}
-
-Effect judge_effect(TrialCache& trials, const Trial& trial) {
-  const Observation& run = trials.run(trial).main();
-  const Observation& control = trials.run(control_of(trial)).main();
-  const RegionCounts counts = count_regions(trial, run, control);
-  Effect effect;
-  judge_flavour(trial.mode.checkpoint, run, counts, effect);
-  if (trials.run(trial).failure || !effect.unsupported.empty()) return effect;
-  const auto ineffective = [&](const std::string& message) {
-    effect.findings.push_back({.kind = Kind::ineffective, .message = message});
-  };
-  if (run.skipped_compile || control.skipped_compile) {
-    // The compiler may be what recomputes, so even the lack of a region shows nothing.
-    effect.doubt =
-        "the subject uses torch.compile, which gradparity runs eagerly; build it without "
-        "torch.compile to check the eager model";
-  } else if (!counts.recomputed && counts.regions > 0 && !counts.carry_gradient) {
-    effect.doubt = "no gradient passes through any checkpointed region";
-  } else if (!counts.recomputed) {
-    ineffective(counts.regions == 0 ? "checkpointing was switched on, and no region ran"
-                                    : "regions ran, and nothing was recomputed");
-  } else if (run.matmuls && control.matmuls) {
-    judge_compiler(*run.matmuls, *control.matmuls, effect);
-  } else if (run.steps.back().memory.held < 0 || control.steps.back().memory.held < 0) {
-    effect.doubt =
-        "memory could not be counted with this build of torch, so it is unknown whether "
-        "checkpointing frees any; torch from pip or conda-forge can be measured";
-  } else if (const auto kept = find_kept_memory(trials, trial)) {
-    ineffective(kept->message);
-  }
-  return effect;
 }
 
 }  // namespace gradparity

@@ -103,7 +103,7 @@ GradCounts count_gradients(const Deltas& all, const Deltas& faults) {
 }
 
 std::vector<Finding> findings_of(const Deltas& faults, const GradCounts& counts,
-                                 const std::string& proof) {
+                                 const std::vector<Measurement>& measurements) {
   const std::set<std::string> missing = missing_gradients(faults);
   std::map<Kind, Deltas> by_kind;
   for (const Delta& fault : faults) {
@@ -119,8 +119,12 @@ std::vector<Finding> findings_of(const Deltas& faults, const GradCounts& counts,
       if (seen.insert(fault.key.name).second) finding.tensors.push_back(fault.key.name);
     }
     finding.message = message(kind, some, seen.size(), counts);
-    if (std::ranges::count(some, Relation::differs, &Delta::relation) > 0) {
-      finding.evidence.push_back("It is not rounding: " + proof + ".");
+    if (const Delta& example = clearest(some); example.relation == Relation::differs)
+      finding.error = example.relative();
+    const auto proof = std::ranges::find(measurements, false, &Measurement::passed);
+    if (proof != measurements.end() &&
+        std::ranges::count(some, Relation::differs, &Delta::relation) > 0) {
+      finding.evidence.push_back("It is not rounding: " + describe(*proof) + ".");
     }
     findings.push_back(std::move(finding));
   }

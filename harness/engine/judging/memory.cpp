@@ -177,7 +177,7 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
   measure_instead(alone);
   // A selective policy keeps results on purpose. The user's own must still free something.
   if (memory &&
-      (trial.mode.checkpoint == Checkpoint::selective || memory->kept < memory->would_hold)) {
+      (traits(trial.mode.checkpoint).keeps_results || memory->kept < memory->would_hold)) {
     measure_instead(with(trial, Intervention::no_selective_policy));
   }
   if (!memory || !kept_memory(*memory)) return {};

@@ -11,12 +11,6 @@ std::optional<Divergence> first_change(const Observation& run, Sought sought) {
   return in_a_region ? in_a_region : hook_recomputation_divergence(run, sought);
 }
 
-bool repeats_itself(TrialCache& trials, const Trial& trial) {
-  Trial again = control_of(trial);
-  again.repeat = 1;
-  return same_results(trials.run(control_of(trial)), trials.run(again));
-}
-
 /// It takes a full trace.
 bool may_be_another_kernel(const Divergence& divergence) {
   const auto [forward, again] = divergence.ops;
@@ -57,13 +51,13 @@ bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
   });
 }
 
-std::optional<ChangedRecomputation> find_change(TrialCache& trials, const Trial& trial,
+std::optional<ChangedRecomputation> find_change(TrialCache& trials, const Comparison& comparison,
                                                 Sought sought) {
-  Trial traced = trial;
+  Trial traced = comparison.candidate;
   traced.tracing = Tracing::outputs;
   const Observation& first_look = trials.run(traced).main();
   const std::optional<Divergence> seen = first_change(first_look, sought);
-  if (!seen || !repeats_itself(trials, trial)) return {};
+  if (!seen || !repeats_exactly(trials, comparison.baseline)) return {};
 
   traced.tracing = Tracing::full;
   traced.steps = seen->step + 1;
@@ -85,11 +79,11 @@ std::optional<ChangedRecomputation> find_change(TrialCache& trials, const Trial&
 }  // namespace
 
 std::optional<ChangedRecomputation> find_changed_recomputation(TrialCache& trials,
-                                                               const Trial& trial) {
+                                                               const Comparison& comparison) {
   // Not `Sought::values`: a recomputation that stops early ends in torch's own operators.
-  const auto first = find_change(trials, trial, Sought::results);
+  const auto first = find_change(trials, comparison, Sought::results);
   if (!first) return {};
-  auto in_graph = find_change(trials, trial, Sought::graph);
+  auto in_graph = find_change(trials, comparison, Sought::graph);
   // The first change is nearer to the cause, unless it only updates state.
   if (in_graph && !first->in_place) in_graph->description = first->description;
   return in_graph ? in_graph : first;

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "judging/comparison.h"
 #include "judging/trace.h"
-#include "judging/trial_cache.h"
 
 namespace gradparity {
 
@@ -21,6 +21,6 @@ struct ChangedRecomputation {
 /// graph to record, or with other strides, torch may sum in another order. Nothing either if a
 /// hand-written backward has rebuilt the values that differ.
 std::optional<ChangedRecomputation> find_changed_recomputation(TrialCache& trials,
-                                                               const Trial& trial);
+                                                               const Comparison& comparison);
 
 }  // namespace gradparity

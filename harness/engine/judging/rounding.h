@@ -2,14 +2,16 @@
 
 #include <vector>
 
-#include "judging/deltas.h"
-#include "judging/trial_cache.h"
+#include "judging/comparison.h"
 
 namespace gradparity {
 
-/// Tells rounding from faults among `differing`, the floating tensors on which the checkpointed
-/// `trial` and its control differ. docs/verdict.md gives the experiments and the reason for each.
-Explanation explain_differences(TrialCache& trials, const Trial& trial,
-                                const std::vector<Delta>& differing);
+inline constexpr const char* kUnseededRandomness =
+    "the control differs from itself, so the subject has randomness that no seed fixes";
+
+/// Tells rounding from faults among those of `all` whose floating values differ. docs/verdict.md
+/// gives the experiments and the reason for each.
+Explanation explain_differences(TrialCache& trials, const Comparison& comparison,
+                                std::vector<Delta> all);
 
 }  // namespace gradparity

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "cases/deepspeed.h"
 #include "reports/text.h"
 
 namespace gradparity {
@@ -17,14 +16,6 @@ using Place = std::pair<Role, std::string>;
 bool is_attribute_difference(const Delta& delta) {
   return (delta.key.role == Role::state || delta.key.role == Role::discrete_state) &&
          delta.relation != Relation::equal;
-}
-
-std::set<Place> differing_places(const Run& first, const Run& second) {
-  std::set<Place> places;
-  for (const Delta& delta : deltas(first, second)) {
-    if (is_attribute_difference(delta)) places.emplace(delta.key.role, delta.key.name);
-  }
-  return places;
 }
 
 /// Removes the differences in attributes for which `matches` holds, and gives their names. It is
@@ -39,22 +30,27 @@ std::vector<std::string> drop_if(Deltas& all, const auto& matches) {
   return {names.begin(), names.end()};
 }
 
-/// Says whether two trials differ in a place. They run when it is first asked.
-class Comparison {
+/// The places in which two trials differ. They run when it is first asked.
+class DifferingPlaces {
  public:
-  Comparison(TrialCache& trials, Trial first, Trial second)
-      : trials_(trials), first_(std::move(first)), second_(std::move(second)) {}
+  DifferingPlaces(TrialCache& trials, Comparison pair) : trials_(trials), pair_(std::move(pair)) {}
 
-  bool ran() { return !trials_.run(first_).failure && !trials_.run(second_).failure; }
-  bool differs(const Delta& delta) {
-    if (!places_) places_ = differing_places(trials_.run(first_), trials_.run(second_));
+  bool contains(const Delta& delta) {
+    if (!places_) {
+      places_.emplace();
+      for (const Delta& found : pair_.compare(trials_)) {
+        if (is_attribute_difference(found)) places_->emplace(found.key.role, found.key.name);
+      }
+    }
     return places_->contains({delta.key.role, delta.key.name});
   }
 
+  /// False if a trial fails, since that shows nothing.
+  bool is_equal_in_both(const Delta& delta) { return pair_.runs(trials_) && !contains(delta); }
+
  private:
   TrialCache& trials_;
-  Trial first_;
-  Trial second_;
+  Comparison pair_;
   std::optional<std::set<Place>> places_;
 };
 
@@ -62,23 +58,22 @@ class Comparison {
 /// activations, and on both sides what a step leaves in it does not depend on what the step before
 /// left there. Counts and detached values are never scratch, since a training loop may read them
 /// after the backward.
-std::vector<std::string> drop_scratch(TrialCache& trials, const Trial& trial, Deltas& all) {
-  if (trial.steps < 2) return {};
+std::vector<std::string> drop_scratch(TrialCache& trials, const Comparison& comparison,
+                                      Deltas& all) {
+  if (comparison.candidate.steps < 2) return {};
   std::set<std::string> names;
   for (const Delta& delta : all) {
     if (is_attribute_difference(delta) && delta.is_activation) names.insert(delta.key.name);
   }
-  Trial reset = trial;
-  reset.reset_between_steps.assign(names.begin(), names.end());
-  Comparison control(trials, control_of(trial), control_of(reset));
-  Comparison checkpointed(trials, trial, reset);
-  const auto overwritten = [](Comparison& side, Delta delta) {
-    if (!side.ran()) return false;
-    for (const Role role : {Role::state, Role::discrete_state}) {
+  const Comparison reset = comparison.on_both_sides(
+      [&](Trial& trial) { trial.reset_between_steps.assign(names.begin(), names.end()); });
+  DifferingPlaces control(trials, {comparison.baseline, reset.baseline});
+  DifferingPlaces checkpointed(trials, {comparison.candidate, reset.candidate});
+  const auto overwritten = [](DifferingPlaces& side, Delta delta) {
+    return std::ranges::all_of(std::array{Role::state, Role::discrete_state}, [&](Role role) {
       delta.key.role = role;
-      if (side.differs(delta)) return false;
-    }
-    return true;
+      return side.is_equal_in_both(delta);
+    });
   };
   return drop_if(all, [&](const Delta& delta) {
     return names.contains(delta.key.name) && overwritten(control, delta) &&
@@ -88,7 +83,7 @@ std::vector<std::string> drop_scratch(TrialCache& trials, const Trial& trial, De
 
 }  // namespace
 
-std::vector<std::string> drop_incidental_state(TrialCache& trials, const Trial& trial,
+std::vector<std::string> drop_incidental_state(TrialCache& trials, const Comparison& comparison,
                                                Deltas& all) {
   // A reentrant region's inputs are leaves, so an attribute that keeps one has a gradient.
   std::erase_if(all, [](const Delta& delta) {
@@ -98,11 +93,11 @@ std::vector<std::string> drop_incidental_state(TrialCache& trials, const Trial& 
   if (std::ranges::none_of(all, is_attribute_difference)) return {};
 
   // A wrapper that shards keeps counters of its own on each module.
-  if (uses_zero(trial.mode) || trial.mode.parallel == Parallel::fsdp2) {
-    Trial alone = trial;
-    alone.mode.parallel = Parallel::none;
-    Comparison unwrapped(trials, control_of(alone), alone);
-    drop_if(all, [&](const Delta& delta) { return unwrapped.ran() && !unwrapped.differs(delta); });
+  if (traits(comparison.candidate.mode.parallel).sharded) {
+    DifferingPlaces unwrapped(trials, comparison.on_both_sides([](Trial& trial) {
+      trial.mode.parallel = Parallel::none;
+    }));
+    drop_if(all, [&](const Delta& delta) { return unwrapped.is_equal_in_both(delta); });
   }
 
   std::set<std::string> changed_by_control;
@@ -111,22 +106,21 @@ std::vector<std::string> drop_incidental_state(TrialCache& trials, const Trial& 
   }
   // Such as a saved seed, or a flag for a warning that was given. Plain training never writes it,
   // and either it did not exist before, or it is written even when no region recomputes.
-  Comparison recomputing(trials, with(trial, Intervention::bypass), trial);
+  DifferingPlaces recomputing(
+      trials, {with(comparison.candidate, Intervention::bypass), comparison.candidate});
   const std::vector<std::string> bookkeeping = drop_if(all, [&](const Delta& delta) {
     return !changed_by_control.contains(delta.key.name) &&
-           (delta.is_new || (recomputing.ran() && !recomputing.differs(delta)));
+           (delta.is_new || recomputing.is_equal_in_both(delta));
   });
 
-  Trial again = control_of(trial);
-  again.repeat = 1;
-  Comparison repeating(trials, control_of(trial), again);
+  DifferingPlaces repeating(trials, against_repeat(comparison.baseline));
   std::optional<bool> steady;
   const std::vector<std::string> unrepeatable = drop_if(all, [&](const Delta& delta) {
-    if (!steady) steady = same_results(trials.run(control_of(trial)), trials.run(again));
-    return *steady && repeating.differs(delta);
+    if (!steady) steady = repeats_exactly(trials, comparison.baseline);
+    return *steady && repeating.contains(delta);
   });
 
-  const std::vector<std::string> scratch = drop_scratch(trials, trial, all);
+  const std::vector<std::string> scratch = drop_scratch(trials, comparison, all);
 
   std::vector<std::string> notes;
   if (!scratch.empty()) {

@@ -7,6 +7,7 @@
 #include "judging/deltas.h"
 #include "recording/observation.h"
 #include "recording/trial.h"
+#include "reports/experiments.h"
 
 namespace gradparity {
 
@@ -17,13 +18,12 @@ class Runner {
   virtual Run run(const Trial& trial) = 0;
 };
 
-/// What the experiments made of a case's differing tensors.
+/// What the experiments made of the tensors on which two trials differ.
 struct Explanation {
   std::set<Key> faults;
-  std::string proof;               ///< How the faults were told from rounding.
-  std::string doubt;               ///< Set if some differences can be shown to be neither.
-  std::string cleared;             ///< With no faults and no doubt: the tests that showed it.
-  std::vector<std::string> notes;  ///< On tests that could not run.
+  std::vector<Measurement> measurements;  ///< In the order in which they were made.
+  std::optional<std::string> undecided;   ///< Why some differences are neither rounding nor faults.
+  std::vector<std::string> notes;         ///< On experiments that could not run.
 };
 
 /// Runs each distinct trial once, however many cases and experiments ask for it.

@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "judging/deltas.h"
-#include "judging/effect.h"
 #include "judging/findings.h"
 #include "judging/recomputation.h"
 #include "judging/region_signal.h"
@@ -22,25 +20,23 @@ namespace {
 using Deltas = std::vector<Delta>;
 
 /// A gradient that is gone, or an integer that differs, is a fault only if chance cannot do it.
-/// Drops those that do not repeat, and gives the reason for doubt if there were any.
-std::string drop_chance(TrialCache& trials, const Trial& trial, Deltas& faults) {
-  if (faults.empty()) return "";
-  const Run& control = trials.run(control_of(trial));
-  Trial again = trial;
-  again.repeat = 1;
-  if (hash_tensors(trials.run(control_of(again))) == hash_tensors(control)) return "";
+/// Drops those that do not repeat, and gives whether there were any.
+bool drop_chance(TrialCache& trials, const Comparison& comparison, Deltas& faults) {
+  const Run& baseline = trials.run(comparison.baseline);
+  if (faults.empty() || hash_tensors(trials.run(against_repeat(comparison.baseline).candidate)) ==
+                            hash_tensors(baseline))
+    return false;
   const size_t before = faults.size();
-  for (; again.repeat <= thresholds::kRepeatsAgainstChance; ++again.repeat) {
-    const auto repeated = by_key(deltas(trials.run(control_of(again)), trials.run(again)));
-    const auto own = by_key(deltas(control, trials.run(control_of(again))));
+  for (int repeat = 1; repeat <= thresholds::kRepeatsAgainstChance; ++repeat) {
+    const auto repeated = by_key(
+        comparison.on_both_sides([&](Trial& trial) { trial.repeat = repeat; }).compare(trials));
+    const auto own = by_key(against_repeat(comparison.baseline, repeat).compare(trials));
     std::erase_if(faults, [&](const Delta& fault) {
       return !repeated.contains(fault.key) || repeated.at(fault.key).relation != fault.relation ||
              (own.contains(fault.key) && is_plain_fault(own.at(fault.key)));
     });
   }
-  return faults.size() == before
-             ? ""
-             : "the control differs from itself, so the subject has randomness that no seed fixes";
+  return faults.size() < before;
 }
 
 Finding crash(const Run& run) {
@@ -66,53 +62,78 @@ void add_disagreement(const Run& control, const Run& run, CaseResult& result) {
                              .tensors = names});
 }
 
-/// Compares every tensor, and adds the counts and the findings. Gives the reasons for doubt.
-std::vector<std::string> compare_tensors(TrialCache& trials, const Trial& trial,
-                                         CaseResult& result) {
-  const Run& control = trials.run(control_of(trial));
-  const Run& run = trials.run(trial);
-  Deltas all = deltas(control, run);
-  result.notes = drop_incidental_state(trials, trial, all);
+/// Adds the counts, the findings and the measurements. Gives why some differences stay undecided.
+std::optional<std::string> compare_tensors(TrialCache& trials, const Comparison& comparison,
+                                           CaseResult& result) {
+  const Run& run = trials.run(comparison.candidate);
+  Deltas all = comparison.compare(trials);
+  result.notes = drop_incidental_state(trials, comparison, all);
   Deltas faults;
-  Deltas differing;
-  for (const Delta& delta : all) {
-    if (is_plain_fault(delta)) faults.push_back(delta);
-    if (delta.relation == Relation::differs) differing.push_back(delta);
-  }
-  std::string chance;
+  std::ranges::copy_if(all, std::back_inserter(faults), is_plain_fault);
+
   Explanation explanation;
   if (run.failure) {
     result.findings.push_back(crash(run));
   } else {
-    chance = drop_chance(trials, trial, faults);
-    explanation = explain_differences(trials, trial, differing);
+    const bool by_chance = drop_chance(trials, comparison, faults);
+    explanation = explain_differences(trials, comparison, all);
+    if (by_chance) explanation.undecided = kUnseededRandomness;
   }
-  for (const Delta& delta : differing) {
-    if (explanation.faults.contains(delta.key)) faults.push_back(delta);
-  }
+  std::ranges::copy_if(all, std::back_inserter(faults), [&](const Delta& delta) {
+    return delta.relation == Relation::differs && explanation.faults.contains(delta.key);
+  });
+
   result.grads = count_gradients(all, faults);
-  result.layers = layer_errors(all, trial.layout.blocks);
-  const bool gradients_right = !run.failure && chance.empty() && explanation.doubt.empty();
-  for (Finding& finding : findings_of(faults, result.grads, explanation.proof)) {
-    result.findings.push_back(std::move(finding));
-  }
-  add_disagreement(control, run, result);
-  if (gradients_right && result.findings.size() == 1 && has_kind(result, Kind::state_drift)) {
+  result.layers = layer_errors(all, comparison.candidate.layout.blocks);
+  result.experiments = explanation.measurements;
+  add_new(result.notes, explanation.notes);
+  std::ranges::move(findings_of(faults, result.grads, explanation.measurements),
+                    std::back_inserter(result.findings));
+  add_disagreement(trials.run(comparison.baseline), run, result);
+  if (!explanation.undecided && result.findings.size() == 1 &&
+      has_kind(result, Kind::state_drift)) {
     result.findings.front().message += "; the gradients themselves are right in these steps";
   }
-  result.cleared = explanation.cleared;
-  add_new(result.notes, explanation.notes);
-  return {chance, explanation.doubt};
+  // Equal values among the rest say nothing about a gradient that is missing.
+  if (!result.findings.empty()) std::erase(result.experiments, Measurement{Experiment::equal_bits});
+  return explanation.undecided;
 }
 
 /// A fault that both sides share is invisible to the comparison, so only this can find it.
-void judge_without_control(TrialCache& trials, const Trial& trial, CaseResult& result) {
-  const auto changed =
-      result.findings.empty() ? find_changed_recomputation(trials, trial) : std::nullopt;
+void judge_without_control(TrialCache& trials, const Comparison& comparison, CaseResult& result) {
+  const auto changed = find_changed_recomputation(trials, comparison);
   if (!changed) return;
   result.findings.push_back(
       {.kind = changed->in_place && !changed->in_graph ? Kind::state_drift : Kind::wrong_grad,
        .message = "the recomputation differs from its forward: " + changed->description});
+}
+
+/// The result if a trial ended in a way that says nothing about checkpointing.
+std::optional<CaseResult> unjudged(const Run& baseline, const Run& candidate) {
+  if (baseline.failure)
+    return CaseResult{.reason = "the baseline without checkpointing " + describe_failure(baseline)};
+  if (!candidate.failure || is_subjects_fault(candidate.failure->kind)) return {};
+  if (candidate.failure->kind == FailureKind::unsupported) {
+    return CaseResult{.status = Status::unsupported, .reason = candidate.failure->message};
+  }
+  return CaseResult{.reason = "the checkpointed run " + describe_failure(candidate)};
+}
+
+/// For a comparison with no finding: the first premise of a pass that was not shown.
+std::optional<std::string> missing_premise(TrialCache& trials, const Comparison& comparison,
+                                           const Effect& effect,
+                                           const std::optional<std::string>& undecided) {
+  const Run& baseline = trials.run(comparison.baseline);
+  if (auto reason = lack_of_signal(baseline, trials.run(comparison.candidate))) return reason;
+  if (const auto reason =
+          checkpointing_in_control(baseline, comparison.baseline.layout.disabling)) {
+    return "no baseline without checkpointing could be had, since " + *reason;
+  }
+  if (undecided) return undecided;
+  if (effect.outcome != Effect::Outcome::confirmed) return effect.reason;
+  if (comparison.candidate.move_weights) return {};
+  return "even without checkpointing it fails once its weights have moved a little, as any "
+         "optimizer would move them";
 }
 
 void note_zero_gradients(const Run& control, CaseResult& result) {
@@ -153,63 +174,34 @@ std::string describe_failure(const Run& run) {
   return text + ": " + failure.message;
 }
 
-CaseResult judge(TrialCache& trials, const Trial& trial) {
-  CaseResult result{trial.mode};
-  const Run& control = trials.run(control_of(trial));
-  const Run& run = trials.run(trial);
-  if (control.failure) {
-    result.reason = "the control " + describe_failure(control);
-    return result;
-  }
-  if (run.failure && run.failure->kind == FailureKind::unsupported) {
-    result.status = Status::unsupported;
-    result.reason = run.failure->message;
-    return result;
-  }
-  if (run.failure && !is_subjects_fault(run.failure->kind)) {
-    result.reason = "the checkpointed run " + describe_failure(run);
-    return result;
-  }
-  const Effect effect = judge_effect(trials, trial);
-  if (!effect.unsupported.empty()) {
-    result.status = Status::unsupported;
-    result.reason = effect.unsupported;
-    return result;
-  }
+CaseResult judge(TrialCache& trials, const Comparison& comparison) {
+  const Run& baseline = trials.run(comparison.baseline);
+  if (auto result = unjudged(baseline, trials.run(comparison.candidate))) return *result;
+  const Effect effect = comparison.check_effect(trials, comparison);
+  if (effect.outcome == Effect::Outcome::unsupported)
+    return {.status = Status::unsupported, .reason = effect.reason};
 
-  std::vector<std::string> doubts = compare_tensors(trials, trial, result);
-  const auto unclean = checkpointing_in_control(control, trial.layout.disabling);
-  if (unclean) judge_without_control(trials, trial, result);
-  for (const Finding& finding : effect.findings) {
-    // A region that backward never enters is not recomputed either: that is the same fault.
-    if (finding.kind != Kind::ineffective || !(has_kind(result, Kind::missing_grad) || unclean)) {
-      result.findings.push_back(finding);
-    }
+  CaseResult result;
+  const std::optional<std::string> undecided = compare_tensors(trials, comparison, result);
+  const bool clean = !checkpointing_in_control(baseline, comparison.baseline.layout.disabling);
+  if (!clean && result.findings.empty()) judge_without_control(trials, comparison, result);
+  std::ranges::copy(effect.findings, std::back_inserter(result.findings));
+  // A region that backward never enters is not recomputed either: that is the same fault.
+  if (effect.outcome == Effect::Outcome::absent && clean && !has_kind(result, Kind::missing_grad)) {
+    result.findings.push_back({.kind = Kind::ineffective, .message = effect.reason});
   }
   add_new(result.notes, effect.notes);
-  const std::string cleared = std::exchange(result.cleared, "");
+
   if (!result.findings.empty()) {
     result.status = Status::fail;
-    return result;
-  }
-
-  if (unclean) doubts.insert(doubts.begin(), "no clean control could be had, since " + *unclean);
-  doubts.insert(doubts.begin(), lack_of_signal(control, run).value_or(""));
-  doubts.push_back(effect.doubt);
-  if (!trial.move_weights) {
-    doubts.emplace_back(
-        "even without checkpointing it fails once its weights have moved a little, "
-        "as any optimizer would move them");
-  }
-  const auto doubt = std::ranges::find_if_not(doubts, &std::string::empty);
-  if (doubt != doubts.end()) {
+  } else if (const auto reason = missing_premise(trials, comparison, effect, undecided)) {
     result.status = Status::inconclusive;
-    result.reason = *doubt;
-    return result;
+    result.reason = *reason;
+  } else {
+    result.status = Status::pass;
+    result.cleared = describe(result.experiments);
+    note_zero_gradients(baseline, result);
   }
-  result.status = Status::pass;
-  result.cleared = cleared;
-  note_zero_gradients(control, result);
   return result;
 }
 

@@ -2,14 +2,13 @@
 
 #include <string>
 
-#include "judging/trial_cache.h"
-#include "reports/result.h"
+#include "judging/effect.h"
 
 namespace gradparity {
 
-/// Runs a checkpointed trial and its control, and the experiments that their differences call
-/// for. The findings have their kinds and no causes yet. The control must be able to run.
-CaseResult judge(TrialCache& trials, const Trial& trial);
+/// Runs both trials, and the experiments that their differences call for. The findings have their
+/// kinds and no causes yet.
+CaseResult judge(TrialCache& trials, const Comparison& comparison);
 
 /// "raises in the backward of step 1: ...", with the rank if there are several.
 std::string describe_failure(const Run& run);

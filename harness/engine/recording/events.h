@@ -94,6 +94,8 @@ struct Region {
   int64_t output_bytes = 0;  ///< Of those, its results.
   int64_t kept_bytes = 0;    ///< Of the rest, what is still alive when backward starts.
 
+  std::string library;  ///< The top-level package that defines a custom Function.
+
   [[nodiscard]] bool is_checkpoint() const {
     return kind == RegionKind::function ? recomputed : !bypassed;
   }
@@ -101,7 +103,7 @@ struct Region {
   void serialize(auto& archive) {
     archive(kind, function, site, bypassed, grad_enabled, any_input_requires_grad, input_bytes,
             handed_code, inputs, outputs, module, span, in_backward, recomputed, output_gradient,
-            made_bytes, output_bytes, kept_bytes);
+            made_bytes, output_bytes, kept_bytes, library);
   }
 };
 

@@ -16,12 +16,34 @@
 
 namespace gradparity {
 
+// What both hosts must do alike.
+
+/// Up to this many parameters a model runs on one thread, and its cases in several workers.
+inline constexpr int64_t kLargestSmallModel = 5'000'000;
+
+/// DDP gets this many buckets. Real models span many, and some faults are silent only when they do.
+inline constexpr int64_t kDdpBuckets = 8;
+
+inline constexpr int64_t kLoraRank = 4;
+
+inline constexpr const char* kNothingToAdapt =
+    "the subject calls no linear or convolutional layer that could take an adapter";
+inline constexpr const char* kNothingToTrain = "nothing is left to train once the bottom is frozen";
+
 /// Thrown by a host when the subject or the mode fails.
 struct HostError : std::runtime_error {
   explicit HostError(Failure reason)
       : std::runtime_error(reason.message), failure(std::move(reason)) {}
   Failure failure;
 };
+
+/// For an axis value that reaches a host which has no code for it.
+template <Named Enum>
+HostError not_applied(Enum value) {
+  return HostError({FailureKind::internal, "this host does not apply --" +
+                                               std::string(Names<Enum>::what) + ' ' +
+                                               std::string(name(value))});
+}
 
 /// This process's place among the processes of a trial.
 struct Rank {

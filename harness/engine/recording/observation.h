@@ -118,6 +118,13 @@ struct ModuleInfo {
   void serialize(auto& archive) { archive(path, type, kind); }
 };
 
+/// The bits in the significand of a floating dtype, the implicit one included; 0 for any other.
+inline int significand_bits(DLDataType dtype) {
+  if (dtype.code == kDLBfloat) return 8;
+  if (dtype.code != kDLFloat) return 0;
+  return dtype.bits == 16 ? 11 : dtype.bits == 32 ? 24 : 53;
+}
+
 struct ParameterInfo {
   std::string name;
   int64_t elements = 0;

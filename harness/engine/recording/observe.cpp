@@ -13,20 +13,15 @@ double jitter_factor(int jitter) {
 
 /// Every forward of every step on every rank gets a batch of its own.
 std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double scale) {
-  const int forwards = trial.mode.step == Step::single ? 1 : 2;
-  const auto batch = [&](int forward) {
-    const int index = (step * forwards + forward) * rank.count + rank.index;
-    return trial.batch_cycle > 0 ? index % trial.batch_cycle : index;
-  };
-  switch (trial.mode.step) {
-    case Step::accumulate:
-      return {{{batch(0)}, scale / 2, false}, {{batch(1)}, scale / 2, true}};
-    case Step::two_forwards:
-      return {{{batch(0), batch(1)}, scale / 2, true}};
-    case Step::single:
-      break;
+  const StepTraits& shape = traits(trial.mode.step);
+  std::vector<Pass> all(shape.backwards, {.loss_scale = scale / shape.forwards(), .last = false});
+  for (int forward = 0; forward < shape.forwards(); ++forward) {
+    const int index = (step * shape.forwards() + forward) * rank.count + rank.index;
+    all[forward / shape.forwards_per_backward].batches.push_back(
+        trial.batch_cycle > 0 ? index % trial.batch_cycle : index);
   }
-  return {{{batch(0)}, scale, true}};
+  all.back().last = true;
+  return all;
 }
 
 }  // namespace

@@ -124,8 +124,11 @@ struct Trial {
     return checkpointing && mode.checkpoint != Checkpoint::as_configured &&
            (!layout.needs_enabling || has(Intervention::force_flavour));
   }
-  /// Each region is a plain call.
-  [[nodiscard]] bool bypasses() const { return !checkpointing || has(Intervention::bypass); }
+  /// Whether a region is a plain call, by its place among those of its pass.
+  [[nodiscard]] bool bypasses(int region) const {
+    return bypasses_all() || (only_region >= 0 && only_region != region);
+  }
+  [[nodiscard]] bool bypasses_all() const { return !checkpointing || has(Intervention::bypass); }
 
   auto operator<=>(const Trial&) const = default;
   void serialize(auto& archive) {

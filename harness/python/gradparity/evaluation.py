@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gradparity._engine import Evaluation
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Subject
 from gradparity.common.tensors import tensors_in, view
@@ -42,7 +43,7 @@ def _state(model: nn.Module) -> dict[str, Tensor]:
     return state
 
 
-def _survey(subject: Subject, seen: Any) -> None:
+def _survey(subject: Subject, seen: Evaluation) -> None:
     config = getattr(subject.model, "config", None)
     if config is not None and hasattr(config, "model_type") and hasattr(config, "to_json_string"):
         seen.model_type, seen.config = config.model_type, config.to_json_string(use_diff=False)
@@ -73,13 +74,13 @@ def _floating(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
-def _record(seen: Any, path: str, entering: bool, tensor: Tensor | None) -> None:
+def _record(seen: Evaluation, path: str, entering: bool, tensor: Tensor | None) -> None:
     index = seen.boundary(path, entering, _exported(tensor))
     if tensor is not None and tensor.requires_grad:
         tensor.register_hook(lambda gradient: seen.boundary_gradient(index, _exported(gradient)))
 
 
-def _enter(seen: Any, path: str, _: nn.Module, args: Any, kwargs: Any) -> Any:
+def _enter(seen: Evaluation, path: str, _: nn.Module, args: Any, kwargs: Any) -> Any:
     first = next(filter(_floating, (*args, *kwargs.values())), None)
     # A handle of its own, so that the gradient is the share of this module alone.
     own = first.view_as(first) if first is not None and first.requires_grad and not first.is_sparse else first
@@ -89,11 +90,11 @@ def _enter(seen: Any, path: str, _: nn.Module, args: Any, kwargs: Any) -> Any:
     }
 
 
-def _leave(seen: Any, path: str, _: nn.Module, args: Any, output: Any) -> None:
+def _leave(seen: Evaluation, path: str, _: nn.Module, args: Any, output: Any) -> None:
     _record(seen, path, False, next((one for _, one in tensors_in(output) if _floating(one)), None))
 
 
-def _forward(subject: Subject, batch: Any, seen: Any) -> dict[str, Tensor]:
+def _forward(subject: Subject, batch: Any, seen: Evaluation) -> dict[str, Tensor]:
     hooks = []
     for path, module in list(subject.model.named_modules())[1:]:
         hooks.append(
@@ -111,7 +112,7 @@ def _forward(subject: Subject, batch: Any, seen: Any) -> dict[str, Tensor]:
     }
 
 
-def evaluate(subject: Subject, given: dict[str, Any], seen: Any) -> None:
+def evaluate(subject: Subject, given: dict[str, Any], seen: Evaluation) -> None:
     if given["survey"]:
         return _survey(subject, seen)
     model, wide = subject.model, given["float64"]

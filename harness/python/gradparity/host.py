@@ -9,18 +9,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradparity import evaluation, self_test
+from gradparity import _engine, evaluation, self_test
+from gradparity._engine import Evaluation, Options, Rank, Recorder, Trial
 from gradparity.common import errors, gpu, libraries, notes
 from gradparity.common.subject import BadSubject, Subject, Unsupported
-from gradparity.common.trial import Options, Rank, Trial
-from gradparity.modes.tuning import tune
+from gradparity.modes.tuning import TUNERS
 from gradparity.probes import interpose
-from gradparity.session import Session, seed_all
+from gradparity.session import Session, refuse_unknown_values, seed_all
 from gradparity.subjects import user_code
 from gradparity.subjects.copying import copy_model
-
-# Below this many parameters, threads cost more than they give.
-_THREADED_FROM = 5_000_000
 
 
 def _transformers() -> Any:
@@ -95,26 +92,26 @@ class Host:
         self.building = False
         return self.subject
 
-    def open(self, place: str, function: str, options: dict[str, Any]) -> bool:
+    def open(self, place: str, function: str, options: Options) -> bool:
         """`function` is empty for a transformers subject."""
-        self.place, self.function, self.options = place, function, Options(**options)
+        self.place, self.function, self.options = place, function, options
         # The user's code may start the device, and a fork of that would be useless.
         if (function or self.live) and self.options.device != "cpu":
             return False
         subject = self._build()
         self.large = (
             sum(one.numel() for one in subject.model.parameters() if not nn.parameter.is_lazy(one))
-            > _THREADED_FROM
+            > _engine.LARGEST_SMALL_MODEL
         )
         gc.freeze()
         # A fork shares a large model's weights, where a copy would double them.
         self.copies = subject.self_contained and not self.large and self.options.device != "xla"
         return self.copies
 
-    def open_self_test(self, options: dict[str, Any]) -> None:
-        self.options, self.subject, self.copies = Options(**options), self_test.build(), True
+    def open_self_test(self, options: Options) -> None:
+        self.options, self.subject, self.copies = options, self_test.build(), True
 
-    def evaluate(self, given: dict[str, Any], seen: Any) -> None:
+    def evaluate(self, given: dict[str, Any], seen: Evaluation) -> None:
         if self.large:
             torch.set_num_threads(given["threads"])
         seed_all(self.options.seed + 1)
@@ -127,12 +124,12 @@ class Host:
         if trial.tuning not in self.tuned:
             model = copy_model(subject.model) if self.copies else subject.model
             seed_all(self.options.seed)
-            tune(model, trial)
+            TUNERS[trial.tuning](model, trial.layout)
             self.tuned[trial.tuning] = model
         return copy_model(self.tuned[trial.tuning]) if self.copies else self.tuned[trial.tuning]
 
-    def begin(self, trial_members: dict[str, Any], rank_members: dict[str, Any], recorder: Any) -> None:
-        trial, rank = Trial(**trial_members), Rank(**rank_members)
+    def begin(self, trial: Trial, rank: Rank, recorder: Recorder) -> None:
+        refuse_unknown_values(trial.mode)
         # When garbage goes must not depend on chance, since memory is counted.
         gc.disable()
         gc.collect(1)

@@ -4,20 +4,20 @@ import contextlib
 import functools
 import gc
 import random
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gradparity._engine import Options, Rank, Recorder, Trial
 from gradparity.common import notes
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Subject, Unsupported
 from gradparity.common.tensors import storage_address, tensors_in, view
-from gradparity.common.trial import Options, Rank, Trial
-from gradparity.modes import disabling, flags, flavours, parallel, switches
+from gradparity.modes import disabling, flags, flavours, parallel, switches, tuning
 from gradparity.modes.float64 import widen
-from gradparity.modes.tuning import jitter_weights, move_weights
 from gradparity.modes.wrapper import Setting
 from gradparity.probes import interpose
 from gradparity.probes.outline import describe
@@ -28,6 +28,23 @@ from gradparity.subjects import batches
 from gradparity.subjects.objective import Objective
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# The values of each axis that this host has code for. The engine itself applies `step`.
+_APPLIED: dict[str, Collection[str] | None] = {
+    "checkpoint": flavours.FUNCTIONS,
+    "precision": ["fp32", *_TYPES],
+    "backward": ["outside", "inside"],
+    "tuning": tuning.TUNERS,
+    "parallel": parallel.WRAPPERS,
+    "step": None,
+}
+
+
+def refuse_unknown_values(mode: dict[str, str]) -> None:
+    """An axis or a value that the host ignored would run as another, and could pass."""
+    for axis, value in mode.items():
+        applied = _APPLIED.get(axis, [])
+        if applied is not None and value not in applied:
+            raise NotImplementedError(f"the Python host does not apply --{axis} {value}")
 
 
 def seed_all(seed: int) -> None:
@@ -41,7 +58,13 @@ def seed_all(seed: int) -> None:
 
 class Session:
     def __init__(
-        self, subject: Subject, model: nn.Module, trial: Trial, rank: Rank, options: Options, recorder: Any
+        self,
+        subject: Subject,
+        model: nn.Module,
+        trial: Trial,
+        rank: Rank,
+        options: Options,
+        recorder: Recorder,
     ) -> None:
         self.subject, self.model, self.trial, self.recorder = subject, model, trial, recorder
         setting = Setting(trial, options, recorder)
@@ -82,17 +105,17 @@ class Session:
             model._apply(widen)
             torch.set_default_dtype(torch.float64)
         if trial.weight_jitter:
-            jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
+            tuning.jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
         if self.half and trial.parallel == "none":
             delegate(model.to, self.half)  # As DeepSpeed does in the case that this trial stands in for.
         if trial.disables:
-            if trial.switch_off:
+            if trial.layout.disabling.switch_off:
                 switches.switch_off(model)
-            flags.clear(self.subject, model, trial.cleared_flags)
-        if trial.saved_tensor_hooks_off and trial.bypasses:
+            flags.clear(self.subject, model, trial.layout.disabling.cleared_flags)
+        if trial.layout.disabling.saved_tensor_hooks_off and trial.bypasses_all:
             self.patches.enter_context(disabling.saved_tensor_hooks_off())
-        torch.set_autocast_cache_enabled("cast-cache-off" not in trial.interventions)
-        if "kv-cache-off" in trial.interventions:
+        torch.set_autocast_cache_enabled(not trial.has("cast-cache-off"))
+        if trial.has("kv-cache-off"):
             for module in model.modules():
                 if hasattr(getattr(module, "config", None), "use_cache"):
                     module.config.use_cache = False
@@ -115,19 +138,19 @@ class Session:
         model, trial = self.model, self.trial
         if not trial.checkpointing or trial.checkpoint == "bmtrain":
             return
-        if "wrap-blocks" in trial.interventions:
-            switches.wrap(model, trial.blocks, trial.reentrant)
+        if trial.has("wrap-blocks"):
+            switches.wrap(model, trial.layout.blocks, trial.variant.reentrant)
         elif not trial.enables:
             self.recorder.fix_flavour()
         elif self.subject.enable:
-            delegate(self.subject.enable, model, trial.reentrant)
+            delegate(self.subject.enable, model, trial.variant.reentrant)
         elif next(switches.owners(model), None) is not None:
-            if not switches.switch_on(model, trial.reentrant):
+            if not switches.switch_on(model, trial.variant.reentrant):
                 self.recorder.fix_flavour()
         else:
-            switches.wrap(model, trial.wrapped, trial.reentrant)
-            shown = ", ".join(path or "the whole model" for path in trial.wrapped[:4])
-            more = f" and {len(trial.wrapped) - 4} more" if len(trial.wrapped) > 4 else ""
+            switches.wrap(model, trial.layout.wrapped, trial.variant.reentrant)
+            shown = ", ".join(path or "the whole model" for path in trial.layout.wrapped[:4])
+            more = f" and {len(trial.layout.wrapped) - 4} more" if len(trial.layout.wrapped) > 4 else ""
             self.recorder.note(
                 f"the model has no switch for checkpointing, so these were wrapped: {shown}{more}"
             )
@@ -159,7 +182,7 @@ class Session:
             return (widen(tensor) if self.trial.float64 else tensor).to(self.device)
 
         batch = batches.batch(self.subject, index, place)
-        if "kv-cache-off" in self.trial.interventions and isinstance(batch, dict) and "use_cache" in batch:
+        if self.trial.has("kv-cache-off") and isinstance(batch, dict) and "use_cache" in batch:
             batch["use_cache"] = False
         if self.probe.full:
             for _, tensor in tensors_in(batch):
@@ -184,10 +207,10 @@ class Session:
         ]
 
         def hand_batch() -> Any:
-            self.recorder.in_wrapper(False)
+            self.recorder.in_wrapper(inside=False)
             return batch
 
-        self.recorder.in_wrapper(True)
+        self.recorder.in_wrapper(inside=True)
         loss = delegate(self.wrapper.module, hand_batch)
         with torch._C.DisableTorchFunction():
             self.recorder.tensor("loss", f"loss{suffix}", view(loss))
@@ -219,7 +242,7 @@ class Session:
         gc.collect(1)
         if cuda:
             peak, left = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
-            self.recorder.device_memory(peak - before, left - before)
+            self.recorder.device_memory(peak=peak - before, left=left - before)
 
     def collect(self, divisor: float) -> None:
         def record_gradient(name: str, gradient: Tensor | None, is_new: bool = False) -> None:
@@ -249,8 +272,8 @@ class Session:
             raise Unsupported("its state cannot be put back")
         self.wrapper.update(self.trained, seed)
         if seed is not None:
-            leaves = [leaf for name, leaf in self.state.leaves.items() if name in self.trial.leaves]
-            move_weights(leaves, seed + len(self.trained))
+            leaves = [leaf for name, leaf in self.state.leaves.items() if name in self.trial.layout.leaves]
+            tuning.move_weights(leaves, seed + len(self.trained))
         self._remember_weights()
 
     def close(self) -> None:

@@ -76,8 +76,9 @@ void run_block(const Trial& trial, int block, bool again, StepRecord& step) {
   if (!trial.checkpointing) return;
   step.spans.push_back({block, again, false, -1, first, static_cast<int>(step.ops.size()), 7});
   if (again) return;
-  const bool reentrant = is_reentrant(trial.mode.checkpoint);
+  const bool reentrant = traits(trial.mode.checkpoint).reentrant;
   step.regions.push_back({.kind = reentrant ? RegionKind::reentrant : RegionKind::non_reentrant,
+                          .bypassed = trial.bypasses(block),
                           .any_input_requires_grad = true,
                           .module = module,
                           .span = span,

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "fake_runner.h"
+#include "judging/verdict.h"
 
 namespace gradparity {
 namespace {
@@ -42,6 +43,50 @@ TEST(Rounding, AnotherOrderOfSumsIsClearedByName) {
             R"(vanishes in float64 \(relative error [0-9]e-1[5-7]\); recomputation is bit-equal; )"
             R"(within the control's own rounding \(at most [0-9.]+ times its size\))"));
   }
+}
+
+TEST(Rounding, APassGivesEachErrorAndNoiseAsANumber) {
+  const std::vector<Measurement> made = reordering().check(kBf16).experiments;
+  ASSERT_EQ(made.size(), 3);
+  EXPECT_EQ(made[0].experiment, Experiment::float64);
+  EXPECT_LT(made[0].error.value(), 1e-14);
+  EXPECT_DOUBLE_EQ(made[0].noise.value(), thresholds::kVanished);
+  EXPECT_EQ(made[1], Measurement{Experiment::equal_recomputation});
+  EXPECT_EQ(made[2].experiment, Experiment::own_rounding);
+  EXPECT_GT(made[2].error.value(), 1e-3);
+  EXPECT_LE(made[2].error.value(), thresholds::kWidestMargin * made[2].noise.value());
+}
+
+TEST(Rounding, AFaultGivesItsErrorAsANumber) {
+  FakeRunner script;
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing) multiply(made.gradients[kSecond], 1.25);
+  };
+  const CaseResult result = script.check();
+  EXPECT_NEAR(result.findings.at(0).error.value(), 0.25, 1e-6);
+  ASSERT_EQ(result.experiments.size(), 1);
+  EXPECT_FALSE(result.experiments[0].passed);
+  EXPECT_EQ(result.experiments[0].tensor, kSecond);
+  EXPECT_NEAR(result.experiments[0].error.value(), 0.25, 1e-6);
+}
+
+TEST(Comparison, AnyBaselineServesAndOnlyAConfirmedEffectPasses) {
+  FakeRunner script = reordering();
+  TrialCache trials(script);
+  // The two differ in their tuning, so neither is the other's control.
+  Comparison comparison{{.mode = {.tuning = Tuning::lora}}, {.checkpointing = true}};
+  comparison.check_effect = [](TrialCache&, const Comparison&) {
+    return Effect{Effect::Outcome::confirmed};
+  };
+  EXPECT_EQ(judge(trials, comparison).status, Status::pass);
+  for (const Trial& trial : script.trials)
+    EXPECT_EQ(trial.checkpointing, trial.mode.tuning == Tuning::full);
+  comparison.check_effect = [](TrialCache&, const Comparison&) { return Effect{}; };
+  EXPECT_EQ(judge(trials, comparison).status, Status::inconclusive);
+  comparison.check_effect = [](TrialCache&, const Comparison&) {
+    return Effect{Effect::Outcome::absent};
+  };
+  EXPECT_THAT(kinds(judge(trials, comparison)), ElementsAre(Kind::ineffective));
 }
 
 TEST(Rounding, AFaultBelowItRemainsInFloat64) {

@@ -165,6 +165,29 @@ TEST(ReportJson, OtherFilesAndNewerSchemasAreRefused) {
                  "models[0].cases[0]: the key 'mode' is missing");
 }
 
+TEST(ReportJson, AnAxisThatAReportLacksHasItsPlainValue) {
+  const Report report = report_from_json(R"({"schema": 1, "models": [{"subject": "a", "cases": [
+      {"mode": {"checkpoint": "offload", "tuning": "lora"}, "status": "pass"}]}]})");
+  EXPECT_EQ(report.models.at(0).cases.at(0).mode,
+            (Mode{.checkpoint = Checkpoint::offload, .tuning = Tuning::lora}));
+}
+
+TEST(ReportJson, APortInAReportOfTheFirstReleaseIsKnownByItsCommand) {
+  const Report report = report_from_json(R"({"schema": 1, "models": [{"subject": "a", "cases": [
+      {"mode": {}, "status": "pass", "reproduce": "gradparity port a --against b"},
+      {"mode": {}, "status": "pass", "reproduce": "gradparity run a"}]}]})");
+  EXPECT_EQ(report.models.at(0).cases.at(0).compared, Compared::port);
+  EXPECT_EQ(report.models.at(0).cases.at(1).compared, Compared::checkpointing);
+}
+
+TEST(ReportJson, MeasurementsReadBackAsTheyWereWritten) {
+  const CaseResult result{
+      .findings = {{.error = 0.35}},
+      .experiments = {{Experiment::own_rounding, false, true, "fc.weight", 0.35, 1e-7}, {}}};
+  const Report report{.models = {{.subject = "a", .cases = {result}}}};
+  EXPECT_EQ(report_from_json(to_json(report)), report);
+}
+
 TEST(ReportSchema, ListsTheNamesThatTheCodeKnows) {
   const Json definitions = Json::read(GRADPARITY_SOURCE "/schemas/report.schema.json").at("$defs");
   const auto check = [&]<class Enum>(const Json& listed, Enum) {
@@ -172,9 +195,8 @@ TEST(ReportSchema, ListsTheNamesThatTheCodeKnows) {
     for (const Json& item : listed.at("enum").items()) values.push_back(item.named<Enum>());
     EXPECT_EQ(values, every<Enum>()) << Names<Enum>::what;
   };
-  each_axis([&]<class Enum>(Enum Mode::*) {
-    check(definitions.at("mode").at("properties").at(Names<Enum>::what), Enum{});
-  });
+  check(definitions.at("measurement").at("properties").at("experiment"), Experiment{});
+  check(definitions.at("case").at("properties").at("compared"), Compared{});
   check(definitions.at("status"), Status{});
   check(definitions.at("finding").at("properties").at("kind"), Kind{});
 }

@@ -19,7 +19,7 @@ def make_steady(seed: int) -> None:
 
 
 def fingerprint(tensor: Tensor) -> int:
-    from gradparity import _cuda
+    import gradparity._cuda as _cuda
 
     capsule = to_dlpack(tensor)
     with torch.cuda.device(tensor.device):

@@ -1,9 +1,9 @@
 """Lets patched library code, which is handed no recorder, add a note to the running trial."""
 
-from typing import Any
+from gradparity._engine import Recorder
 
 # The running trial's, or None between trials.
-recorder: Any = None
+recorder: Recorder | None = None
 
 
 def add(text: str) -> None:

@@ -35,7 +35,7 @@ class Bmtrain(Wrapper):
         self._start()
         self.shapes: dict[nn.Parameter, torch.Size] = {}
         named = [one for _, one in objective.named_parameters(remove_duplicate=False)]
-        blocks = dict.fromkeys(objective.model.get_submodule(path) for path in setting.trial.blocks)
+        blocks = dict.fromkeys(objective.model.get_submodule(path) for path in setting.trial.layout.blocks)
         for block in blocks:
             for module in block.modules():
                 for key, plain in list(module.named_parameters(recurse=False)):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gradparity import _engine
+from gradparity._engine import Recorder
 from gradparity.common import notes
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
@@ -55,7 +56,7 @@ def check(path: str, config: str) -> None:
         raise BadSubject(f"{path}: DeepSpeed {deepspeed.__version__} refuses it: {words}") from None
 
 
-def _settings(setup: tuple[str, list[str]], recorder: Any) -> Any:
+def _settings(setup: tuple[str, list[str]], recorder: Recorder) -> Any:
     for note in setup[1]:
         recorder.note(note)
     return json.loads(setup[0])
@@ -63,7 +64,7 @@ def _settings(setup: tuple[str, list[str]], recorder: Any) -> Any:
 
 def configure(setting: Setting) -> None:
     trial, options, recorder = setting
-    setup = _engine.checkpoint_setup(options.deepspeed_json, trial.checkpoint, len(trial.blocks))
+    setup = _engine.checkpoint_setup(trial, options)
     # It asks for the rank only to decide whether to log, and there may be no group.
     with mock.patch.object(checkpointing.dist, "get_rank", lambda: 1):
         checkpointing.configure(None, **_settings(setup, recorder))
@@ -97,14 +98,9 @@ class Zero(Wrapper):
     def __init__(self, objective: nn.Module, setting: Setting) -> None:
         trial, options, recorder = setting
         trained = [one for one in objective.parameters() if one.requires_grad]
-        # A float64 trial must not be cast back to 16 bits.
-        precision = "fp32" if trial.float64 else trial.precision
-        elements = sum(one.numel() for one in trained)
-        setup = _engine.zero_setup(
-            options.deepspeed_json, precision, trial.parallel, trial.step, options.device, elements
-        )
-        config = _settings(setup, recorder)
-        self.whole = trial.parallel != "zero3"
+        elements = sum(parameter.numel() for parameter in trained)
+        config = _settings(_engine.zero_setup(trial, options, elements), recorder)
+        self.whole = trial.wrapper.zero_stage < 3
         if options.device == "cuda" and trial.precision != "fp32" and not trial.cast_weights:
             # The engine turns CUDA's autocast off around the forward, and puts it back afterwards.
             objective.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(True))

@@ -72,22 +72,23 @@ def _xla(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
     return delegate(checkpoint, function, *args, preserve_rng_state=preserve)
 
 
-_FUNCTIONS: dict[str, Checkpoint] = {
+# For each --checkpoint value, what is called with torch's function. None leaves that as it is.
+FUNCTIONS: dict[str, Checkpoint | None] = {
+    "as-configured": None,
+    "reentrant": None,
+    "non-reentrant": None,
     "selective": _selective,
     "offload": _offload,
     "deepspeed": _deepspeed,
     "deepspeed-offload": _deepspeed,
     "xla": _xla,
+    "bmtrain": None,
 }
-# These leave torch's function as it is.
-_WITHOUT_FUNCTION = ("as-configured", "reentrant", "non-reentrant", "bmtrain")
 
 
 def prepare(setting: Setting) -> None:
     """Raises Unsupported if the flavour cannot run here."""
     trial, device = setting.trial, setting.options.device
-    if trial.checkpoint not in (*_FUNCTIONS, *_WITHOUT_FUNCTION):
-        raise NotImplementedError(f"the Python host does not apply --checkpoint {trial.checkpoint}")
     flavour = trial.checkpoint if trial.checkpointing else ""
     if flavour == "selective" and not hasattr(torch.utils.checkpoint, "create_selective_checkpoint_contexts"):
         raise Unsupported("selective checkpointing needs torch 2.4 or later")
@@ -103,19 +104,6 @@ def prepare(setting: Setting) -> None:
             deepspeed_adapter.configure(setting)
 
 
-def replaces_checkpoint(flavour: str) -> bool:
-    return flavour in _FUNCTIONS
-
-
-def checkpoint_function(flavour: str, plain: Checkpoint) -> Checkpoint:
-    return functools.partial(_FUNCTIONS[flavour], plain) if flavour in _FUNCTIONS else plain
-
-
-def title(function: type) -> str:
-    """The name of a custom Function, with its library's if that is one of the flavours."""
-    library = function.__module__.partition(".")[0]
-    return (
-        f"{library}.{function.__name__}"
-        if library in ("deepspeed", "torch_xla", "bmtrain")
-        else function.__name__
-    )
+def checkpoint_function(variant: str, plain: Checkpoint) -> Checkpoint:
+    function = FUNCTIONS[variant]
+    return functools.partial(function, plain) if function else plain

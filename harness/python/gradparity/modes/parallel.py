@@ -3,24 +3,21 @@
 import contextlib
 import datetime
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from gradparity._engine import DDP_BUCKETS, Rank
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import size_in_bytes
-from gradparity.common.trial import Rank
 from gradparity.modes import torchrun
 from gradparity.modes.wrapper import Setting, Wrapper
 from gradparity.subjects.objective import Objective
-
-# Real models span many buckets, and some faults are silent only when they do.
-BUCKETS = 8
 
 
 def _join(rank: Rank, cuda: bool, forked: bool) -> None:
@@ -61,12 +58,12 @@ class Ddp(Wrapper):
     def __init__(self, objective: Objective, setting: Setting) -> None:
         trial = setting.trial
         size = sum(size_in_bytes(one) for one in objective.parameters() if one.requires_grad)
-        self.static = trial.parallel == "ddp-static"
+        self.static = trial.wrapper.static_graph
         self.module = delegate(
             nn.parallel.DistributedDataParallel,
             objective,
-            bucket_cap_mb=min(size / BUCKETS / 2**20, 25),
-            find_unused_parameters=trial.parallel == "ddp-find-unused",
+            bucket_cap_mb=min(size / DDP_BUCKETS / 2**20, 25),
+            find_unused_parameters=trial.wrapper.finds_unused,
             static_graph=self.static,
         )
 
@@ -87,7 +84,9 @@ class Fsdp2(Wrapper):
         owners: dict[nn.Parameter, int] = {}
         for _, parameter in objective.named_parameters(remove_duplicate=False):
             owners[parameter] = owners.get(parameter, 0) + 1
-        for block in dict.fromkeys(objective.model.get_submodule(path) for path in setting.trial.blocks):
+        for block in dict.fromkeys(
+            objective.model.get_submodule(path) for path in setting.trial.layout.blocks
+        ):
             # A parameter that blocks share must belong to a unit above them all.
             if all(owners.get(parameter) == 1 for parameter in block.parameters()):
                 delegate(fully_shard, block, mesh=mesh)
@@ -103,12 +102,21 @@ class Fsdp2(Wrapper):
         return delegate(whole) if whole else parameter.grad
 
 
-_WRAPPERS: dict[str, type[Wrapper]] = {
+def _zero(objective: Objective, setting: Setting) -> Wrapper:
+    from gradparity.modes.deepspeed_adapter import Zero
+
+    return Zero(objective, setting)
+
+
+WRAPPERS: dict[str, Callable[[Objective, Setting], Wrapper]] = {
     "none": Wrapper,
     "ddp": Ddp,
     "ddp-find-unused": Ddp,
     "ddp-static": Ddp,
     "fsdp2": Fsdp2,
+    "zero1": _zero,
+    "zero2": _zero,
+    "zero3": _zero,
 }
 
 
@@ -123,8 +131,4 @@ def wrap(objective: Objective, setting: Setting) -> Wrapper:
         from gradparity.modes.bmtrain_adapter import Bmtrain
 
         return Bmtrain(objective, setting)
-    if trial.parallel.startswith("zero"):
-        from gradparity.modes.deepspeed_adapter import Zero
-
-        return Zero(objective, setting)
-    return _WRAPPERS[trial.parallel](objective, setting)
+    return WRAPPERS[trial.parallel](objective, setting)

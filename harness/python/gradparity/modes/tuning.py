@@ -2,16 +2,23 @@
 
 import copy
 import re
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from gradparity import _engine
+from gradparity._engine import Layout
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import local_parts, view
-from gradparity.common.trial import Trial
+
+
+def _targets(layout: Layout) -> list[str]:
+    if not layout.adapted:
+        raise Unsupported(_engine.NOTHING_TO_ADAPT)
+    return layout.adapted
 
 
 def _peft_lora(model: nn.Module, targets: list[str]) -> None:
@@ -19,7 +26,9 @@ def _peft_lora(model: nn.Module, targets: list[str]) -> None:
     transposed = any(type(model.get_submodule(path)).__name__ == "Conv1D" for path in targets)
     pattern = "|".join(map(re.escape, targets))
     # B starts at zero by default, which would leave half of the gradients zero.
-    config = peft.LoraConfig(r=4, target_modules=pattern, init_lora_weights=False, fan_in_fan_out=transposed)
+    config = peft.LoraConfig(
+        r=_engine.LORA_RANK, target_modules=pattern, init_lora_weights=False, fan_in_fan_out=transposed
+    )
     delegate(peft.get_peft_model, model, config)
 
 
@@ -36,7 +45,8 @@ def _accepted(model: nn.Module, targets: list[str]) -> list[str]:
     return kept
 
 
-def _lora(model: nn.Module, targets: list[str]) -> None:
+def _lora(model: nn.Module, layout: Layout) -> None:
+    targets = _targets(layout)
     if hasattr(model, "peft_config"):
         raise Unsupported("the subject has PEFT adapters of its own, which --tuning full checks")
     try:
@@ -48,11 +58,12 @@ def _lora(model: nn.Module, targets: list[str]) -> None:
         _peft_lora(model, accepted)
 
 
-def _opendelta_lora(model: nn.Module, targets: list[str]) -> None:
+def _opendelta_lora(model: nn.Module, layout: Layout) -> None:
+    targets = _targets(layout)
     delta = delegate(
         need("opendelta").LoraModel,
         model,
-        lora_r=4,
+        lora_r=_engine.LORA_RANK,
         modified_modules=[f"[r]^{re.escape(path)}$" for path in targets],
     )
     delta.freeze_module(exclude=["deltas"], set_state_dict=False)
@@ -61,19 +72,22 @@ def _opendelta_lora(model: nn.Module, targets: list[str]) -> None:
             nn.init.normal_(parameter, std=0.1)
 
 
-def tune(model: nn.Module, trial: Trial) -> None:
-    """Changes the model in place, so its class, forward and switch stay the subject's own."""
-    if trial.tuning == "freeze-bottom":
-        frozen = set(trial.frozen)
-        for name, parameter in model.named_parameters():
-            if name in frozen:
-                parameter.requires_grad_(False)
-        if not any(parameter.requires_grad for parameter in model.parameters()):
-            raise Unsupported("nothing is left to train once the bottom is frozen")
-    elif trial.tuning != "full":
-        if not trial.adapted:
-            raise Unsupported("the subject calls no linear or convolutional layer that could take an adapter")
-        {"lora": _lora, "lora-opendelta": _opendelta_lora}[trial.tuning](model, trial.adapted)
+def _freeze_bottom(model: nn.Module, layout: Layout) -> None:
+    frozen = set(layout.frozen)
+    for name, parameter in model.named_parameters():
+        if name in frozen:
+            parameter.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise Unsupported(_engine.NOTHING_TO_TRAIN)
+
+
+# Each changes the model in place, so its class, forward and enable method stay the subject's own.
+TUNERS: dict[str, Callable[[nn.Module, Layout], None]] = {
+    "full": lambda model, layout: None,
+    "lora": _lora,
+    "lora-opendelta": _opendelta_lora,
+    "freeze-bottom": _freeze_bottom,
+}
 
 
 def move_weights(weights: list[Tensor], seed: int) -> None:

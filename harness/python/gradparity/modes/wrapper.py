@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from gradparity._engine import Options, Recorder, Trial
 from gradparity.common.errors import delegate
-from gradparity.common.trial import Options, Trial
 from gradparity.modes.tuning import move_weights
 from gradparity.subjects.objective import Objective
 
@@ -14,7 +14,7 @@ from gradparity.subjects.objective import Objective
 class Setting(NamedTuple):
     trial: Trial
     options: Options
-    recorder: Any
+    recorder: Recorder
 
 
 class Wrapper:

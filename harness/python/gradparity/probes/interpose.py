@@ -37,9 +37,9 @@ def _module_calls() -> None:
         try:
             result = delegate(plain, module, *args, **kwargs)
         except BaseException:
-            recorder.leave(True)
+            recorder.leave(raised=True)
             raise
-        recorder.leave(False)
+        recorder.leave(raised=False)
         return result
 
     nn.Module.__call__ = call

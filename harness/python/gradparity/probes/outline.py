@@ -1,10 +1,11 @@
 """Tells the engine a model's modules and parameters."""
 
 import inspect
-from typing import Any
 
 import torch
 from torch import nn
+
+from gradparity._engine import Evaluation, Recorder
 
 _SIGNIFICANDS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.float64: 53}
 _SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
@@ -30,7 +31,7 @@ def _head(model: nn.Module) -> nn.Module | None:
         return None
 
 
-def describe(model: nn.Module, recorder: Any) -> None:
+def describe(model: nn.Module, recorder: Recorder | Evaluation) -> None:
     head = _head(model)
     named = list(model.named_modules())
     modules = [(path, type(module).__name__, _kind(module, head)) for path, module in named]

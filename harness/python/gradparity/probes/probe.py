@@ -10,6 +10,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
+from gradparity._engine import Recorder, Trial
 from gradparity.common import frames, gpu
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Unsupported
@@ -21,7 +22,6 @@ from gradparity.common.tensors import (
     storage_address,
     tensors_in,
 )
-from gradparity.common.trial import Trial
 from gradparity.modes import disabling, flavours
 from gradparity.modes.float64 import Float64
 from gradparity.probes.state import RegionState, StateWatcher
@@ -72,7 +72,7 @@ def _in_context(context: Any) -> Iterator[None]:
 
 
 class Probe:
-    def __init__(self, trial: Trial, recorder: Any, model: torch.nn.Module) -> None:
+    def __init__(self, trial: Trial, recorder: Recorder, model: torch.nn.Module) -> None:
         self.trial, self.recorder = trial, recorder
         self.modules = {id(module): index for index, module in enumerate(model.modules())}
         self.full = trial.tracing == "full"
@@ -91,21 +91,24 @@ class Probe:
                 recorder, self.full, lambda: self.opening or (ranks and frames.in_wrapper_hook())
             )
 
-    def _add_region(self, kind: str, name: str, function: Any, args: Arguments, bypassed: bool) -> int:
+    def _add_region(
+        self, kind: str, function: Any, args: Arguments, bypassed: bool, custom: type | None = None
+    ) -> int:
         inputs = _direct(args)
         region = self.recorder.add_region(
             kind,
-            name,
-            frames.chooser_of(function) if self.full else frames.here(),
-            bypassed,
-            torch.is_grad_enabled(),
-            any(one.requires_grad for one in inputs),
-            sum(map(size_in_bytes, inputs)),
-            function is not None,
+            function=custom.__name__ if custom else "",
+            library=custom.__module__.partition(".")[0] if custom else "",
+            site=frames.chooser_of(function) if self.full else frames.here(),
+            bypassed=bypassed,
+            grad_enabled=torch.is_grad_enabled(),
+            any_input_requires_grad=any(tensor.requires_grad for tensor in inputs),
+            input_bytes=sum(map(size_in_bytes, inputs)),
+            handed_code=function is not None,
         )
         if self.full:
             self.recorder.region_inputs(region, values_of(inputs))
-        return int(region)
+        return region
 
     def _watch_gradients(self, region: int, outputs: list[Tensor]) -> None:
         report = functools.partial(self.recorder.output_gradient, self.recorder.step_number(), region)
@@ -142,7 +145,7 @@ class Probe:
                     self._watch_gradients(region, outputs)
                 if before is not None:
                     grown = torch.cuda.memory_allocated() - before
-                    self.recorder.region_memory(region, grown, gpu.allocated_for(outputs))
+                    self.recorder.region_memory(region, grown=grown, results=gpu.allocated_for(outputs))
                 if reentrant:
                     for output in _direct(result):
                         self.recorder.span_result(fingerprint(output))
@@ -155,7 +158,9 @@ class Probe:
             raise
         finally:
             with torch._C.DisableTorchFunction():
-                self.recorder.close_span(raised, stopped, list(map(storage_address, outputs)))
+                self.recorder.close_span(
+                    raised=raised, stopped_early=stopped, results=list(map(storage_address, outputs))
+                )
 
     def _run_span(
         self,
@@ -172,29 +177,29 @@ class Probe:
 
     def _bypasses_next_region(self) -> bool:
         self.regions += 1
-        return self.trial.bypasses or self.trial.only_region not in (-1, self.regions - 1)
+        return self.trial.bypasses(self.regions - 1)
 
     def checkpoint(
         self, plain: Any, function: Any, args: Arguments, kwargs: dict[str, Any], options: dict[str, Any]
     ) -> Any:
         """`plain(function, *args, **options)` is torch's own, and has the function's keywords already."""
-        trial, changes = self.trial, self.trial.interventions
+        trial = self.trial
         if trial.forces_flavour:
-            _set_flavour(options, trial.reentrant, kwargs)
+            _set_flavour(options, trial.variant.reentrant, kwargs)
         reentrant = options.get("use_reentrant") is None or bool(options["use_reentrant"])
         bypassed = self._bypasses_next_region()
-        if "inputs-require-grad" in changes and reentrant and torch.is_grad_enabled():
+        if trial.has("inputs-require-grad") and reentrant and torch.is_grad_enabled():
             args = _fed(args)
-        if "copy-inputs" in changes:
+        if trial.has("copy-inputs"):
             args = _copies(args)
-        region = self._add_region("reentrant" if reentrant else "non-reentrant", "", function, args, bypassed)
+        region = self._add_region("reentrant" if reentrant else "non-reentrant", function, args, bypassed)
         state = self.watcher.region(region, function, args, kwargs)
         calls = 0
 
         def run(*inputs: Any, **named: Any) -> Any:
             nonlocal calls
             calls += 1
-            if "copy-inputs" in changes:
+            if trial.has("copy-inputs"):
                 inputs = _copies(inputs)
             return self._run_span(
                 region, state, calls > 1, lambda: delegate(function, *inputs, **named), reentrant
@@ -203,10 +208,10 @@ class Probe:
         if bypassed:
             with _forward_context(options.get("context_fn")):
                 return run(*args, **kwargs)
-        if "no-selective-policy" in changes and not reentrant and "context_fn" in options:
+        if trial.has("no-selective-policy") and not reentrant and "context_fn" in options:
             options["context_fn"] = flavours.without_policy(options["context_fn"])
-        without_policy = "no-selective-policy" in changes and trial.checkpoint == "selective"
-        if reentrant == trial.reentrant and not without_policy:
+        without_policy = trial.has("no-selective-policy") and trial.variant.keeps_results
+        if reentrant == trial.variant.reentrant and not without_policy:
             plain = flavours.checkpoint_function(trial.checkpoint, plain)
         with self._opening():
             return plain(run, *args, **options)
@@ -220,10 +225,10 @@ class Probe:
         context_fn: Callable[[], Any] | None,
     ) -> Iterator[None]:
         """Stands in for torch's generator, `start(function)`, which yields while the forward runs."""
-        if self.trial.checkpointing and flavours.replaces_checkpoint(self.trial.checkpoint):
+        if self.trial.checkpointing and flavours.FUNCTIONS[self.trial.checkpoint]:
             raise Unsupported(f"{self.trial.checkpoint} cannot take the place of the composable checkpoint")
         bypassed = self._bypasses_next_region()
-        region = self._add_region("non-reentrant", "", module, args, bypassed)
+        region = self._add_region("non-reentrant", module, args, bypassed)
         state = self.watcher.region(region, module, args, kwargs)
 
         def recompute(*inputs: Any, **named: Any) -> Any:
@@ -242,7 +247,7 @@ class Probe:
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if "no-early-stop" in self.trial.interventions:
+            if self.trial.has("no-early-stop"):
                 stack.enter_context(torch.utils.checkpoint.set_checkpoint_early_stop(False))
             stack.callback(setattr, self, "opening", False)
             self.opening = True
@@ -251,17 +256,20 @@ class Probe:
     def function(self, cls: type, apply: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
         if self.opening:
             return delegate(apply, *args, **kwargs)
-        trial, name = self.trial, flavours.title(cls)
+        trial, name = self.trial, cls.__name__
         # Whether it is a checkpoint shows only in its backward, but a checkpoint is handed code.
         code = next((one for one in args if callable(one)), None)
-        if code is not None and "inputs-require-grad" in trial.interventions and torch.is_grad_enabled():
+        if code is not None and trial.has("inputs-require-grad") and torch.is_grad_enabled():
             args = _fed(args)
-        inlined = (trial.disables or trial.bypasses) and name in trial.inlined_functions
-        region = self._add_region("function", name, code, args, inlined)
+        inlined = (trial.disables or trial.bypasses_all) and name in trial.layout.disabling.inlined_functions
+        region = self._add_region("function", code, args, inlined, custom=cls)
         state = self.watcher.region(region, code, args, kwargs) if code is not None else None
         if inlined:
             return self._run_span(
-                region, state, False, lambda: disabling.inline(cls, args, kwargs, trial.ignore_inner_no_grad)
+                region,
+                state,
+                False,
+                lambda: disabling.inline(cls, args, kwargs, trial.layout.disabling.ignore_inner_no_grad),
             )
         with self.watcher.stashes(region):
             result = self._run_span(region, state, False, lambda: delegate(apply, *args, **kwargs))
@@ -281,7 +289,7 @@ class Probe:
         # It raises if the subject's backward passes nest without end.
         delegate(self.recorder.begin_backward, frames.here() if len(chosen) else None)
         if self.full:
-            self.recorder.op("backward", frames.here(), "", [], [], [], False, 0)
+            self.recorder.op("backward", frames.here())
         # torch lifts a mode while that mode handles a call, and backward is such a call.
         lifted = self.mode is not None and self.mode not in _get_current_function_mode_stack()
         try:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
+from gradparity._engine import Recorder, Trial
 from gradparity.common import frames
 from gradparity.common.tensors import size_in_bytes, tensors_in
-from gradparity.common.trial import Trial
 from gradparity.probes import slots
 from gradparity.probes.slot_values import ABSENT, GENERATORS, PLAIN, SIMPLEST, keep, text, token
 from gradparity.probes.slots import Store
@@ -101,7 +101,7 @@ class RegionState:
 
 
 class StateWatcher:
-    def __init__(self, trial: Trial, recorder: Any, model: nn.Module, indices: dict[int, int]) -> None:
+    def __init__(self, trial: Trial, recorder: Recorder, model: nn.Module, indices: dict[int, int]) -> None:
         self.trial, self.recorder, self.model, self.indices = trial, recorder, model, indices
         self.full = trial.tracing == "full"
         self.wanted = None if self.full else [*trial.restored, *trial.watched]
@@ -136,13 +136,20 @@ class StateWatcher:
             if old.token != new.token:
                 changed[name] = new
                 self.recorder.change(
-                    new.slot(name), region, moment, text(old.shown), text(new.shown), new.value is old.value
+                    new.slot(name),
+                    region,
+                    moment,
+                    before=text(old.shown),
+                    after=text(new.shown),
+                    in_place=new.value is old.value,
                 )
         return changed
 
     def _hold(self, slot: tuple[str, str, int], region: int, tensor: Tensor, site: frames.Site) -> None:
         with torch._C.DisableTorchFunction():
-            self.recorder.holding(slot, region, identity(tensor), size_in_bytes(tensor), site)
+            self.recorder.holding(
+                slot, region, tensor=identity(tensor), size=size_in_bytes(tensor), site=site
+            )
 
     def holdings(self, region: int, readings: Readings, every: bool) -> None:
         """Unless `every`, only the tensors that require a gradient or come by keyword."""
@@ -197,7 +204,7 @@ def resetter(model: nn.Module, names: list[str], loss: Any) -> Callable[[], None
 class LineWatcher:
     """Blames each change of a watched slot on the subject's line that was running."""
 
-    def __init__(self, recorder: Any, names: list[str]) -> None:
+    def __init__(self, recorder: Recorder, names: list[str]) -> None:
         self.recorder, self.names = recorder, names
         self.stores: list[Store] = []
         self.last: Readings = {}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from gradparity._engine import Recorder
 from gradparity.common import frames
 from gradparity.common.tensors import fingerprint, storage_address
 
@@ -67,7 +68,7 @@ def _random_state() -> int:
 class Tracer(TorchFunctionMode):
     """Works above autocast and the dispatcher, so the same kernels run with it as without."""
 
-    def __init__(self, recorder: Any, full: bool, muted: Callable[[], bool]) -> None:
+    def __init__(self, recorder: Recorder, full: bool, muted: Callable[[], bool]) -> None:
         super().__init__()
         self.recorder, self.full, self.muted = recorder, full, muted
 
@@ -104,10 +105,10 @@ class Tracer(TorchFunctionMode):
         self.recorder.op(
             name.strip("_") if name.startswith("__") else name,
             site,
-            plain,
-            inputs,
-            values_of(outputs),
-            edited,
-            torch.is_grad_enabled(),
-            random_state,
+            arguments=plain,
+            inputs=inputs,
+            outputs=values_of(outputs),
+            edited=edited,
+            grad_enabled=torch.is_grad_enabled(),
+            random_state=random_state,
         )

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gradparity._engine import Recorder
 from gradparity.common.subject import Subject
 from gradparity.common.tensors import fingerprint, readable, tensors_in, view
 from gradparity.probes.slot_values import text, token
@@ -97,7 +98,7 @@ class TrainingState:
     def _attributes(self, parameter: Tensor) -> list[tuple[str, Any]]:
         return [(key, value) for key, value in vars(parameter).items() if not self.is_wrappers(key)]
 
-    def record(self, recorder: Any, record_gradient: Callable[..., None]) -> None:
+    def record(self, recorder: Recorder, record_gradient: Callable[..., None]) -> None:
         """After each step. It clears the gradients of the leaves."""
         walk = self._walk()
         self._record_changes(walk, recorder)
@@ -117,7 +118,7 @@ class TrainingState:
         places = self._walk().places if names else {}
         return all(_token(places.get(name)) == self.initial.get(name) for name in names)
 
-    def _record_changes(self, walk: StateWalk, recorder: Any) -> None:
+    def _record_changes(self, walk: StateWalk, recorder: Recorder) -> None:
         for name in self.initial.keys() - walk.places.keys():
             recorder.tensor("discrete-state", name, view(torch.zeros(0, dtype=torch.int64)), text="empty")
         for name, value in walk.places.items():

@@ -19,9 +19,9 @@ import torch
 from torch import Tensor, nn
 
 from gradparity import _engine
+from gradparity._engine import Options
 from gradparity.common import frames
 from gradparity.common.subject import BadSubject, Subject
-from gradparity.common.trial import Options
 from gradparity.subjects import train_mode
 
 _KEYS = ["model", "inputs", "batches", "loss", "enable_checkpointing"]
@@ -137,17 +137,18 @@ def from_result(result: Any, name: str, options: Options) -> Subject:
         raise BadSubject(f"{name} must return a torch.nn.Module as its model, not {type(model).__name__}")
     # They are drawn now, since a loader's threads and processes would not survive a fork.
     source: Any = result.get("batches", [result["inputs"]] if "inputs" in result else [])
+    most = options.batches_to_draw(indexed=callable(source))
     if callable(source):
-        drawn = list(map(source, range(options.most_indexed_batches)))
+        drawn = list(map(source, range(most)))
         more = True
     else:
-        drawn = list(itertools.islice(source, options.most_given_batches + 1))
-        more = len(drawn) > options.most_given_batches
+        drawn = list(itertools.islice(source, most + 1))
+        more = len(drawn) > most
     if not drawn:
         raise BadSubject(f"{name} returns neither inputs nor batches")
     return Subject(
         model,
-        drawn[: options.most_given_batches],
+        drawn[:most],
         loss=result.get("loss"),
         enable=result.get("enable_checkpointing"),
         from_user=True,

@@ -1,0 +1,100 @@
+#include "bind_trial.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "judging/survey.h"
+#include "recording/host.h"
+
+namespace nb = nanobind;
+
+namespace gradparity {
+namespace {
+
+void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
+  nb::class_<CheckpointTraits>(module, "CheckpointTraits")
+      .def_ro("reentrant", &CheckpointTraits::reentrant)
+      .def_ro("replaces_torch", &CheckpointTraits::replaces_torch)
+      .def_ro("keeps_results", &CheckpointTraits::keeps_results)
+      .def_ro("library", &CheckpointTraits::library);
+  nb::class_<ParallelTraits>(module, "ParallelTraits")
+      .def_ro("finds_unused", &ParallelTraits::finds_unused)
+      .def_ro("static_graph", &ParallelTraits::static_graph)
+      .def_ro("zero_stage", &ParallelTraits::zero_stage);
+  each_axis([&]<class Enum>(Enum Mode::*axis) {
+    trial.def_prop_ro(Names<Enum>::what.data(),
+                      [axis](const Trial& self) { return name(self.mode.*axis); });
+  });
+  trial.def_prop_ro("variant", [](const Trial& self) { return traits(self.mode.checkpoint); })
+      .def_prop_ro("wrapper", [](const Trial& self) { return traits(self.mode.parallel); })
+      .def_prop_ro("mode", [](const Trial& self) {
+        std::map<std::string_view, std::string_view> values;
+        for (const AxisValue& chosen : axis_values(self.mode)) values[chosen.axis] = chosen.value;
+        return values;
+      });
+}
+
+}  // namespace
+
+void bind_trial(nb::module_& module) {
+  module.attr("LARGEST_SMALL_MODEL") = kLargestSmallModel;
+  module.attr("DDP_BUCKETS") = kDdpBuckets;
+  module.attr("LORA_RANK") = kLoraRank;
+  module.attr("NOTHING_TO_ADAPT") = kNothingToAdapt;
+  module.attr("NOTHING_TO_TRAIN") = kNothingToTrain;
+
+  nb::class_<Options>(module, "Options")
+      .def_prop_ro("device", [](const Options& self) { return name(self.device); })
+      .def_prop_ro("full_size", [](const Options& self) { return self.size == Size::full; })
+      .def_ro("pretrained", &Options::pretrained)
+      .def_ro("trust_remote_code", &Options::trust_remote_code)
+      .def_ro("seed", &Options::seed)
+      .def_ro("deepspeed_json", &Options::deepspeed_json)
+      .def("batches_to_draw", batches_to_draw, nb::kw_only(), nb::arg("indexed"));
+  nb::class_<Rank>(module, "Rank")
+      .def_ro("index", &Rank::index)
+      .def_ro("count", &Rank::count)
+      .def_ro("store", &Rank::store)
+      .def_ro("threads", &Rank::threads);
+  nb::class_<Disabling>(module, "Disabling")
+      .def_ro("switch_off", &Disabling::switch_off)
+      .def_ro("cleared_flags", &Disabling::cleared_flags)
+      .def_ro("inlined_functions", &Disabling::inlined_functions)
+      .def_ro("ignore_inner_no_grad", &Disabling::ignore_inner_no_grad)
+      .def_ro("saved_tensor_hooks_off", &Disabling::saved_tensor_hooks_off);
+  nb::class_<Layout>(module, "Layout")
+      .def_ro("blocks", &Layout::blocks)
+      .def_ro("wrapped", &Layout::wrapped)
+      .def_ro("adapted", &Layout::adapted)
+      .def_ro("frozen", &Layout::frozen)
+      .def_ro("leaves", &Layout::leaves)
+      .def_ro("disabling", &Layout::disabling);
+
+  nb::class_<Trial> trial(module, "Trial");
+  bind_mode(module, trial);
+  trial.def_ro("checkpointing", &Trial::checkpointing)
+      .def_ro("survey", &Trial::survey)
+      .def_ro("float64", &Trial::float64)
+      .def_ro("weight_jitter", &Trial::weight_jitter)
+      .def_ro("weight_jitter_seed", &Trial::weight_jitter_seed)
+      .def_ro("restored", &Trial::restored)
+      .def_ro("watched", &Trial::watched)
+      .def_ro("reset_between_steps", &Trial::reset_between_steps)
+      .def_ro("layout", &Trial::layout)
+      .def_prop_ro("cast_weights",
+                   [](const Trial& self) { return self.cast_weights && !self.float64; })
+      .def_prop_ro("tracing", [](const Trial& self) { return name(self.tracing); })
+      .def_prop_ro("disables", &Trial::disables)
+      .def_prop_ro("enables", &Trial::enables)
+      .def_prop_ro("forces_flavour", &Trial::forces_flavour)
+      .def_prop_ro("bypasses_all", &Trial::bypasses_all)
+      .def("bypasses", &Trial::bypasses, nb::arg("region"))
+      .def(
+          "has",
+          [](const Trial& self, std::string_view id) { return self.has(parse<Intervention>(id)); },
+          nb::arg("intervention"));
+}
+
+}  // namespace gradparity

@@ -1,4 +1,5 @@
-gradparity_part(models USES gp_cases nlohmann_json::nlohmann_json)
+include(${PROJECT_SOURCE_DIR}/cmake/re2.cmake)
+gradparity_part(models USES gp_cases nlohmann_json::nlohmann_json PRIVATE re2::re2)
 
 # The tables are compiled in, so that the package needs no data files.
 foreach(table shrinking recipes architectures)

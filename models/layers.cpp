@@ -48,7 +48,8 @@ std::vector<Key> layer_keys(const Json& config, int depth) {
       keys.push_back({name, Form::kTaps});
     } else if (integers(value) && is_layer_key("stages", name)) {
       keys.push_back({name, Form::kStages});
-    } else if (value.is_array() && std::ssize(value) >= depth && is_layer_key("each", name)) {
+    } else if (value.is_array() && std::ssize(value) >= depth && is_layer_key("each", name) &&
+               !is_layer_key("each_except", name)) {
       keys.push_back({name, Form::kEach});
     } else if (value.is_number_integer() && is_layer_key("leading", name)) {
       keys.push_back({name, Form::kLeading});

@@ -1,17 +1,17 @@
 #include "models/pattern.h"
 
-#include <regex>
+#include <re2/re2.h>
+
+#include <stdexcept>
 #include <unordered_map>
 
 namespace gradparity::models {
 
-constexpr size_t kLongestKey = 256;
-
 bool matches(const std::string& pattern, const std::string& text) {
-  // No key of any config is this long, and std::regex would run out of stack on one.
-  if (text.size() > kLongestKey) return false;
-  thread_local std::unordered_map<std::string, std::regex> compiled;
-  return std::regex_match(text, compiled.try_emplace(pattern, pattern).first->second);
+  thread_local std::unordered_map<std::string, RE2> compiled;
+  const RE2& regex = compiled.try_emplace(pattern, pattern, RE2::Quiet).first->second;
+  if (!regex.ok()) throw std::invalid_argument("bad pattern '" + pattern + "': " + regex.error());
+  return RE2::FullMatch(text, regex);
 }
 
 }  // namespace gradparity::models

@@ -47,7 +47,7 @@ void prepare(Json& config, const std::string& parent_type) {
       config.erase(key);
     } else if (value.is_object()) {
       prepare(config[key], type);
-    } else if (is("dropout", key)) {
+    } else if (is("dropout", key) && !is("dropout_except", key)) {
       each_number(config[key], [](const std::string&, Json& rate) {
         if (rate == 0) rate = kDropout;
       });

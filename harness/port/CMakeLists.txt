@@ -1,1 +1,2 @@
-gradparity_part(port USES gp_judging)
+include(${PROJECT_SOURCE_DIR}/cmake/re2.cmake)
+gradparity_part(port USES gp_judging PRIVATE re2::re2)

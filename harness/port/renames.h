@@ -9,8 +9,9 @@ namespace gradparity::port {
 /// Turns the port's names of weights, modules, inputs and outputs into the reference's.
 class Renames {
  public:
-  /// Each rule is FROM=TO. FROM is a regular expression that matches whole parts of a dotted name,
-  /// and its first match is replaced. Rules apply in turn. Throws UsageError for a malformed one.
+  /// Each rule is FROM=TO. FROM is an RE2 regular expression that matches whole parts of a dotted
+  /// name, and its first match is replaced. TO may use `$1`, `$&` and `$$`. Rules apply in turn.
+  /// Throws UsageError for a malformed rule.
   explicit Renames(const std::vector<std::string>& rules = {});
 
   [[nodiscard]] std::string operator()(std::string name) const;

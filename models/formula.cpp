@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
@@ -19,72 +18,84 @@ bool in_word(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '.' || c == '#';
 }
 
-Size combine(char op, Size a, Size b) {
-  if (!a || !b) return op == '|' || op == '<' ? (a ? a : b) : std::nullopt;
-  switch (op) {
-    case '|':
-      return a;
-    case '<':
-      return std::min(*a, *b);
-    case '+':
-      return *a + *b;
-    case '-':
-      return *a - *b;
-    case '*':
-      return *a * *b;
-    default:
-      return *b == 0 ? Size{} : *a / *b;
-  }
+Size arithmetic(char op, Size a, Size b) {
+  if (!a || !b) return {};
+  if (op == '+') return *a + *b;
+  if (op == '-') return *a - *b;
+  if (op == '*') return *a * *b;
+  if (*b == 0) return {};
+  return *a / *b;
 }
 
+/// Evaluates a formula by recursive descent, with a method for each level of precedence.
 class Parser {
  public:
   Parser(std::string_view formula, const Lookup& lookup) : formula_(formula), lookup_(lookup) {}
 
-  Size whole() {
-    const Size value = chain(0);
-    expect('\0');
+  /// Reads `a or b or ...`, and then the character `end`.
+  Size expression(char end) {
+    Size value = sum();
+    while (peek() != end) {
+      if (word() != "or") malformed();
+      const Size fallback = sum();
+      if (!value) value = fallback;
+    }
+    ++at_;
     return value;
   }
 
  private:
-  static constexpr std::array<std::string_view, 4> kLevels{"|", "<", "+-", "*/"};
-
-  char peek() {
-    while (at_ < formula_.size() && formula_[at_] == ' ') ++at_;
-    return at_ < formula_.size() ? formula_[at_] : '\0';
-  }
-
-  void expect(char c) {
-    if (peek() != c) malformed();
-    ++at_;
-  }
-
-  [[noreturn]] void malformed() const {
-    throw std::invalid_argument(fmt::format("malformed formula '{}' at {}", formula_, at_));
-  }
-
-  Size chain(size_t level) {
-    if (level == kLevels.size()) return operand();
-    Size value = chain(level + 1);
-    while (kLevels.at(level).find(peek()) != std::string_view::npos) {
+  Size sum() {
+    Size value = product();
+    while (peek() == '+' || peek() == '-') {
       const char op = formula_[at_++];
-      value = combine(op, value, chain(level + 1));
+      value = arithmetic(op, value, product());
+    }
+    return value;
+  }
+
+  Size product() {
+    Size value = operand();
+    while (peek() == '*' || peek() == '/') {
+      const char op = formula_[at_++];
+      value = arithmetic(op, value, operand());
     }
     return value;
   }
 
   Size operand() {
-    if (peek() == '(') {
-      ++at_;
-      const Size value = chain(0);
-      expect(')');
-      return value;
+    if (accept('(')) return expression(')');
+    const std::string name = word();
+    if (name.empty() || name == "or") malformed();
+    if (name == "min" && accept('(')) {
+      const Size a = expression(',');
+      const Size b = expression(')');
+      if (a && b) return std::min(a, b);
+      return a ? a : b;
     }
-    std::string word;
-    while (at_ < formula_.size() && in_word(formula_[at_])) word += formula_[at_++];
-    if (word.empty()) malformed();
-    return is_digit(word[0]) ? std::stoll(word) : lookup_(word);
+    return is_digit(name[0]) ? std::stoll(name) : lookup_(name);
+  }
+
+  /// Skips spaces and returns the next character, or NUL at the end.
+  char peek() {
+    while (at_ < formula_.size() && formula_[at_] == ' ') ++at_;
+    return at_ < formula_.size() ? formula_[at_] : '\0';
+  }
+
+  bool accept(char c) {
+    if (peek() != c) return false;
+    ++at_;
+    return true;
+  }
+
+  std::string word() {
+    std::string text;
+    while (at_ < formula_.size() && in_word(formula_[at_])) text += formula_[at_++];
+    return text;
+  }
+
+  [[noreturn]] void malformed() const {
+    throw std::invalid_argument(fmt::format("malformed formula '{}' at {}", formula_, at_));
   }
 
   std::string_view formula_;
@@ -95,7 +106,7 @@ class Parser {
 }  // namespace
 
 Size evaluate(std::string_view formula, const Lookup& lookup) {
-  return Parser(formula, lookup).whole();
+  return Parser(formula, lookup).expression('\0');
 }
 
 Size size_at(const Json& config, std::string_view path) {

@@ -13,11 +13,12 @@ namespace gradparity::models {
 using Size = std::optional<int64_t>;
 using Lookup = std::function<Size(const std::string& name)>;
 
-/// The value of a formula of the tables, such as "(image_size | 64) / patch_size".
+/// The value of a formula from the JSON tables, such as "(image_size or 64) / patch_size".
 ///
-/// From the loosest operator: `a | b` is b where a has no value, `a < b` is the lesser of those
-/// that have one, then come `+ -` and `* /`. Arithmetic on an unknown name has no value, nor has a
-/// division by zero. Throws std::invalid_argument if the formula is malformed.
+/// A formula has integers, names, parentheses, `min(a, b)` and, from the lowest precedence, `or`,
+/// `+ -` and `* /`. An unknown name has no value, nor has arithmetic on it or a division by zero.
+/// `a or b` is b only if a has no value: unlike in Python, 0 is a value. `min` ignores an argument
+/// that has no value. Throws std::invalid_argument if the formula is malformed.
 Size evaluate(std::string_view formula, const Lookup& lookup);
 
 /// The integer at a path such as "vision_config.image_size.1". An index into a lone integer gives

@@ -29,7 +29,8 @@ std::vector<int64_t> plain_tokens(const Json& config, const Sizes& sizes, int64_
   const std::set<int64_t> special = special_tokens(config);
   std::vector<int64_t> plain;
   // Models hard-code the first few ids, and real vocabularies end in reserved ones.
-  for (int64_t id = sizes("4 < vocabulary / 2"), end = sizes("vocabulary < 1000"); id < end; ++id) {
+  const int64_t end = sizes("min(vocabulary, 1000)");
+  for (int64_t id = sizes("min(4, vocabulary / 2)"); id < end; ++id) {
     if (!special.contains(id)) plain.push_back(id);
   }
   if (plain.empty()) throw std::runtime_error("the vocabulary has only special tokens");

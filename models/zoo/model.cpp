@@ -7,7 +7,6 @@
 
 #include "cases/error.h"
 #include "models/config_file.h"
-#include "zoo/safetensors.h"
 
 namespace gradparity::zoo {
 namespace {
@@ -17,12 +16,6 @@ constexpr std::int64_t ignored_label = -100;
 // In the order of StoredType.
 constexpr std::array stored_types{at::kDouble, at::kFloat, at::kHalf, at::kBFloat16, at::kLong,
                                   at::kInt,    at::kShort, at::kChar, at::kByte,     at::kBool};
-
-Tensor read_tensor(const StoredTensor& stored) {
-  Tensor tensor = at::empty(stored.shape, stored_types.at(static_cast<std::size_t>(stored.type)));
-  stored.read({static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()});
-  return tensor;
-}
 
 // The checkpoint's tensors under the model's names, tied names included.
 std::map<std::string, StoredTensor> match(const Model& model, const std::filesystem::path& path) {
@@ -147,26 +140,10 @@ Tensor decoder_input(const NamedTensors& inputs, std::optional<std::int64_t> sta
   return shifted.masked_fill(shifted == ignored_label, *padding);
 }
 
-NamedTensors read_tensors(const std::filesystem::path& path) {
-  NamedTensors tensors;
-  for (const auto& [name, stored] : list_safetensors(path)) tensors[name] = read_tensor(stored);
-  return tensors;
-}
-
-void write_tensors(const std::filesystem::path& file, const NamedTensors& tensors) {
-  Tensors alive;
-  std::map<std::string, TensorBytes> bytes;
-  for (const auto& [name, given] : tensors) {
-    const Tensor& tensor = alive.emplace_back(given.detach().cpu().contiguous());
-    const auto* type = std::ranges::find(stored_types, tensor.scalar_type());
-    if (type == stored_types.end()) {
-      throw UsageError(c10::str(name, " has the unsupported type ", tensor.scalar_type()));
-    }
-    bytes[name] = {static_cast<StoredType>(type - stored_types.begin()),
-                   tensor.sizes().vec(),
-                   {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};
-  }
-  write_safetensors(file, bytes);
+Tensor read_tensor(const StoredTensor& stored) {
+  Tensor tensor = at::empty(stored.shape, stored_types.at(static_cast<std::size_t>(stored.type)));
+  stored.read({static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()});
+  return tensor;
 }
 
 void load_weights(Model& model, const std::filesystem::path& path) {

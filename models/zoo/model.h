@@ -8,6 +8,7 @@
 
 #include "zoo/attention.h"
 #include "zoo/blocks.h"
+#include "zoo/safetensors.h"
 
 namespace gradparity::zoo {
 
@@ -127,9 +128,8 @@ Tensor encode_and_decode(const Child<Stack>& encoder, const Child<Stack>& decode
               Context{.memory = memory, .memory_bias = mask_bias(memory, mask, /*causal=*/false)});
 }
 
-/// Reads or writes the tensors of a safetensors file. Reading also takes an index or a folder.
-NamedTensors read_tensors(const std::filesystem::path& path);
-void write_tensors(const std::filesystem::path& file, const NamedTensors& tensors);
+/// Reads one tensor of a safetensors file, in its stored dtype.
+Tensor read_tensor(const StoredTensor& stored);
 
 /// Copies a transformers checkpoint into `model`, in the model's dtype. As in transformers, weights
 /// that the checkpoint holds apart are untied. Throws UsageError, and changes nothing, if a tensor

@@ -140,41 +140,4 @@ Listing list_safetensors(const fs::path& path) {
   refuse(path, "has neither model.safetensors nor model.safetensors.index.json");
 }
 
-void write_safetensors(const fs::path& file, const std::map<std::string, TensorBytes>& tensors) {
-  // Widest elements first, so that every tensor is aligned for readers that map the file.
-  std::multimap<std::uint64_t, std::string, std::greater<>> order;
-  for (const auto& [name, tensor] : tensors) order.emplace(info(tensor.type).width, name);
-
-  nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
-  std::uint64_t end = 0;
-  for (const auto& [width, name] : order) {
-    const TensorBytes& tensor = tensors.at(name);
-    if (byte_count(tensor.type, tensor.shape) != tensor.data.size()) {
-      throw std::invalid_argument(name + ": the data does not fit the shape");
-    }
-    header[name] = {{"dtype", info(tensor.type).name},
-                    {"shape", tensor.shape},
-                    {"data_offsets", {end, end + tensor.data.size()}}};
-    end += tensor.data.size();
-  }
-  std::string text = header.dump();
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const std::uint64_t length = text.size();
-
-  const fs::path partial = fs::path(file) += ".partial";
-  std::ofstream stream(partial, std::ios::binary);
-  stream.write(reinterpret_cast<const char*>(&length), sizeof length) << text;
-  for (const auto& [width, name] : order) {
-    const auto data = tensors.at(name).data;
-    stream.write(reinterpret_cast<const char*>(data.data()), std::ssize(data));
-  }
-  stream.close();
-  std::error_code error;
-  if (stream) fs::rename(partial, file, error);
-  if (!stream || error) {
-    fs::remove(partial, error);
-    throw UsageError("cannot write " + file.string());
-  }
-}
-
 }  // namespace gradparity::zoo

@@ -29,15 +29,4 @@ struct StoredTensor {
 /// bytes as its shape needs.
 std::map<std::string, StoredTensor> list_safetensors(const std::filesystem::path& path);
 
-/// Contiguous elements in row-major order.
-struct TensorBytes {
-  StoredType type = StoredType::f32;
-  std::vector<std::int64_t> shape;
-  std::span<const std::byte> data;
-};
-
-/// Replaces `file` only once the whole of it is written.
-void write_safetensors(const std::filesystem::path& file,
-                       const std::map<std::string, TensorBytes>& tensors);
-
 }  // namespace gradparity::zoo

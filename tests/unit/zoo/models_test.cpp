@@ -2,6 +2,7 @@
 #include <gradparity/observer.h>
 
 #include "scratch.h"
+#include "write_tensors.h"
 #include "zoo/model.h"
 #include "zoo/zoo.h"
 
@@ -209,7 +210,7 @@ TEST(Weights, ACheckpointThatDoesNotFitChangesNothing) {
   expect_close(model->state(), small("llama")->state());
 }
 
-TEST(Weights, TensorsOfEveryTypeAndLayoutSurviveAFile) {
+TEST(Weights, TensorsOfEveryDtypeAndLayoutSurviveAFile) {
   const Scratch folder;
   NamedTensors tensors{{"empty", at::zeros({0, 3})}, {"scalar", at::ones({})}};
   for (const auto type : {at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
@@ -217,7 +218,11 @@ TEST(Weights, TensorsOfEveryTypeAndLayoutSurviveAFile) {
     tensors[c10::toString(type)] = at::arange(15).view({3, 5}).to(type).t();
   }
   write_tensors(folder.path / "all", tensors);
-  expect_close(read_tensors(folder.path / "all"), tensors);
+  NamedTensors read;
+  for (const auto& [name, stored] : list_safetensors(folder.path / "all")) {
+    read[name] = read_tensor(stored);
+  }
+  expect_close(read, tensors);
 }
 
 }  // namespace

@@ -18,8 +18,8 @@ std::atomic<ModuleObserver*> installed_module_observer = nullptr;
 std::atomic<std::uint64_t> regions_made = 0;
 
 Tensors forward_without_graph(const CheckpointCall& region, const Tensors& inputs) {
-  // Before torch 2.12, a weight's cast that is cached here has no graph, and whatever reuses it
-  // gives that weight no gradient.
+  // The autocast cache is off here. Before torch 2.12, a cast that is cached under no_grad has no
+  // graph, so a later use of it would give the weight no gradient.
   AutocastState uncached = AutocastState::current();
   uncached.cache = false;
   const AutocastScope autocast(uncached);
@@ -27,7 +27,7 @@ Tensors forward_without_graph(const CheckpointCall& region, const Tensors& input
   return run(region, Phase::forward, inputs);
 }
 
-Tensors input_gradients(const Replay& replay, const std::vector<Outline>& outlines,
+Tensors input_gradients(const Replay& replay, const std::vector<TensorMetadata>& metadata,
                         const Tensors& output_gradients) {
   if (!backward_reaches_all_leaves() || c10::GradMode::is_enabled()) {
     replay.fail(
@@ -36,16 +36,16 @@ Tensors input_gradients(const Replay& replay, const std::vector<Outline>& outlin
   }
   const Tensors inputs = replay.inputs();
   const Tensors outputs = replay.recompute(inputs);
-  replay.expect_same("output", outlines, outputs);
+  replay.expect_same("output", metadata, outputs);
 
   Tensors roots;
-  Tensors seeds;
+  Tensors root_gradients;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].requires_grad() || !output_gradients[i].defined()) continue;
     roots.push_back(outputs[i]);
-    seeds.push_back(output_gradients[i]);
+    root_gradients.push_back(output_gradients[i]);
   }
-  if (!roots.empty()) run_backward(roots, seeds);
+  if (!roots.empty()) run_backward(roots, root_gradients);
 
   // Taken from the leaf, so that a tensor which was passed twice gets its gradient once.
   Tensors gradients;
@@ -65,9 +65,9 @@ Tensors run_reentrant(CheckpointCall region, const Tensors& inputs) {
   }
   const auto replay = std::make_shared<const Replay>(std::move(region), inputs);
   const Tensors outputs = forward_without_graph(replay->region(), inputs);
-  const std::vector<Outline> outlines(outputs.begin(), outputs.end());
-  return attach_backward(inputs, outputs, [replay, outlines](const Tensors& gradients) {
-    return input_gradients(*replay, outlines, gradients);
+  const std::vector<TensorMetadata> metadata(outputs.begin(), outputs.end());
+  return attach_backward(inputs, outputs, [replay, metadata](const Tensors& gradients) {
+    return input_gradients(*replay, metadata, gradients);
   });
 }
 

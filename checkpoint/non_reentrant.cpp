@@ -8,20 +8,20 @@
 namespace gradparity::detail {
 namespace {
 
-// The place of one saved tensor. The graph owns it, so it goes when its node is done.
-struct SavedTensorSlot {
+// A tensor saved for backward. Its graph node owns this, and frees it after its backward.
+struct SavedTensor {
   at::Tensor value;
   std::int64_t version = 0;
 };
 
-// The tensors that one run of a region saved, in order.
-struct Recording {
+// The tensors that a recomputation saved, in order.
+struct RecomputedTensors {
   std::mutex mutex;
   Tensors values;
   std::vector<std::int64_t> versions;
 };
 
-// Empties a region's slots when its forward ends, and fills them again when one is needed.
+// Drops a region's saved tensors when its forward ends, and recomputes them when one is needed.
 class Frame : public std::enable_shared_from_this<Frame> {
  public:
   Frame(CheckpointCall region, const Tensors& inputs) : replay_(std::move(region), inputs) {}
@@ -29,75 +29,76 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Tensors forward(const Tensors& inputs) {
     const auto finish = c10::make_scope_exit([&] { drop(); });
     Tensors outputs;
-    intercept_saved_tensors([self = shared_from_this()](auto& saved) { return self->pack(saved); },
-                            [&] { outputs = run(replay_.region(), Phase::forward, inputs); });
+    intercept_saved_tensors(
+        [self = shared_from_this()](auto& tensor) { return self->pack(tensor); },
+        [&] { outputs = run(replay_.region(), Phase::forward, inputs); });
     return outputs;
   }
 
  private:
   struct Entry {
-    std::weak_ptr<SavedTensorSlot> slot;
-    // Set for what requires grad. Buffers are left out, since a forward may well update them.
+    std::weak_ptr<SavedTensor> saved;
+    // The forward's version of a tensor that requires grad. Not of a buffer, which may be updated.
     std::optional<std::int64_t> version;
   };
 
   // Values stay until the forward ends, which lets the region itself call autograd::grad.
   Unpack pack(const at::Tensor& tensor) {
     const std::lock_guard lock(mutex_);
-    auto slot =
-        std::make_shared<SavedTensorSlot>(SavedTensorSlot{tensor.tensor_data(), tensor._version()});
-    outlines_.emplace_back(tensor);
+    auto saved =
+        std::make_shared<SavedTensor>(SavedTensor{tensor.tensor_data(), tensor._version()});
+    metadata_.emplace_back(tensor);
     entries_.push_back(
-        {slot, tensor.requires_grad() ? std::optional(slot->version) : std::nullopt});
-    return [self = shared_from_this(), slot] { return self->unpack(*slot); };
+        {saved, tensor.requires_grad() ? std::optional(saved->version) : std::nullopt});
+    return [self = shared_from_this(), saved] { return self->unpack(*saved); };
   }
 
   void drop() {
     const std::lock_guard lock(mutex_);
     for (const Entry& entry : entries_) {
-      if (const auto slot = entry.slot.lock()) slot->value.reset();
+      if (const auto saved = entry.saved.lock()) saved->value.reset();
     }
     dropped_ = true;
   }
 
-  at::Tensor unpack(SavedTensorSlot& slot) {
+  at::Tensor unpack(SavedTensor& saved) {
     const std::lock_guard lock(mutex_);
-    if (!slot.value.defined()) refill();
+    if (!saved.value.defined()) recompute();
     // Autograd makes this check only for tensors that it keeps itself.
-    if (slot.value._version() != slot.version) fail_modified(slot.value);
-    // Handed over, so that a retained graph holds no activations between backward passes.
-    return dropped_ ? std::exchange(slot.value, {}) : slot.value;
+    if (saved.value._version() != saved.version) fail_modified(saved.value);
+    // Moved out, so that a retained graph holds no activations between backward passes.
+    return dropped_ ? std::exchange(saved.value, {}) : saved.value;
   }
 
   // The function always runs to its end. Stopping at the last saved tensor would skip operators
   // that fill a tensor after saving it, as rrelu does.
-  void refill() {
+  void recompute() {
     const Tensors inputs = replay_.inputs();
-    const auto recording = std::make_shared<Recording>();
-    const Pack record = [recording](const at::Tensor& tensor) -> Unpack {
-      const std::lock_guard lock(recording->mutex);
-      recording->values.push_back(tensor.tensor_data());
-      recording->versions.push_back(tensor._version());
-      return [value = recording->values.back()] { return value; };
+    const auto recomputed = std::make_shared<RecomputedTensors>();
+    const Pack record = [recomputed](const at::Tensor& tensor) -> Unpack {
+      const std::lock_guard lock(recomputed->mutex);
+      recomputed->values.push_back(tensor.tensor_data());
+      recomputed->versions.push_back(tensor._version());
+      return [value = recomputed->values.back()] { return value; };
     };
     intercept_saved_tensors(record, [&] { std::ignore = replay_.recompute(inputs); });
 
-    replay_.expect_same("saved tensor", outlines_, recording->values);
+    replay_.expect_same("saved tensor", metadata_, recomputed->values);
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      const auto slot = entries_[i].slot.lock();
-      if (!slot) continue;
-      *slot = {recording->values[i], entries_[i].version.value_or(recording->versions[i])};
+      const auto saved = entries_[i].saved.lock();
+      if (!saved) continue;
+      *saved = {recomputed->values[i], entries_[i].version.value_or(recomputed->versions[i])};
     }
   }
 
   [[noreturn]] void fail_modified(const at::Tensor& tensor) const {
-    replay_.fail(c10::str("a tensor that the backward pass needs (", Outline(tensor).text(),
+    replay_.fail(c10::str("a tensor that the backward pass needs (", TensorMetadata(tensor).text(),
                           ") has been modified by an inplace operation"));
   }
 
   Replay replay_;
   std::recursive_mutex mutex_;
-  std::vector<Outline> outlines_;
+  std::vector<TensorMetadata> metadata_;
   std::vector<Entry> entries_;
   bool dropped_ = false;
 };

@@ -10,7 +10,7 @@
 namespace gradparity::detail {
 namespace {
 
-// Copies the stretch of storage that `tensor` spans, so that the strides survive. Kernels choose
+// Copies the range of storage that `tensor` spans, so that the strides survive. Kernels choose
 // their order of summation by strides.
 at::Tensor copy_to(const at::Tensor& tensor, c10::Device device) {
   const auto copy = [&](const at::Tensor& source) {
@@ -38,14 +38,14 @@ Unpack save_on_host(const at::Tensor& tensor) {
 
 }  // namespace
 
-Outline::Outline(const at::Tensor& tensor) {
+TensorMetadata::TensorMetadata(const at::Tensor& tensor) {
   if (!tensor.defined()) return;
   if (!tensor.is_nested()) shape = tensor.sizes().vec();
   dtype = tensor.scalar_type();
   device = tensor.device();
 }
 
-std::string Outline::text() const {
+std::string TensorMetadata::text() const {
   return device ? c10::str(dtype, " ", c10::IntArrayRef(shape), " on ", *device) : "undefined";
 }
 
@@ -74,7 +74,7 @@ Replay::Replay(CheckpointCall region, const Tensors& inputs)
   for (const at::Tensor& input : inputs) {
     const auto same = [&](const at::Tensor& other) { return other.is_same(input); };
     const std::size_t first = std::ranges::find_if(inputs, same) - inputs.begin();
-    // Without its history: an input that the region edits would otherwise own the region.
+    // Saved detached: if the region edits an input in place, its grad_fn would own this Replay.
     const bool is_new = input.defined() && first == inputs_.size();
     inputs_.push_back({is_new ? save(input.tensor_data()) : nullptr, first, input.requires_grad()});
   }
@@ -99,7 +99,7 @@ Tensors Replay::recompute(const Tensors& inputs) const {
   return run(region_, Phase::recomputation, inputs);
 }
 
-void Replay::expect_same(const std::string& what, const std::vector<Outline>& forward,
+void Replay::expect_same(const std::string& what, const std::vector<TensorMetadata>& forward,
                          const Tensors& recomputed) const {
   const std::string mismatch = "the recomputation does not match its forward: ";
   if (forward.size() != recomputed.size()) {
@@ -107,7 +107,7 @@ void Replay::expect_same(const std::string& what, const std::vector<Outline>& fo
                   recomputed.size()));
   }
   for (std::size_t i = 0; i < forward.size(); ++i) {
-    if (const Outline now(recomputed[i]); now != forward[i]) {
+    if (const TensorMetadata now(recomputed[i]); now != forward[i]) {
       fail(
           c10::str(mismatch, what, " ", i, " was ", forward[i].text(), " and is now ", now.text()));
     }

@@ -15,9 +15,9 @@ namespace gradparity::detail {
 Tensors run(const CheckpointCall& region, Phase phase, const Tensors& inputs);
 
 /// What a recomputed tensor must have in common with the forward's.
-struct Outline {
-  explicit Outline(const at::Tensor& tensor);
-  bool operator==(const Outline&) const = default;
+struct TensorMetadata {
+  explicit TensorMetadata(const at::Tensor& tensor);
+  bool operator==(const TensorMetadata&) const = default;
   [[nodiscard]] std::string text() const;
 
   std::vector<std::int64_t> shape;
@@ -51,7 +51,7 @@ class Replay {
   [[nodiscard]] Tensors recompute(const Tensors& inputs) const;
 
   /// Throws unless the two lists agree. `what` names an element, such as "output".
-  void expect_same(const std::string& what, const std::vector<Outline>& forward,
+  void expect_same(const std::string& what, const std::vector<TensorMetadata>& forward,
                    const Tensors& recomputed) const;
 
   [[noreturn]] void fail(const std::string& message) const;

@@ -28,14 +28,14 @@ Pointer make_node(Arguments&&... arguments) {
   }
 }
 
-// The active Pack is kept as "debug info", the one open slot of thread state that autograd carries
+// The active Pack is kept as "debug info", the only extensible thread state that autograd carries
 // to its device threads. A backward pass inside a region therefore behaves alike on every device.
 struct ActivePack : c10::DebugInfoBase {
   explicit ActivePack(Pack pack) : pack(std::move(pack)) {}
   Pack pack;
 };
 
-// The key of that slot is an enum in older releases, and the address of a name in newer ones.
+// The key of debug info is an enum in older releases, and the address of a name in newer ones.
 template <class Kind = c10::DebugInfoKind>
 Kind active_pack_key() {
   if constexpr (std::is_enum_v<Kind>) {
@@ -60,8 +60,8 @@ class Hooks : public autograd::SavedVariableHooks {
   Unpack unpack_;
 };
 
-// Only the default engine is asked for saved-tensor hooks. This one answers, and leaves all other
-// work to the engine that it replaces.
+// Only the default engine is asked for saved-tensor hooks. This one supplies them, and forwards
+// all other calls to the engine that it replaces.
 class HookingEngine : public autograd::Engine {
  public:
   static Engine& instance() {
@@ -139,7 +139,7 @@ void apply(const AutocastState& state) {
 void install_engine() {
   static std::once_flag installed;
   std::call_once(installed, [] {
-    HookingEngine::instance();  // Finds the engine before it, so it must precede the stub.
+    HookingEngine::instance();  // Must capture the default engine before it is replaced.
     autograd::set_default_engine_stub(&HookingEngine::instance);
   });
 }

@@ -10,15 +10,15 @@
 
 namespace gradparity::detail {
 
-/// Gives back a tensor that was put aside.
+/// Returns a saved tensor, like the unpack hook of torch's saved_tensors_hooks.
 using Unpack = std::function<at::Tensor()>;
-/// Puts a tensor aside.
+/// Saves a tensor, and returns the function that restores it.
 using Pack = std::function<Unpack(const at::Tensor&)>;
 
 /// Puts the library's engine in front of autograd's own, unless it is there already.
 void install_engine();
 
-/// Who is told of each run of that engine. May be null.
+/// The installed observer, which that engine tells of each backward pass. May be null.
 RegionObserver* region_observer();
 
 /// Runs `body`, and hands `pack` each tensor that autograd saves meanwhile, unless a nested call
@@ -55,7 +55,7 @@ struct AutocastState {
   static AutocastState current();
 };
 
-/// Applies autocast settings while it lives. Leaving the outermost scope clears the cast cache.
+/// Applies autocast settings while it lives. Leaving the outermost scope clears the autocast cache.
 class AutocastScope {
  public:
   explicit AutocastScope(const AutocastState& state);

@@ -46,7 +46,8 @@ struct SquareSum {
   }
 };
 
-/// What is known of a pair from some of its elements. The CPU and CUDA kernels both fill these.
+/// The partial result of a comparison, over some of the elements. The CPU and CUDA kernels both
+/// fill these.
 struct DiffAccumulator {
   uint64_t changed_bits = 0;
   uint64_t hash = 0;
@@ -60,10 +61,10 @@ struct DiffAccumulator {
   /// Takes the `place`th 64-bit word of each packed tensor.
   GRADPARITY_SHARED void add_words(uint64_t reference_word, uint64_t other_word, int64_t place) {
     changed_bits |= reference_word ^ other_word;
-    hash += stir(other_word, key_of(place));
+    hash += mix(other_word, key_of(place));
   }
 
-  /// Takes the `place`th element of each tensor. Places must rise from call to call.
+  /// Takes the `place`th element of each tensor. `place` must increase from call to call.
   template <class T>
   GRADPARITY_SHARED void add_values(T reference_value, T other_value, int64_t place) {
     const bool reference_finite = std::isfinite(widen(reference_value));

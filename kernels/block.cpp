@@ -1,8 +1,8 @@
 // Highway compiles this file once for each instruction set and picks one at run time.
 //
-// A block of floating values is swept once, with sums in fp32 (fp64 for fp64). The sums show
+// A block of floating values is read once, with sums in fp32 (fp64 for fp64). The sums show
 // whether that was safe. If not, the block, now in cache, is summed again in fp64, or failing that
-// handed to Tally, which takes any value.
+// handed to the scalar loop, which takes any value.
 
 #include "kernels/block.h"
 
@@ -27,7 +27,7 @@ uint64_t hash_vectors(const std::byte* data, int64_t offset, int64_t bytes) {
   return hash_plainly(data, offset, bytes);
 }
 
-void tally_vectors(Element element, const Block& block, DiffAccumulator& accumulator) {
+void accumulate_vectors(Element element, const Block& block, DiffAccumulator& accumulator) {
   add_words_plainly(block, accumulator);
   with_type(element, [&](auto type) { add_values_plainly<decltype(type)>(block, accumulator); });
 }
@@ -60,7 +60,7 @@ HWY_INLINE Words swap_halves(Words words) {
   return hn::BitCast(Tag<uint64_t>(), hn::Shuffle2301(hn::BitCast(Tag<uint32_t>(), words)));
 }
 
-#include "kernels/stir.inc"
+#include "kernels/mix.inc"
 
 /// Hashes consecutive vectors.
 struct Hasher {
@@ -75,7 +75,7 @@ struct Hasher {
   }
 
   HWY_INLINE void add(Words words) {
-    sum += stir(words, keys);
+    sum += mix(words, keys);
     keys += hn::Set(Tag<uint64_t>(), kKeyStep * (kVectorBytes / 8));
   }
 
@@ -193,7 +193,7 @@ int64_t find_gap(const Block& block, Lane gap) {
 
 /// The block is a whole number of steps long, and not empty.
 template <class T>
-void tally_steps(const Block& block, DiffAccumulator& accumulator) {
+void accumulate_steps(const Block& block, DiffAccumulator& accumulator) {
   using Lane = decltype(widen(T{}));
   Totals totals = sweep<T, Lane, true>(block, accumulator);
   const double largest = totals.largest;
@@ -212,10 +212,11 @@ void tally_steps(const Block& block, DiffAccumulator& accumulator) {
 }
 
 template <class T>
-void tally_typed(Block block, DiffAccumulator& accumulator) {
+void accumulate_typed(Block block, DiffAccumulator& accumulator) {
   if constexpr (!std::is_integral_v<T>) {
     const int64_t head = block.bytes - block.bytes % kStepBytes;
-    if (head > 0) tally_steps<T>({block.reference, block.other, block.offset, head}, accumulator);
+    if (head > 0)
+      accumulate_steps<T>({block.reference, block.other, block.offset, head}, accumulator);
     block = {block.reference + head, block.other + head, block.offset + head, block.bytes - head};
     if (block.bytes == 0) return;
   }
@@ -232,8 +233,8 @@ uint64_t hash_vectors(const std::byte* data, int64_t offset, int64_t bytes) {
   return hasher.total() + hash_plainly(data + at, offset + at, bytes - at);
 }
 
-void tally_vectors(Element element, const Block& block, DiffAccumulator& accumulator) {
-  with_type(element, [&](auto type) { tally_typed<decltype(type)>(block, accumulator); });
+void accumulate_vectors(Element element, const Block& block, DiffAccumulator& accumulator) {
+  with_type(element, [&](auto type) { accumulate_typed<decltype(type)>(block, accumulator); });
 }
 
 #endif
@@ -245,14 +246,14 @@ HWY_AFTER_NAMESPACE();
 namespace gradparity::kernels {
 
 HWY_EXPORT(hash_vectors);
-HWY_EXPORT(tally_vectors);
+HWY_EXPORT(accumulate_vectors);
 
 uint64_t hash_bytes(const std::byte* data, int64_t offset, int64_t bytes) {
   return HWY_DYNAMIC_DISPATCH(hash_vectors)(data, offset, bytes);
 }
 
-void tally_block(Element element, const Block& block, DiffAccumulator& accumulator) {
-  HWY_DYNAMIC_DISPATCH(tally_vectors)(element, block, accumulator);
+void accumulate_block(Element element, const Block& block, DiffAccumulator& accumulator) {
+  HWY_DYNAMIC_DISPATCH(accumulate_vectors)(element, block, accumulator);
 }
 
 }  // namespace gradparity::kernels

@@ -9,10 +9,10 @@
 // The CPU's inner loops, over packed bytes of any alignment.
 namespace gradparity::kernels {
 
-/// A block of each tensor fits in the first-level cache, so a second look costs no memory traffic.
+/// A block of each tensor fits in the first-level cache, so a second pass costs no memory traffic.
 constexpr int64_t kBlockBytes = 8192;
 
-/// The same stretch of both tensors of a pair.
+/// The same byte range of both tensors of a pair.
 struct Block {
   const std::byte* reference;
   const std::byte* other;
@@ -21,9 +21,9 @@ struct Block {
 };
 
 /// Adds a block that lies after all those that `accumulator` has seen.
-void tally_block(Element element, const Block& block, DiffAccumulator& accumulator);
+void accumulate_block(Element element, const Block& block, DiffAccumulator& accumulator);
 
-/// The share in a fingerprint of the bytes that lie at `offset`, a multiple of 8.
+/// The fingerprint's partial sum for the bytes that lie at `offset`, a multiple of 8.
 uint64_t hash_bytes(const std::byte* data, int64_t offset, int64_t bytes);
 
 }  // namespace gradparity::kernels

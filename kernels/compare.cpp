@@ -17,8 +17,8 @@ using kernels::Job;
 using kernels::kBlockBytes;
 using kernels::Layout;
 
-/// Tensors are cut at fixed places and the pieces merged in order, whichever thread took them. That
-/// is why rounding does not depend on the number of threads. A piece is worth starting a thread.
+/// Tensors are cut into pieces of this size, which is enough work to pay for a thread. The pieces
+/// are merged in order, so rounding does not depend on the number of threads.
 constexpr int64_t kPieceBytes = 256 * kBlockBytes;
 
 struct Piece {
@@ -36,7 +36,7 @@ void require_host(const DLTensor& tensor) {
   }
 }
 
-DiffAccumulator tally_piece(const Job& job, int64_t offset) {
+DiffAccumulator accumulate_piece(const Job& job, int64_t offset) {
   alignas(64) std::byte spare[2][kBlockBytes];
   const int64_t end = std::min(offset + kPieceBytes, job.bytes());
   DiffAccumulator accumulator;
@@ -44,20 +44,20 @@ DiffAccumulator tally_piece(const Job& job, int64_t offset) {
     const int64_t bytes = std::min(kBlockBytes, end - offset);
     const int64_t first = offset / job.other.unit_size;
     const int64_t count = bytes / job.other.unit_size;
-    tally_block(job.element,
-                {packed_units(job.reference, first, count, spare[0]),
-                 packed_units(job.other, first, count, spare[1]), offset, bytes},
-                accumulator);
+    accumulate_block(job.element,
+                     {packed_units(job.reference, first, count, spare[0]),
+                      packed_units(job.other, first, count, spare[1]), offset, bytes},
+                     accumulator);
   }
   return accumulator;
 }
 
 /// The threads end before this returns, because callers fork.
-void tally_pieces(const std::vector<Job>& jobs, std::vector<Piece>& pieces, int64_t threads) {
+void accumulate_pieces(const std::vector<Job>& jobs, std::vector<Piece>& pieces, int64_t threads) {
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < pieces.size(); i = next++) {
-      pieces[i].accumulator = tally_piece(jobs[pieces[i].job], pieces[i].offset);
+      pieces[i].accumulator = accumulate_piece(jobs[pieces[i].job], pieces[i].offset);
     }
   };
   std::vector<std::jthread> helpers;
@@ -82,7 +82,7 @@ std::vector<Difference> compare(std::span<const TensorPair> pairs, int threads) 
     }
     total_bytes += bytes;
   }
-  tally_pieces(jobs, pieces, std::min<int64_t>(threads, total_bytes / kPieceBytes));
+  accumulate_pieces(jobs, pieces, std::min<int64_t>(threads, total_bytes / kPieceBytes));
 
   std::vector<Difference> differences;
   differences.reserve(jobs.size());

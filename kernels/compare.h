@@ -8,7 +8,7 @@
 
 namespace gradparity {
 
-/// Two tensors of one shape and one type, with any strides. Floating types are fp64, fp32, bf16
+/// Two tensors of one shape and dtype, with any strides. Floating dtypes are fp64, fp32, bf16
 /// and fp16; integers of any width and bool are read too. A complex number counts as its two parts.
 struct TensorPair {
   const DLTensor* reference = nullptr;
@@ -16,7 +16,7 @@ struct TensorPair {
 };
 
 /// Norms and the largest difference leave out each element that is not finite on either side.
-/// Norms are good to 2 parts in 10^5 for fp32, bf16 and fp16, and to 1 in 10^12 for other types.
+/// Norms are good to 2 parts in 10^5 for fp32, bf16 and fp16, and to 1 in 10^12 for other dtypes.
 struct Difference {
   bool equal_bits = true;
   uint64_t fingerprint = 0;  ///< Of `other`.
@@ -31,12 +31,12 @@ struct Difference {
 };
 
 /// Compares each pair in one pass. The answer does not depend on `threads`. Throws
-/// std::invalid_argument if a pair differs in shape or type, is of another type (float8), or is
+/// std::invalid_argument if a pair differs in shape or dtype, has another dtype (float8), or is
 /// not in host memory. No thread outlives the call.
 std::vector<Difference> compare(std::span<const TensorPair> pairs, int threads = 1);
 
-/// A hash of the elements' bits and of their row-major places. It does not depend on strides.
-/// This and `pack` take any type whose elements fill whole bytes, and allocate nothing.
+/// A hash of the elements' bits and of their row-major indices. It does not depend on strides.
+/// This and `pack` take any dtype whose elements fill whole bytes, and allocate nothing.
 uint64_t fingerprint(const DLTensor& tensor);
 
 /// Bytes that the elements take when packed.

@@ -11,7 +11,7 @@
 
 namespace gradparity::kernels {
 
-/// The types that can be compared. Bool is read as u8, and a complex number as its two parts.
+/// The dtypes that can be compared. Bool is read as u8, and a complex number as its two parts.
 enum class Element : uint8_t { f64, f32, bf16, f16, i8, i16, i32, i64, u8, u16, u32, u64 };
 
 struct Bf16 {
@@ -66,15 +66,15 @@ GRADPARITY_SHARED float widen(Bf16 value) {
 
 GRADPARITY_SHARED float widen(Fp16 value) {
   const uint32_t magnitude = value.bits & 0x7FFFU;
-  // Moves the exponent from fp16's bias to fp32's, and all ones to all ones.
+  // Moves the exponent from fp16's bias to fp32's. Infinity and NaN keep an all-ones exponent.
   const uint32_t bits = (magnitude << 13) + ((magnitude >= 0x7C00U ? 224U : 112U) << 23);
   const float size =
       magnitude < 0x400U ? static_cast<float>(magnitude) * 0x1p-24F : load<float>(&bits);
   return (value.bits & 0x8000U) != 0 ? -size : size;
 }
 
-/// |a - b|, rounded to fp32 for floating types up to fp32, unless that would overflow. Integers are
-/// subtracted first, since a double cannot tell large neighbours apart.
+/// |a - b|, rounded to fp32 for floating dtypes up to fp32, unless that would overflow. Integers
+/// are subtracted first, since a double cannot tell large neighbours apart.
 template <class T>
 GRADPARITY_SHARED double distance(T a, T b) {
   if constexpr (std::is_integral_v<T>) {

@@ -4,9 +4,9 @@
 
 #include "kernels/portable.h"
 
-// A fingerprint reads a tensor's packed bytes as little-endian 64-bit words, the last one filled up
-// with zeros. Each word is stirred with a key for its place, and the results are added. Addition
-// has no order, so any split among lanes, threads or GPU blocks gives the same answer.
+// A fingerprint reads a tensor's packed bytes as little-endian 64-bit words, the last one padded
+// with zeros. Each word is mixed with a key for its index, and the results are added. Addition
+// commutes, so any split among lanes, threads or GPU blocks gives the same answer.
 namespace gradparity::kernels {
 
 constexpr uint64_t kKeyStep = 0x9E3779B97F4A7C15U;
@@ -19,11 +19,11 @@ GRADPARITY_SHARED uint64_t times_low_half(uint64_t word, uint32_t factor) {
 
 GRADPARITY_SHARED uint64_t swap_halves(uint64_t word) { return word << 32 | word >> 32; }
 
-#include "kernels/stir.inc"
+#include "kernels/mix.inc"
 
-/// The length goes in so that the zeros which fill up the last word differ from real ones.
+/// Mixes in the length, so that the padding of the last word differs from real zeros.
 GRADPARITY_SHARED uint64_t seal(uint64_t sum, int64_t bytes) {
-  return stir<uint64_t>(stir<uint64_t>(bytes, kKeyStep), sum);
+  return mix<uint64_t>(mix<uint64_t>(bytes, kKeyStep), sum);
 }
 
 }  // namespace gradparity::kernels

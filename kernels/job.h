@@ -15,12 +15,12 @@ struct Job {
   int parts;  ///< Units in an element: 2 if it is complex.
 
   Job() = default;
-  /// Throws std::invalid_argument if the two differ in shape or type, or the type is not known.
+  /// Throws std::invalid_argument if the two differ in shape or dtype, or the dtype is not known.
   explicit Job(const TensorPair& pair);
 
   constexpr int64_t bytes() const { return other.units * other.unit_size; }
 
-  /// The answer, from the tally of all the elements.
+  /// The result, once all the elements have been accumulated.
   Difference finish(const DiffAccumulator& accumulator) const;
 };
 

@@ -17,7 +17,7 @@ void copy_row(const std::byte* from, int64_t step, int64_t count, std::byte* to)
     std::memcpy(to, from, bytes);
     return;
   }
-  if (step == kSize && bytes >= 16) {  // A call costs more than a short row's copy.
+  if (step == kSize && bytes >= 16) {  // Inline copies beat a call for a short row.
     for (int64_t at = 0; at < bytes - 16; at += 16) std::memcpy(to + at, from + at, 16);
     std::memcpy(to + bytes - 16, from + bytes - 16, 16);
     return;

@@ -7,14 +7,14 @@
 
 namespace gradparity::kernels {
 
-/// Where a tensor's bytes lie, as a row-major sequence of units. Axes that step evenly into each
+/// Where a tensor's bytes lie, as a row-major sequence of units. Axes that are contiguous with each
 /// other are joined and axes of one element are dropped, so a packed tensor has a single axis.
 struct Layout {
   struct Axis {
     int64_t size;
     int64_t step;  ///< In bytes.
   };
-  /// Each axis at least doubles a count that fits in 63 bits.
+  /// Enough for any tensor: each axis has at least 2 elements, and their count fits in 63 bits.
   static constexpr int kMaxAxes = 64;
 
   const std::byte* data;

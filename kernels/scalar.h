@@ -22,7 +22,7 @@ inline uint64_t word_at(const std::byte* data, int64_t at, int64_t bytes) {
 inline uint64_t hash_plainly(const std::byte* data, int64_t offset, int64_t bytes) {
   uint64_t sum = 0;
   for (int64_t at = 0; at < bytes; at += 8) {
-    sum += stir(word_at(data, at, bytes), key_of((offset + at) / 8));
+    sum += mix(word_at(data, at, bytes), key_of((offset + at) / 8));
   }
   return sum;
 }

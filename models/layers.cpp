@@ -10,12 +10,12 @@
 namespace gradparity::models {
 namespace {
 
-/// How a key speaks of single layers.
+/// The forms that a per-layer key of a config can take.
 enum class Form {
   kEach,       // a list with an item for each layer
   kMembers,    // the indices of the layers that have some feature
-  kTaps,       // the indices of layers whose outputs are read: every one is needed
-  kStages,     // taps that count the embeddings as 0
+  kOutputs,    // the indices of layers whose outputs are read: every one is needed
+  kStages,     // like kOutputs, but index 0 is the embeddings
   kLeading,    // how many layers at the bottom have some feature
   kTrailing,   // how many at the top
   kOverrides,  // an object of settings by layer index
@@ -30,11 +30,11 @@ bool is_layer_key(const char* role, const std::string& key) {
   return matches(shrinking().at("layers").at(role), key);
 }
 
-bool holds(const Json& list, int index) {
+bool contains_index(const Json& list, int index) {
   return std::find(list.begin(), list.end(), index) != list.end();
 }
 
-bool integers(const Json& list) {
+bool is_integer_list(const Json& list) {
   return list.is_array() &&
          std::all_of(list.begin(), list.end(), [](const Json& x) { return x.is_number_integer(); });
 }
@@ -42,11 +42,11 @@ bool integers(const Json& list) {
 std::vector<Key> layer_keys(const Json& config, int depth) {
   std::vector<Key> keys;
   for (const auto& [name, value] : config.items()) {
-    if (integers(value) && is_layer_key("members", name)) {
+    if (is_integer_list(value) && is_layer_key("members", name)) {
       keys.push_back({name, Form::kMembers});
-    } else if (integers(value) && is_layer_key("taps", name)) {
-      keys.push_back({name, Form::kTaps});
-    } else if (integers(value) && is_layer_key("stages", name)) {
+    } else if (is_integer_list(value) && is_layer_key("taps", name)) {
+      keys.push_back({name, Form::kOutputs});
+    } else if (is_integer_list(value) && is_layer_key("stages", name)) {
       keys.push_back({name, Form::kStages});
     } else if (value.is_array() && std::ssize(value) >= depth && is_layer_key("each", name) &&
                !is_layer_key("each_except", name)) {
@@ -62,17 +62,17 @@ std::vector<Key> layer_keys(const Json& config, int depth) {
   return keys;
 }
 
-/// What one key says of one layer.
-Json trait(Form form, const Json& value, int layer, int depth) {
+/// The setting that a key with this value gives to `layer`.
+Json layer_setting(Form form, const Json& value, int layer, int depth) {
   switch (form) {
     case Form::kEach:
       return value[layer];
     case Form::kMembers:
-      return holds(value, layer);
-    case Form::kTaps:
-      return holds(value, layer) || holds(value, layer - depth) ? layer : -1;
+      return contains_index(value, layer);
+    case Form::kOutputs:
+      return contains_index(value, layer) || contains_index(value, layer - depth) ? layer : -1;
     case Form::kStages:
-      return holds(value, layer + 1) ? layer : -1;
+      return contains_index(value, layer + 1) ? layer : -1;
     case Form::kLeading:
       return layer < value;
     case Form::kTrailing:
@@ -89,14 +89,14 @@ Json trait(Form form, const Json& value, int layer, int depth) {
 Json renumber(Form form, const Json& value, const std::vector<int>& kept, int depth) {
   const bool count = form == Form::kLeading || form == Form::kTrailing;
   Json result = form == Form::kOverrides ? Json::object() : Json::array();
-  if (form == Form::kStages && holds(value, 0)) result.push_back(0);
+  if (form == Form::kStages && contains_index(value, 0)) result.push_back(0);
   for (int i = 0; i < std::ssize(kept); ++i) {
-    const Json said = trait(form, value, kept[i], depth);
+    const Json setting = layer_setting(form, value, kept[i], depth);
     if (form == Form::kEach) {
-      result.push_back(said);
+      result.push_back(setting);
     } else if (form == Form::kOverrides) {
-      if (!said.is_null()) result[std::to_string(i)] = said;
-    } else if (said != false && said != -1) {
+      if (!setting.is_null()) result[std::to_string(i)] = setting;
+    } else if (setting != false && setting != -1) {
       result.push_back(form == Form::kStages ? i + 1 : i);
     }
   }
@@ -111,7 +111,7 @@ void thin_layers(Json& config) {
   for (const std::string name : shrinking().at("layers").at("count")) {
     if (!config.contains(name)) continue;
     const Json& value = config[name];
-    if (depth == 0 && value.is_array() && !integers(value)) depth = std::ssize(value);
+    if (depth == 0 && value.is_array() && !is_integer_list(value)) depth = std::ssize(value);
     if (depth == 0 && value.is_number_integer()) depth = value;
     if (value == depth) counts.push_back(name);
   }
@@ -122,7 +122,8 @@ void thin_layers(Json& config) {
   std::vector<int> kept;
   for (int layer = 0; layer < depth; ++layer) {
     Json kind = Json::array();
-    for (const Key& key : keys) kind.push_back(trait(key.form, config[key.name], layer, depth));
+    for (const Key& key : keys)
+      kind.push_back(layer_setting(key.form, config[key.name], layer, depth));
     if (kinds.insert(kind.dump()).second) kept.push_back(layer);
   }
   if (kept.size() == 1) kept.push_back(1);

@@ -8,7 +8,7 @@
 namespace gradparity::models {
 
 /// Cuts every size of a config, and of those nested in it, by the rules of shrinking.json and then
-/// those of its architecture. Adds to `notes` what the architectures want the user to know.
+/// those of its architecture. Adds to `notes` the "note" of each architecture.
 void narrow(Json& config, std::vector<std::string>& notes);
 
 }  // namespace gradparity::models

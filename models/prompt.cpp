@@ -8,18 +8,18 @@
 namespace gradparity::models {
 namespace {
 
-void append(Prompt& prompt, Size id, Slot slot, int64_t count = 1) {
+void append(Prompt& prompt, Size id, TokenType type, int64_t count = 1) {
   if (!id) return;
   prompt.ids.insert(prompt.ids.end(), count, *id);
-  prompt.slots.insert(prompt.slots.end(), count, slot);
+  prompt.types.insert(prompt.types.end(), count, type);
 }
 
-void append_medium(Prompt& prompt, const Sizes& sizes, const std::string& medium, Slot slot) {
+void append_medium(Prompt& prompt, const Sizes& sizes, const std::string& medium, TokenType type) {
   const int64_t count = sizes.find(medium + "_tokens").value_or(0);
   if (count <= 0) return;
-  append(prompt, sizes.find(medium + "_open"), Slot::kText);
-  append(prompt, sizes(medium + "_placeholder"), slot, count);
-  append(prompt, sizes.find(medium + "_close"), Slot::kText);
+  append(prompt, sizes.find(medium + "_open"), TokenType::kText);
+  append(prompt, sizes(medium + "_placeholder"), type, count);
+  append(prompt, sizes.find(medium + "_close"), TokenType::kText);
 }
 
 }  // namespace
@@ -42,7 +42,7 @@ std::vector<int64_t> plain_tokens(const Json& config, const Sizes& sizes, int64_
 Prompt make_prompt(const Json& config, const Sizes& sizes, std::mt19937_64& random) {
   const int64_t rows = sizes("batch");
   const int64_t words = sizes("words");
-  const auto known = [&](const char* name) {
+  const auto valid_token = [&](const char* name) {
     const Size id = sizes.find(name);
     return id >= 0 && id < sizes("vocabulary") ? id : std::nullopt;
   };
@@ -51,14 +51,15 @@ Prompt make_prompt(const Json& config, const Sizes& sizes, std::mt19937_64& rand
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t padding = row == rows - 1 ? sizes("padding") : 0;
     for (int64_t i = 0; i < words - padding; ++i) {
-      const int64_t word = text[row * words + i];
-      append(prompt, i + 1 == words - padding ? known("end").value_or(word) : word, Slot::kText);
+      int64_t token = text[row * words + i];
+      if (i + 1 == words - padding) token = valid_token("end").value_or(token);
+      append(prompt, token, TokenType::kText);
       if (i != 0) continue;
-      append_medium(prompt, sizes, "image", Slot::kImage);
-      append_medium(prompt, sizes, "video", Slot::kVideo);
-      append_medium(prompt, sizes, "audio", Slot::kAudio);
+      append_medium(prompt, sizes, "image", TokenType::kImage);
+      append_medium(prompt, sizes, "video", TokenType::kVideo);
+      append_medium(prompt, sizes, "audio", TokenType::kAudio);
     }
-    append(prompt, known("pad").value_or(0), Slot::kPadding, padding);
+    append(prompt, valid_token("pad").value_or(0), TokenType::kPadding, padding);
   }
   prompt.length = std::ssize(prompt.ids) / rows;
   return prompt;

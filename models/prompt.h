@@ -9,13 +9,13 @@
 namespace gradparity::models {
 
 /// What a position of a prompt holds. The first four are the values of `mm_token_type_ids`.
-enum class Slot { kText, kImage, kVideo, kAudio, kPadding };
+enum class TokenType { kText, kImage, kVideo, kAudio, kPadding };
 
 /// A batch of token sequences, row after row.
 struct Prompt {
   int64_t length = 0;
   std::vector<int64_t> ids;
-  std::vector<Slot> slots;
+  std::vector<TokenType> types;
 };
 
 /// `count` random tokens, none of which the config gives a special meaning.

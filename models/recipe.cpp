@@ -22,13 +22,13 @@ int64_t elements(const Integers& shape) {
 }
 
 /// Turns recipes, which are lists of a kind and its formulas, into the values of one batch.
-class Maker {
+class BatchBuilder {
  public:
-  Maker(const Json& config, const Forward& forward, uint64_t seed)
+  BatchBuilder(const Json& config, const Forward& forward, uint64_t seed)
       : config_(config), sizes_(config), random_(seed) {
     for (const auto& [name, size] : forward.measured) sizes_.define(name, size);
     if (!sizes_.find("vocabulary")) return;
-    // A classifier finds the end of each row by the padding token.
+    // Without a padding token, a sequence classifier takes only a single unpadded row.
     if (forward.task == "SEQUENCE_CLASSIFICATION" && !sizes_.find("pad")) {
       sizes_.define("batch", 1);
       sizes_.define("padding", 0);
@@ -37,7 +37,9 @@ class Maker {
     sizes_.define("length", prompt_.length);
   }
 
-  [[nodiscard]] bool knows(const Json& formula) const { return sizes_.find(formula).has_value(); }
+  [[nodiscard]] bool has_size(const Json& formula) const {
+    return sizes_.find(formula).has_value();
+  }
 
   Json make(const Json& recipe) {
     if (recipe.is_object()) {
@@ -76,13 +78,13 @@ class Maker {
     if (prompt_.ids.empty()) throw std::runtime_error("the config has no vocabulary size");
     Integers values = prompt_.ids;
     for (size_t i = 0; i < values.size(); ++i) {
-      const Slot slot = prompt_.slots[i];
+      const TokenType type = prompt_.types[i];
       if (kind == "prompt mask") {
-        values[i] = slot != Slot::kPadding;
+        values[i] = type != TokenType::kPadding;
       } else if (kind == "prompt media") {
-        values[i] = slot == Slot::kPadding ? 0 : static_cast<int64_t>(slot);
+        values[i] = type == TokenType::kPadding ? 0 : static_cast<int64_t>(type);
       } else if (kind == "prompt labels") {
-        if (slot != Slot::kText) values[i] = kIgnoredLabel;
+        if (type != TokenType::kText) values[i] = kIgnoredLabel;
       } else if (kind != "prompt") {
         throw std::invalid_argument("the recipe '" + kind + "' needs a shape");
       }
@@ -123,15 +125,15 @@ bool takes(const Forward& forward, const std::string& pattern) {
                              [&](const std::string& name) { return matches(pattern, name); });
 }
 
-bool applies(const Json& rule, const Forward& forward, const Maker& maker) {
+bool applies(const Json& rule, const Forward& forward, const BatchBuilder& builder) {
   return (!rule.contains("task") || matches(rule["task"], forward.task)) &&
          (!rule.contains("with") || takes(forward, rule["with"])) &&
          (!rule.contains("without") || !takes(forward, rule["without"])) &&
-         (!rule.contains("if") || maker.knows(rule["if"]));
+         (!rule.contains("if") || builder.has_size(rule["if"]));
 }
 
-/// Whether an argument feeds a tower that this config leaves out.
-bool feeds_nothing(const Json& config, const std::string& argument) {
+/// Whether an argument is the input of a tower that this config leaves out.
+bool is_for_absent_tower(const Json& config, const std::string& argument) {
   return std::ranges::any_of(recipes().at("optional_towers"), [&](const Json& tower) {
     const auto found = config.find(tower.at("config").get<std::string>());
     return found != config.end() && found->is_null() && matches(tower.at("inputs"), argument);
@@ -152,10 +154,10 @@ std::vector<std::string> media_to_measure(const Json& config) {
 }
 
 Json make_batch(const Json& config, const Forward& forward, uint64_t seed) {
-  Maker maker(config, forward, seed);
+  BatchBuilder builder(config, forward, seed);
   Json chosen = particular(type_of(config), "inputs");
   for (const Json& rule : recipes().at("rules")) {
-    if (!applies(rule, forward, maker)) continue;
+    if (!applies(rule, forward, builder)) continue;
     for (const auto& [name, recipe] : rule.at("inputs").items()) chosen.emplace(name, recipe);
   }
   Json batch = Json::object();
@@ -163,8 +165,8 @@ Json make_batch(const Json& config, const Forward& forward, uint64_t seed) {
     // "**name" reaches the model through its **kwargs.
     const bool extra = name.starts_with("**");
     const std::string argument = name.substr(extra ? 2 : 0);
-    if (recipe.is_null() || feeds_nothing(config, argument)) continue;
-    if (extra || takes(forward, argument)) batch[argument] = maker.make(recipe);
+    if (recipe.is_null() || is_for_absent_tower(config, argument)) continue;
+    if (extra || takes(forward, argument)) batch[argument] = builder.make(recipe);
   }
   if (batch.empty()) {
     throw std::runtime_error(fmt::format("no recipe makes any of the forward's arguments: {}",

@@ -24,7 +24,7 @@ std::vector<std::string> media_to_measure(const Json& config);
 /// One batch: the arguments to pass, by name. Its shapes do not depend on the seed.
 ///
 /// A tensor is an object with a "dtype", a "shape", and either its flat "values" or the name of the
-/// distribution to "draw" it from: "randn" or "rand". Anything else stands for itself.
+/// distribution to "draw" it from: "randn" or "rand". Any other value is passed as it is.
 Json make_batch(const Json& config, const Forward& forward, uint64_t seed);
 
 }  // namespace gradparity::models

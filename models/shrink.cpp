@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kVocabulary = 128;
 constexpr double kDropout = 0.1;
 
-bool is(const char* role, const std::string& key) { return matches(shrinking().at(role), key); }
+bool key_is(const char* role, const std::string& key) { return matches(shrinking().at(role), key); }
 
 /// A config is small if it states a width, and none of its sizes is above the table's.
 bool is_small(Json& config) {
@@ -47,7 +47,7 @@ void prepare(Json& config, const std::string& parent_type) {
       config.erase(key);
     } else if (value.is_object()) {
       prepare(config[key], type);
-    } else if (is("dropout", key) && !is("dropout_except", key)) {
+    } else if (key_is("dropout", key) && !key_is("dropout_except", key)) {
       each_number(config[key], [](const std::string&, Json& rate) {
         if (rate == 0) rate = kDropout;
       });
@@ -66,7 +66,7 @@ void remap_tokens(Json& config) {
     moved[*id] = free;
   }
   each_number(config, [&](const std::string& key, Json& id) {
-    if (is("tokens", key) && id >= kVocabulary) id = moved.at(id.get<int64_t>());
+    if (key_is("tokens", key) && id >= kVocabulary) id = moved.at(id.get<int64_t>());
   });
 }
 

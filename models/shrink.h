@@ -6,8 +6,8 @@
 
 namespace gradparity::models {
 
-/// Whose sizes a config has. A user who made a config small meant it; a library's defaults are
-/// shrunk whatever their size.
+/// Where a config came from. A user's config that is already small keeps its sizes; a library's
+/// default config is always shrunk.
 enum class Origin { kUser, kDefaults };
 
 /// Makes a transformers config, with those nested in it, tiny and turns its dropout on. What makes

@@ -7,7 +7,7 @@
 
 namespace gradparity::models {
 
-/// The numbers that recipes speak of. A name is one of the "sizes" of the tables, or a path into
+/// Evaluates the formulas of recipes. A name is one of the "sizes" of the tables, or a path into
 /// the config. A path may start at a tower, such as "vision.", wherever this config keeps it.
 class Sizes {
  public:

@@ -7,7 +7,7 @@ namespace gradparity::models {
 
 using Json = nlohmann::json;
 
-/// shrinking.json: what a config's keys mean, told by their names.
+/// shrinking.json: how to shrink a config's keys, by patterns over their names.
 const Json& shrinking();
 
 /// recipes.json: which class to train, and what to pass for each argument of its forward.

@@ -12,8 +12,8 @@ struct Head {
   bool checkpoints = true;
 };
 
-/// The class that people train for a model type: of those that declare checkpointing support, if
-/// any does, the one whose task comes first in recipes.json. `heads` is not empty.
+/// The class to check for a model type. Classes that declare checkpointing support come first, and
+/// then the order of tasks in recipes.json decides. `heads` is not empty.
 std::string natural_class(const std::string& model_type, const std::vector<Head>& heads);
 
 /// The task of a class: the first that lists it, else the one that its name suggests, else "BASE".

@@ -14,12 +14,14 @@
 namespace gradparity::port {
 namespace {
 
-/// True, with `result` filled in, if the evaluation failed. `ran` says that the reference did not.
-bool failed(const Evaluation& seen, const char* side, bool ran, CaseResult& result) {
-  if (!seen.failure) return false;
-  const Failure& failure = *seen.failure;
-  result.output = seen.printed + failure.traceback;
-  if (ran) {
+/// True, with `result` filled in, if the evaluation failed. A failure is a finding if the
+/// reference ran on the same batch, and otherwise the reason for an error.
+bool failed(const Evaluation& evaluation, const char* side, bool reference_ran,
+            CaseResult& result) {
+  if (!evaluation.failure) return false;
+  const Failure& failure = *evaluation.failure;
+  result.output = evaluation.printed + failure.traceback;
+  if (reference_ran) {
     result.findings.push_back(
         {.kind = Kind::crash,
          .message = "only the port fails on the reference's weights and batch: " + failure.message,
@@ -31,25 +33,26 @@ bool failed(const Evaluation& seen, const char* side, bool ran, CaseResult& resu
   return true;
 }
 
-void refuse_idle_rules(const Evaluation& survey, const Evaluation& forward, const Renames& rename) {
+void refuse_unused_rules(const Evaluation& survey, const Evaluation& forward,
+                         const Renames& rename) {
   std::vector<std::string> names;
-  for (const Snapshot& one : survey.weights) names.push_back(one.name);
+  for (const Snapshot& weight : survey.weights) names.push_back(weight.name);
   for (const auto& [alias, first] : survey.tied) names.push_back(alias);
-  for (const ModuleInfo& one : survey.modules) names.push_back(one.path);
-  for (const Input& one : survey.inputs) names.push_back(one.values.name);
-  for (const Snapshot& one : forward.outputs) names.push_back(one.name);
-  if (const auto idle = rename.idle(names); !idle.empty()) {
+  for (const ModuleInfo& module : survey.modules) names.push_back(module.path);
+  for (const Input& input : survey.inputs) names.push_back(input.values.name);
+  for (const Snapshot& output : forward.outputs) names.push_back(output.name);
+  if (const auto unused = rename.unused(names); !unused.empty()) {
     throw UsageError{
         fmt::format("--rename '{}' changes none of the port's names: FROM is the port's name, and "
                     "TO the reference's",
-                    idle.front())};
+                    unused.front())};
   }
 }
 
 /// A loss starts the backward if both sides have one. Otherwise every output does, with random
 /// weights, since a norm or a softmax would cancel equal ones.
-void seed_backward(std::vector<Pair> outputs, const Evaluation& forward, Given& port,
-                   Given& reference) {
+void set_output_gradients(std::vector<Pair> outputs, const Evaluation& forward, Given& port,
+                          Given& reference) {
   const auto loss = std::ranges::find(outputs, "loss", &Pair::reference);
   if (loss != outputs.end()) outputs = {Pair(*loss)};
   std::mt19937 random(0);
@@ -77,89 +80,91 @@ class Comparison {
                             pairing_.mistied.end());
     result_.notes = pairing_.notes;
     if (loaded) check_loaded(survey, original);
-    // With weights of its own, the port would differ everywhere.
+    // Stop if some weights cannot be copied, since every output and gradient would then differ.
     if (!pairing_.misshapen.empty() ||
         (!pairing_.port_only.empty() && !pairing_.reference_only.empty())) {
-      return list_both(nullptr);
+      return report_unpaired(nullptr);
     }
-    hand_over(survey, std::move(original));
-    const std::optional<std::vector<Pair>> outputs = settle_outputs(survey);
-    if (!outputs) return list_both(nullptr);
+    share_weights_and_inputs(survey, std::move(original));
+    const std::optional<std::vector<Pair>> outputs = prepare_outputs(survey);
+    if (!outputs) return report_unpaired(nullptr);
     const std::vector<std::string> blocks = repeated_blocks({survey.modules, survey.parameters});
     survey = {};
 
     const Evidence evidence(std::move(port_), std::move(reference_), *outputs, pairing_.compared);
     if (failed(evidence.reference, "reference", false, result_) ||
         failed(evidence.port, "port", true, result_)) {
-      return list_both(nullptr);
+      return report_unpaired(nullptr);
     }
-    list_both(&evidence);
+    report_unpaired(&evidence);
     add_new(result_.notes, evidence.notes);
     result_.output = evidence.reference.printed + evidence.port.printed;
     judge(evidence, rename_, blocks, result_);
   }
 
  private:
-  void list_both(const Evidence* evidence) {
+  void report_unpaired(const Evidence* evidence) {
     list_one_sided(pairing_.port_only, true, evidence ? &evidence->port : nullptr,
                    pairing_.reference_only, result_);
     list_one_sided(pairing_.reference_only, false, evidence ? &evidence->reference : nullptr,
                    pairing_.port_only, result_);
   }
 
-  /// Overwriting them would hide a fault of the port's own loader.
+  /// Notes whether the port's loader gave it the reference's weights, before they are overwritten.
   void check_loaded(const Evaluation& survey, const Evaluation& original) {
-    std::vector<std::string> unlike;
-    for (const Pair& one : pairing_.copied) {
-      if (named(survey.weights, one.port)->bytes != named(original.weights, one.reference)->bytes)
-        unlike.push_back(one.port);
+    std::vector<std::string> differing;
+    for (const Pair& pair : pairing_.copied) {
+      if (named(survey.weights, pair.port)->bytes != named(original.weights, pair.reference)->bytes)
+        differing.push_back(pair.port);
     }
-    result_.notes.push_back(unlike.empty()
+    result_.notes.push_back(differing.empty()
                                 ? "the port had loaded the same weights by itself"
-                                : "the port had loaded other values for " + some_of(unlike));
+                                : "the port had loaded other values for " + some_of(differing));
   }
 
-  void hand_over(const Evaluation& survey, Evaluation original) {
-    for (const Pair& one : pairing_.copied) {
-      port_.given.weights.emplace_back(*named(original.weights, one.reference)).name = one.port;
+  void share_weights_and_inputs(const Evaluation& survey, Evaluation original) {
+    for (const Pair& pair : pairing_.copied) {
+      port_.given.weights.emplace_back(*named(original.weights, pair.reference)).name = pair.port;
     }
-    for (const Pair& one : pair_inputs(survey, original, rename_)) {
-      const Input& input = *std::ranges::find(original.inputs, one.reference,
-                                              [](auto& each) { return each.values.name; });
-      port_.given.inputs.emplace_back(input).values.name = one.port;
+    for (const Pair& pair : pair_inputs(survey, original, rename_)) {
+      const Input& input = *std::ranges::find(original.inputs, pair.reference,
+                                              [](auto& item) { return item.values.name; });
+      port_.given.inputs.emplace_back(input).values.name = pair.port;
       if (input.requires_grad)
-        pairing_.compared.push_back({"input " + one.port, "input " + one.reference});
+        pairing_.compared.push_back({"input " + pair.port, "input " + pair.reference});
     }
-    // The reference gets its own back, in case that it is built differently each time.
+    // The reference also gets these weights and inputs, since each build of it may differ.
     reference_.given.weights = std::move(original.weights);
     reference_.given.inputs = std::move(original.inputs);
   }
 
-  /// Runs both forwards to learn what they give. Nothing if there is nothing to compare.
-  std::optional<std::vector<Pair>> settle_outputs(const Evaluation& survey) {
+  /// Runs both forwards, pairs their outputs and sets the gradients that start the backward.
+  /// Returns nothing if a forward fails or the outputs cannot be compared.
+  std::optional<std::vector<Pair>> prepare_outputs(const Evaluation& survey) {
     const Evaluation theirs = reference_.side(reference_.given);
     if (failed(theirs, "reference", false, result_)) return {};
     const Evaluation ours = port_.side(port_.given);
     if (failed(ours, "port", true, result_)) return {};
-    refuse_idle_rules(survey, ours, rename_);
+    refuse_unused_rules(survey, ours, rename_);
     const std::vector<Pair> outputs = pair_outputs(ours, theirs, rename_);
-    for (const Pair& one :
-         outputs.empty() ? std::vector<Pair>{{ours.outputs.at(0).name, theirs.outputs.at(0).name}}
-                         : outputs) {
-      const Snapshot& own = *named(ours.outputs, one.port);
-      const Snapshot& other = *named(theirs.outputs, one.reference);
+    // If no outputs pair up, report the shapes of the first two.
+    std::vector<Pair> checked = outputs;
+    if (checked.empty()) checked.push_back({ours.outputs.at(0).name, theirs.outputs.at(0).name});
+    for (const Pair& pair : checked) {
+      const Snapshot& own = *named(ours.outputs, pair.port);
+      const Snapshot& other = *named(theirs.outputs, pair.reference);
       if (elements(own) == elements(other)) continue;
       result_.findings.push_back(
           {.kind = Kind::wrong_loss, .message = describe_shape(own, other), .tensors = {own.name}});
       return {};
     }
     std::vector<std::string> left_out;
-    for (const Snapshot& one : theirs.outputs) {
-      if (std::ranges::count(outputs, one.name, &Pair::reference) == 0)
-        left_out.push_back(one.name);
+    for (const Snapshot& output : theirs.outputs) {
+      if (std::ranges::count(outputs, output.name, &Pair::reference) == 0)
+        left_out.push_back(output.name);
     }
     if (!left_out.empty()) result_.notes.push_back("only the reference gives " + some_of(left_out));
-    seed_backward(outputs, theirs, port_.given, reference_.given);
+    set_output_gradients(outputs, theirs, port_.given, reference_.given);
     return outputs;
   }
 
@@ -179,7 +184,7 @@ ModelResult compare_port(const Side& port, const Side& reference, Evaluation ori
   Evaluation survey = port({.survey = true});
   if (failed(survey, "port", false, result)) return model;
   model.model_class = survey.modules.at(0).type;
-  for (const ParameterInfo& one : survey.parameters) model.parameters += one.elements;
+  for (const ParameterInfo& parameter : survey.parameters) model.parameters += parameter.elements;
   Comparison(port, reference, rename, result).run(std::move(survey), std::move(original), loaded);
   for (Finding& finding : result.findings) {
     finding.cause = Cause::port_differs;

@@ -12,7 +12,7 @@ namespace {
 constexpr int kJitterTrials = 3;
 
 /// Moves each float32 element to a neighbouring value, or leaves it.
-void round_otherwise(Snapshot& tensor, std::mt19937& random) {
+void perturb_rounding(Snapshot& tensor, std::mt19937& random) {
   if (!tensor.floating() || tensor.type.bits != 32) return;
   for (size_t at = 0; at < tensor.bytes.size(); at += sizeof(float)) {
     float value = 0;
@@ -22,11 +22,12 @@ void round_otherwise(Snapshot& tensor, std::mt19937& random) {
   }
 }
 
-/// Null unless `seen` took the same way through its modules as `plain` up to there.
-const Boundary* boundary_like(const Evaluation& seen, const Evaluation& plain, size_t index) {
-  const bool same = index < seen.boundaries.size() &&
-                    seen.boundaries[index].module == plain.boundaries[index].module;
-  return same ? &seen.boundaries[index] : nullptr;
+/// The boundary at `index`, or null unless it is of the same module as in `baseline`.
+const Boundary* matching_boundary(const Evaluation& evaluation, const Evaluation& baseline,
+                                  size_t index) {
+  const bool same = index < evaluation.boundaries.size() &&
+                    evaluation.boundaries[index].module == baseline.boundaries[index].module;
+  return same ? &evaluation.boundaries[index] : nullptr;
 }
 
 }  // namespace
@@ -41,38 +42,38 @@ Evidence::Evidence(Prepared port_side, Prepared reference_side, std::vector<Pair
       value_jitter_(reference.boundaries.size()),
       gradient_jitter_(reference.boundaries.size()) {
   if (port.failure || reference.failure) return;
-  read();
-  if (!any(DifferenceClass::vanishes)) return;
-  widen(reference_side, "reference", wide_reference_);
-  if (!wide_reference_.outputs.empty()) widen(port_side, "port", wide_port_);
-  read();
-  if (!any(DifferenceClass::doubtful) && !wide_reference_.outputs.empty()) return;
-  jitter(reference_side);
-  read();
+  classify_all();
+  if (!any_at_least(DifferenceClass::vanishes)) return;
+  run_in_float64(reference_side, "reference", reference_fp64_);
+  if (!reference_fp64_.outputs.empty()) run_in_float64(port_side, "port", port_fp64_);
+  classify_all();
+  if (!any_at_least(DifferenceClass::doubtful) && !reference_fp64_.outputs.empty()) return;
+  measure_jitter(reference_side);
+  classify_all();
 }
 
-bool Evidence::any(DifferenceClass least) const {
+bool Evidence::any_at_least(DifferenceClass lowest) const {
   return std::ranges::any_of(
-      readings, [&](const TensorVerdict& one) { return one.difference_class >= least; });
+      readings, [&](const TensorVerdict& verdict) { return verdict.difference_class >= lowest; });
 }
 
-std::vector<const Snapshot*> Evidence::compared(const Evaluation& seen,
+std::vector<const Snapshot*> Evidence::compared(const Evaluation& evaluation,
                                                 std::string Pair::*side) const {
   std::vector<const Snapshot*> all;
   all.reserve(jitter_.size());
-  for (const Pair& one : outputs_) all.push_back(named(seen.outputs, one.*side));
-  for (const Pair& one : gradients_) all.push_back(named(seen.gradients, one.*side));
+  for (const Pair& pair : outputs_) all.push_back(named(evaluation.outputs, pair.*side));
+  for (const Pair& pair : gradients_) all.push_back(named(evaluation.gradients, pair.*side));
   return all;
 }
 
-void Evidence::read() {
+void Evidence::classify_all() {
   const auto ours = compared(port, &Pair::port);
   const auto theirs = compared(reference, &Pair::reference);
-  const auto wide_ours = compared(wide_port_, &Pair::port);
-  const auto wide_theirs = compared(wide_reference_, &Pair::reference);
+  const auto ours_fp64 = compared(port_fp64_, &Pair::port);
+  const auto theirs_fp64 = compared(reference_fp64_, &Pair::reference);
   double largest_gradient = 0;
-  for (const Snapshot& one : reference.gradients) {
-    largest_gradient = std::max(largest_gradient, one.norm);
+  for (const Snapshot& gradient : reference.gradients) {
+    largest_gradient = std::max(largest_gradient, gradient.norm);
   }
   readings.clear();
   for (size_t i = 0; i < ours.size(); ++i) {
@@ -80,36 +81,37 @@ void Evidence::read() {
     const Key key = output ? Key{Role::loss, outputs_[i].port}
                            : Key{Role::gradient, gradients_[i - outputs_.size()].port};
     readings.push_back(
-        classify_difference(key, {theirs[i], ours[i], wide_theirs[i], wide_ours[i], jitter_[i]},
+        classify_difference(key, {theirs[i], ours[i], theirs_fp64[i], ours_fp64[i], jitter_[i]},
                             output ? 0 : largest_gradient));
   }
 }
 
-void Evidence::widen(Prepared& side, const char* name, Evaluation& wide) {
+void Evidence::run_in_float64(Prepared& side, const char* name, Evaluation& result) {
   side.given.float64 = true;
-  wide = side.side(side.given);
+  result = side.side(side.given);
   side.given.float64 = false;
-  if (!wide.failure) return;
+  if (!result.failure) return;
   notes.push_back(
       fmt::format("the {} does not run in float64, so the smallest faults may go unseen: {}", name,
-                  wide.failure->message));
-  wide = {};
+                  result.failure->message));
+  result = {};
 }
 
-void Evidence::jitter(Prepared& reference_side) {
-  const auto plain = compared(reference, &Pair::reference);
+void Evidence::measure_jitter(Prepared& reference_side) {
+  const auto baseline = compared(reference, &Pair::reference);
   const auto keep_largest = [](double& largest, const Snapshot* before, const Snapshot* after) {
     largest = std::max(largest, difference({}, before, after).difference.error_norm);
   };
   std::mt19937 random(0);
   for (int trial = 0; trial < kJitterTrials; ++trial) {
     Given given = reference_side.given;
-    for (Snapshot& one : given.weights) round_otherwise(one, random);
-    const Evaluation seen = reference_side.side(given);
-    const auto moved = compared(seen, &Pair::reference);
-    for (size_t i = 0; i < plain.size(); ++i) keep_largest(jitter_[i], plain[i], moved[i]);
+    for (Snapshot& weight : given.weights) perturb_rounding(weight, random);
+    const Evaluation evaluation = reference_side.side(given);
+    const auto perturbed = compared(evaluation, &Pair::reference);
+    for (size_t i = 0; i < baseline.size(); ++i)
+      keep_largest(jitter_[i], baseline[i], perturbed[i]);
     for (size_t i = 0; i < reference.boundaries.size(); ++i) {
-      const Boundary* other = boundary_like(seen, reference, i);
+      const Boundary* other = matching_boundary(evaluation, reference, i);
       if (other == nullptr) break;
       keep_largest(value_jitter_[i], &reference.boundaries[i].value, &other->value);
       keep_largest(gradient_jitter_[i], &reference.boundaries[i].gradient, &other->gradient);
@@ -119,7 +121,7 @@ void Evidence::jitter(Prepared& reference_side) {
 
 std::vector<Edge> Evidence::edges(bool backward, const Renames& rename,
                                   const std::vector<std::string>& blocks) const {
-  // A module's calls correspond in their order.
+  // The nth call of a module in the port is paired with its nth call in the reference.
   std::multimap<std::pair<std::string, bool>, size_t> unmatched;
   for (size_t j = 0; j < reference.boundaries.size(); ++j) {
     unmatched.emplace(std::pair{reference.boundaries[j].module, reference.boundaries[j].entering},
@@ -136,17 +138,19 @@ std::vector<Edge> Evidence::edges(bool backward, const Renames& rename,
     const Boundary& other = reference.boundaries[j];
     if (!own.value.present || !other.value.present || elements(own.value) != elements(other.value))
       continue;
-    const auto reading = [&](Snapshot Boundary::*part, double jitter) {
-      const auto of = [&](const Boundary* one) { return one == nullptr ? nullptr : &(one->*part); };
+    const auto classify = [&](Snapshot Boundary::*part, double jitter) {
+      const auto of = [&](const Boundary* boundary) {
+        return boundary == nullptr ? nullptr : &(boundary->*part);
+      };
       return classify_difference(
-          {}, {of(&other), of(&own), of(boundary_like(wide_reference_, reference, j)),
-               of(boundary_like(wide_port_, port, i)), jitter});
+          {}, {of(&other), of(&own), of(matching_boundary(reference_fp64_, reference, j)),
+               of(matching_boundary(port_fp64_, port, i)), jitter});
     };
-    const TensorVerdict value = reading(&Boundary::value, value_jitter_[j]);
+    const TensorVerdict value = classify(&Boundary::value, value_jitter_[j]);
     if (!backward) edge.reading = value;
-    // Gradients of different things cannot be expected to agree.
+    // Gradients are compared only where the forward values agree.
     if (backward && value.difference_class != DifferenceClass::fault)
-      edge.reading = reading(&Boundary::gradient, gradient_jitter_[j]);
+      edge.reading = classify(&Boundary::gradient, gradient_jitter_[j]);
   }
   if (backward) std::ranges::reverse(all);
   return all;

@@ -10,7 +10,7 @@ namespace gradparity::port {
 /// Evaluates one side from a fresh start.
 using Side = std::function<Evaluation(const Given&)>;
 
-/// A side with all that it is given.
+/// A side, with the weights, inputs and output gradients to run it on.
 struct Prepared {
   const Side& side;
   Given given;
@@ -23,29 +23,29 @@ class Evidence {
   Evidence(Prepared port, Prepared reference, std::vector<Pair> outputs,
            std::vector<Pair> gradients);
 
-  /// In the sides' own types. If one failed, nothing else here is filled in.
+  /// The runs in each side's own dtype. If one failed, nothing else here is filled in.
   Evaluation port, reference;
   /// Keyed by the port's names: the outputs as Role::loss, and then the gradients.
   std::vector<TensorVerdict> readings;
   std::vector<std::string> notes;
 
-  /// The edges of the forward, or of the backward.
+  /// Each entry to and exit from the port's modules, in the order of the forward or the backward.
   [[nodiscard]] std::vector<Edge> edges(bool backward, const Renames& rename,
                                         const std::vector<std::string>& blocks) const;
 
  private:
-  /// Every tensor that is compared, as `seen` has it.
-  [[nodiscard]] std::vector<const Snapshot*> compared(const Evaluation& seen,
+  /// Every tensor that is compared, as `evaluation` has it.
+  [[nodiscard]] std::vector<const Snapshot*> compared(const Evaluation& evaluation,
                                                       std::string Pair::*side) const;
-  void read();
-  void widen(Prepared& side, const char* name, Evaluation& wide);
-  void jitter(Prepared& reference_side);
-  [[nodiscard]] bool any(DifferenceClass least) const;
+  void classify_all();
+  void run_in_float64(Prepared& side, const char* name, Evaluation& result);
+  void measure_jitter(Prepared& reference_side);
+  [[nodiscard]] bool any_at_least(DifferenceClass lowest) const;
 
   std::vector<Pair> outputs_, gradients_;
-  Evaluation wide_port_, wide_reference_;               ///< Empty if it did not run.
-  std::vector<double> jitter_;                          ///< As `readings`.
-  std::vector<double> value_jitter_, gradient_jitter_;  ///< As the reference's boundaries.
+  Evaluation port_fp64_, reference_fp64_;               ///< Empty if it did not run.
+  std::vector<double> jitter_;                          ///< Indexed like `readings`.
+  std::vector<double> value_jitter_, gradient_jitter_;  ///< Indexed like reference.boundaries.
 };
 
 }  // namespace gradparity::port

@@ -8,21 +8,22 @@ bool is_subtle(const Edge& edge) {
          edge.reading->delta.relative() < 0x1p-6;
 }
 
-/// Whether a call around edge `start`, or a later block beside it, ends in agreement. A gross
-/// difference that goes away again was only another way of holding the same thing.
-bool heals(const std::vector<Edge>& edges, size_t start) {
+/// Whether the sides agree again after edge `start`, at the exit of an enclosing module or of a
+/// later block. If so, a large difference at `start` was only another layout of the same values.
+bool agrees_again(const std::vector<Edge>& edges, size_t start) {
   int depth = 0;
   int lowest = 0;
-  const int beside = edges[start].opens ? -1 : 0;
+  const int sibling_depth = edges[start].opens ? -1 : 0;
   for (size_t i = start + 1; i < edges.size(); ++i) {
     const Edge& edge = edges[i];
     depth += edge.opens ? 1 : -1;
-    const bool around = depth < lowest;
+    const bool enclosing = depth < lowest;
     lowest = std::min(lowest, depth);
     const bool agrees = edge.reading &&
                         edge.reading->difference_class < DifferenceClass::doubtful &&
                         edge.reading->delta.relation != Relation::unused;
-    if (!edge.opens && agrees && (around || (edge.block && lowest >= beside))) return true;
+    if (!edge.opens && agrees && (enclosing || (edge.block && lowest >= sibling_depth)))
+      return true;
   }
   return false;
 }
@@ -35,8 +36,9 @@ std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges) {
   std::vector<std::string> open{""};
   for (size_t i = 0; i < edges.size(); ++i) {
     const Edge& edge = edges[i];
-    const bool parts = edge.reading && edge.reading->difference_class == DifferenceClass::fault;
-    if (parts && (is_subtle(edge) || !heals(edges, i))) return FirstDivergence{open.back(), edge};
+    const bool differs = edge.reading && edge.reading->difference_class == DifferenceClass::fault;
+    if (differs && (is_subtle(edge) || !agrees_again(edges, i)))
+      return FirstDivergence{open.back(), edge};
     if (edge.opens) {
       open.push_back(edge.module);
     } else {

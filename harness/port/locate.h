@@ -8,24 +8,24 @@
 
 namespace gradparity::port {
 
-/// An edge of one of the port's module calls, in the order of a pass.
+/// The entry to or exit from one of the port's module calls, in a forward or a backward pass.
 struct Edge {
   std::string module;
-  bool opens = false;  ///< In a backward, a call opens at its result.
+  bool opens = false;  ///< An entry. A backward enters a module at its output.
   bool block = false;  ///< The module is one of the repeated blocks.
   /// Nothing where the sides have no tensors to compare.
   std::optional<TensorVerdict> reading;
 };
 
 struct FirstDivergence {
-  std::string module;  ///< Whose own code ran last. Empty for the root.
+  std::string module;  ///< The module whose code ran just before `edge`. Empty for the root.
   Edge edge;           ///< The first that differs.
 
-  /// Too slight to be another way of holding the same thing, such as a transposed one.
+  /// Whether the difference is too small to come from another layout, such as a transpose.
   [[nodiscard]] bool subtle() const;
 };
 
-/// Where the two sides part, if any edge shows it.
+/// The first edge at which the port and the reference diverge, if there is one.
 std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges);
 
 }  // namespace gradparity::port

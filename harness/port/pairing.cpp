@@ -14,10 +14,10 @@ namespace {
 
 using NameList = std::vector<std::string>;
 
-/// For each weight all its names, with the one under which it is listed first.
+/// All the names of each weight, keyed by the name under which the survey lists it.
 std::map<std::string, NameList> aliases(const Evaluation& survey) {
   std::map<std::string, NameList> all;
-  for (const Snapshot& one : survey.weights) all[one.name] = {one.name};
+  for (const Snapshot& weight : survey.weights) all[weight.name] = {weight.name};
   for (const auto& [alias, first] : survey.tied) all[first].push_back(alias);
   return all;
 }
@@ -37,7 +37,7 @@ void take_pairs(std::vector<const Item*>& ours, std::vector<const Item*>& theirs
                 const auto& name_of, const auto& fits, std::vector<Pair>& pairs) {
   std::erase_if(theirs, [&](const Item* other) {
     const auto own =
-        std::ranges::find_if(ours, [&](const Item* one) { return fits(*one, *other); });
+        std::ranges::find_if(ours, [&](const Item* item) { return fits(*item, *other); });
     if (own == ours.end()) return false;
     pairs.push_back({name_of(**own), name_of(*other)});
     ours.erase(own);
@@ -49,7 +49,7 @@ template <class Item>
 std::vector<const Item*> addresses(const std::vector<Item>& items) {
   std::vector<const Item*> all;
   all.reserve(items.size());
-  for (const Item& one : items) all.push_back(&one);
+  for (const Item& item : items) all.push_back(&item);
   return all;
 }
 
@@ -72,7 +72,7 @@ std::string describe_shape(const Snapshot& port, const Snapshot& reference) {
 WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
                            const Renames& rename) {
   std::map<std::string, const Snapshot*> theirs;
-  for (const Snapshot& one : reference.weights) theirs[one.name] = &one;
+  for (const Snapshot& weight : reference.weights) theirs[weight.name] = &weight;
   for (const auto& [alias, first] : reference.tied) theirs[alias] = theirs[first];
   const std::map<std::string, NameList> own_names = aliases(port);
 
@@ -80,7 +80,7 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
   std::map<std::string, std::string> claimed_names;
   std::map<const Snapshot*, std::string> claimed;
   std::set<std::string> mistied;
-  NameList loose_buffers;
+  NameList unpaired_buffers;
   for (const Snapshot& own : port.weights) {
     const bool parameter = own.role == Role::weight;
     const Snapshot* match = nullptr;
@@ -94,12 +94,12 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
                                      found->first)};
       }
       const auto [earlier, is_first] = claimed.try_emplace(found->second, own.name);
-      const bool two_there = match != nullptr && match != found->second && is_first;
-      if (parameter && (two_there || earlier->second != own.name)) {
-        std::pair names{two_there ? matched_as : earlier->second, name};
-        // The finding goes to the module that borrows the weight in the reference.
+      const bool tied_only_in_port = match != nullptr && match != found->second && is_first;
+      if (parameter && (tied_only_in_port || earlier->second != own.name)) {
+        std::pair names{tied_only_in_port ? matched_as : earlier->second, name};
+        // The finding names the module of the second name, so put the reference's alias second.
         if (!reference.tied.contains(found->first)) std::swap(names.first, names.second);
-        result.mistied.push_back(tie_finding(names.first, names.second, two_there));
+        result.mistied.push_back(tie_finding(names.first, names.second, tied_only_in_port));
         mistied.insert({own.name, earlier->second});
       }
       if (match == nullptr) std::tie(match, matched_as) = std::tie(found->second, name);
@@ -109,7 +109,7 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
       if (parameter || match->role == Role::weight)
         result.compared.push_back({own.name, match->name});
     } else if (!parameter) {
-      loose_buffers.push_back(own.name);
+      unpaired_buffers.push_back(own.name);
     } else if (match == nullptr) {
       result.port_only.push_back(own.name);
     } else {
@@ -119,14 +119,18 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
                                   .tensors = {own.name}});
     }
   }
-  std::erase_if(result.compared, [&](const Pair& one) { return mistied.contains(one.port); });
+  std::erase_if(result.compared, [&](const Pair& pair) { return mistied.contains(pair.port); });
   for (const Snapshot& other : reference.weights) {
-    if (!claimed.contains(&other))
-      (other.role == Role::weight ? result.reference_only : loose_buffers).push_back(other.name);
+    if (claimed.contains(&other)) continue;
+    if (other.role == Role::weight) {
+      result.reference_only.push_back(other.name);
+    } else {
+      unpaired_buffers.push_back(other.name);
+    }
   }
-  if (!loose_buffers.empty()) {
+  if (!unpaired_buffers.empty()) {
     result.notes.push_back("buffers that have no counterpart keep their own values: " +
-                           some_of(loose_buffers));
+                           some_of(unpaired_buffers));
   }
   return result;
 }
@@ -135,7 +139,7 @@ std::vector<Pair> pair_inputs(const Evaluation& port, const Evaluation& referenc
                               const Renames& rename) {
   std::vector<const Input*> ours = addresses(port.inputs);
   std::vector<const Input*> theirs = addresses(reference.inputs);
-  const auto name_of = [](const Input& one) { return one.values.name; };
+  const auto name_of = [](const Input& input) { return input.values.name; };
   const auto same_name = [&](const Input& own, const Input& other) {
     return rename(name_of(own)) == name_of(other);
   };
@@ -145,7 +149,7 @@ std::vector<Pair> pair_inputs(const Evaluation& port, const Evaluation& referenc
   };
   std::vector<Pair> pairs;
   take_pairs(ours, theirs, name_of, same_name, pairs);
-  // Where some names agree, the sides share their names, and the others are other inputs.
+  // If any name matches, both sides use the same names, so the remaining inputs keep theirs.
   if (!pairs.empty()) {
     for (const Input* other : theirs) pairs.push_back({name_of(*other), name_of(*other)});
     return pairs;
@@ -163,7 +167,7 @@ std::vector<Pair> pair_outputs(const Evaluation& port, const Evaluation& referen
                                const Renames& rename) {
   std::vector<const Snapshot*> ours = addresses(port.outputs);
   std::vector<const Snapshot*> theirs = addresses(reference.outputs);
-  const auto name_of = [](const Snapshot& one) { return one.name; };
+  const auto name_of = [](const Snapshot& output) { return output.name; };
   std::vector<Pair> pairs;
   take_pairs(
       ours, theirs, name_of, [&](auto& own, auto& other) { return rename(own.name) == other.name; },

@@ -7,7 +7,7 @@
 #include "recording/evaluation.h"
 #include "reports/result.h"
 
-// Finds what corresponds on the two sides.
+// Pairs the port's weights, inputs and outputs with the reference's.
 
 namespace gradparity::port {
 
@@ -27,7 +27,7 @@ struct WeightPairing {
   std::vector<std::string> notes;
 };
 
-/// By name, where any name of a tied weight will do. Both arguments are surveys.
+/// Pairs weights by name. A tied weight matches under any of its names. Both arguments are surveys.
 WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
                            const Renames& rename);
 

@@ -73,7 +73,7 @@ std::string Renames::operator()(std::string name) const {
   return name;
 }
 
-std::vector<std::string> Renames::idle(std::vector<std::string> names) const {
+std::vector<std::string> Renames::unused(std::vector<std::string> names) const {
   std::vector<std::string> found;
   for (const Rule& rule : rules_) {
     const std::vector<std::string> before = names;

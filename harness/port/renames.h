@@ -17,7 +17,7 @@ class Renames {
   [[nodiscard]] std::string operator()(std::string name) const;
 
   /// The rules that change none of `names`, which are most likely mistyped.
-  [[nodiscard]] std::vector<std::string> idle(std::vector<std::string> names) const;
+  [[nodiscard]] std::vector<std::string> unused(std::vector<std::string> names) const;
 
  private:
   struct Rule {

@@ -43,10 +43,10 @@ __device__ int task_of_tile(const Task* tasks, int count, int tile) {
   return low;
 }
 
-/// A thread block tallies one tile. The last block to finish a pair merges that pair's tiles in a
-/// fixed order, so one launch is enough and rounding does not depend on scheduling.
+/// A thread block accumulates one tile. The last block to finish a pair merges that pair's tiles in
+/// a fixed order, so one launch is enough and rounding does not depend on scheduling.
 __global__ void __launch_bounds__(kLanes)
-    tally_tiles(Task* tasks, int count, DiffAccumulator* tiles, DiffAccumulator* results) {
+    accumulate_tiles(Task* tasks, int count, DiffAccumulator* tiles, DiffAccumulator* results) {
   using Reduce = cub::BlockReduce<DiffAccumulator, kLanes>;
   __shared__ Reduce::TempStorage storage;
   __shared__ bool last;
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kLanes)
   Task& task = tasks[index];
 
   const DiffAccumulator own =
-      Reduce(storage).Reduce(tally_lane(task.job, tile - task.first_tile, lane), Merge{});
+      Reduce(storage).Reduce(accumulate_lane(task.job, tile - task.first_tile, lane), Merge{});
   if (lane == 0) {
     tiles[tile] = own;
     cuda::atomic_ref<int, cuda::thread_scope_device> done(task.tiles_done);
@@ -88,7 +88,7 @@ void require_device(const DLTensor& tensor, int device) {
   }
 }
 
-/// Device memory that is taken and given back in the stream's order.
+/// Device memory that is allocated and freed in stream order.
 template <class T>
 class Scratch {
  public:
@@ -133,8 +133,8 @@ std::vector<Difference> compare_cuda(std::span<const TensorPair> pairs, CUstream
   std::vector<DiffAccumulator> results(count);
   check(cudaMemcpyAsync(device_tasks.data(), tasks.data(), count * sizeof(Task),
                         cudaMemcpyHostToDevice, stream));
-  tally_tiles<<<tiles, kLanes, 0, stream>>>(device_tasks.data(), count, device_tiles.data(),
-                                            device_results.data());
+  accumulate_tiles<<<tiles, kLanes, 0, stream>>>(device_tasks.data(), count, device_tiles.data(),
+                                                 device_results.data());
   check(cudaGetLastError());
   check(cudaMemcpyAsync(results.data(), device_results.data(), count * sizeof(DiffAccumulator),
                         cudaMemcpyDeviceToHost, stream));

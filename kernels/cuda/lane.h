@@ -63,7 +63,7 @@ GRADPARITY_SHARED void add_chunks(Chunk reference, Chunk other, int64_t offset, 
 }
 
 /// Neighbouring lanes take neighbouring chunks, so that their loads coalesce.
-GRADPARITY_SHARED DiffAccumulator tally_lane(const Job& job, int64_t tile, int lane) {
+GRADPARITY_SHARED DiffAccumulator accumulate_lane(const Job& job, int64_t tile, int lane) {
   return with_type(job.element, [&](auto type) {
     using T = decltype(type);
     constexpr int64_t kStride = kLanes * kChunkBytes;

@@ -60,7 +60,7 @@ class ForConditionalGeneration : public Model {
       : text_(Text::read(config, 50265, 1)),
         start_(config.token("decoder_start_token_id", 2, text_.vocabulary)) {
     config.inert({"classifier_dropout", "classif_dropout"});
-    // Old configs carry the switches that later became mBART, Marian and Pegasus.
+    // Old configs carry the flags that later became mBART, Marian and Pegasus.
     for (const char* key : {"add_bias_logits", "add_final_layer_norm", "normalize_before",
                             "static_position_embeddings"}) {
       config.only(key, "false");

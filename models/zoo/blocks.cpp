@@ -97,7 +97,7 @@ Tensor Layers::forward(Tensor hidden, const Context& context) {
     if (checkpointing == Flavour::reentrant && !hidden.requires_grad()) {
       hidden = hidden.detach().set_requires_grad(true);
     }
-    // The context is passed and not captured, so that its gradients leave a reentrant region.
+    // Pass the context as inputs: a reentrant region returns gradients only for its inputs.
     Tensors inputs = context.tensors();
     inputs.insert(inputs.begin(), hidden);
     const auto region = [layer](const Tensors& in) {

@@ -42,7 +42,7 @@ class Weighted : public Block {
   void untie();
 
  protected:
-  /// The weight is unwritten until Model::initialise().
+  /// The weight is uninitialised until Model::initialise().
   Weighted(at::IntArrayRef shape, const Weighted* tied_to);
 
  private:

@@ -134,7 +134,7 @@ Config Config::parse(std::string_view text, std::string origin) {
 
 Config Config::read(const std::filesystem::path& path) {
   const auto file = is_directory(path) ? path / "config.json" : path;
-  models::read_config(file);  // For its checks. What it leaves out must be refused here.
+  models::read_config(file);  // Only to validate: the keys that it drops must be refused here.
   return Config(std::make_unique<State>(State{Json::read(file).value(), file.string()}));
 }
 

@@ -51,7 +51,7 @@ class Body : public Block {
   explicit Body(Config& config)
       : text(Text::read(config, 50257, std::nullopt)),
         dropout_(config.probability("embd_pdrop", 0.1)) {
-    // Four sizes also answer to the names that other models give them, which then win.
+    // Four sizes have an alias, such as hidden_size for n_embd, which takes precedence.
     const std::int64_t width = config.size("hidden_size", config.size("n_embd", 768));
     const std::int64_t depth = config.size("num_hidden_layers", config.size("n_layer", 12));
     text.longest = config.size("max_position_embeddings", config.size("n_positions", 1024));

@@ -12,7 +12,7 @@ class Rotary : public Block {
  public:
   Rotary(Config& config, std::int64_t head_width, std::int64_t longest) {
     if (head_width % 2 != 0) config.refuse("head_dim", "but rotary heads need an even width");
-    // transformers 4 wrote rope_theta and rope_scaling, which win over rope_parameters.
+    // transformers 4 wrote rope_theta and rope_scaling, which override rope_parameters.
     const bool old = config.contains("rope_scaling");
     const std::string group = old ? "rope_scaling." : "rope_parameters.";
     const double theta = config.number(group + "rope_theta", config.number("rope_theta", 1e4));
@@ -23,7 +23,7 @@ class Rotary : public Block {
     config.only(group + "partial_rotary_factor", "1");
 
     const std::string key = group + (config.contains(group + "rope_type") ? "rope_type" : "type");
-    config.text(group + "type", "");  // Superseded where both are written.
+    config.text(group + "type", "");  // The old name of rope_type.
     const std::string type = config.text(key, "default");
     if (type == "default") return;
     if (type != "linear" && type != "llama3") {

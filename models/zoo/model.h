@@ -25,7 +25,7 @@ struct Output {
 /// A transformers model with its head and loss. Its parameters have the same names.
 class Model : public Block {
  public:
-  /// Takes the inputs that transformers' model takes, and refuses by name any that it lacks.
+  /// Takes the inputs that transformers' model takes, and throws for any that is not implemented.
   virtual Output forward(const NamedTensors& inputs) = 0;
 
   /// A small labelled batch on the CPU, padded if it is text. It depends on `seed` alone, and
@@ -38,7 +38,7 @@ class Model : public Block {
     return {stored, "model." + stored};
   }
 
-  /// Makes each layer a region of this flavour, or switches checkpointing off.
+  /// Makes each layer a region of this variant, or turns checkpointing off.
   void set_checkpointing(std::optional<Flavour> flavour);
 
   /// Each name that named_parameters() leaves out as tied, with the name that it lists instead.
@@ -131,9 +131,9 @@ Tensor encode_and_decode(const Child<Stack>& encoder, const Child<Stack>& decode
 /// Reads one tensor of a safetensors file, in its stored dtype.
 Tensor read_tensor(const StoredTensor& stored);
 
-/// Copies a transformers checkpoint into `model`, in the model's dtype. As in transformers, weights
-/// that the checkpoint holds apart are untied. Throws UsageError, and changes nothing, if a tensor
-/// is missing, left over or of another shape.
+/// Copies a transformers checkpoint into `model`, in the model's dtype. As in transformers, tied
+/// weights with different stored values are untied. Throws UsageError, and changes nothing, if a
+/// tensor is missing, left over or of another shape.
 void load_weights(Model& model, const std::filesystem::path& path);
 
 }  // namespace gradparity::zoo

@@ -25,7 +25,7 @@ struct Options {
                  .bias = false,
                  .output_bias = false};
 
-    // Two more options are derived from feed_forward_proj, and win over it where they are written.
+    // Two more options are derived from feed_forward_proj, unless the config sets them.
     std::string name = config.text("feed_forward_proj", "relu");
     const bool gated = name.starts_with("gated-");
     if (gated) name = name == "gated-gelu" ? "gelu_new" : name.substr(name.find('-') + 1);
@@ -126,7 +126,7 @@ class Stack : public Block {
     const Tensor distance = decoder_ ? (-offset).clamp_min(0) : offset.abs();
     const std::int64_t count = decoder_ ? options_.buckets : options_.buckets / 2;
     const std::int64_t exact = count / 2;
-    // The edges of the buckets are part of the model, and were drawn in float32.
+    // Always float32, as in transformers: another dtype could move the bucket boundaries.
     const Tensor ratio = distance.clamp_min(exact).to(at::kFloat) / exact;
     const double range = std::log(static_cast<double>(options_.max_distance) / exact);
     const Tensor far = (ratio.log() / range * (count - exact)).to(at::kLong) + exact;
@@ -173,7 +173,7 @@ class ForConditionalGeneration : public Model {
     initialise([&](const std::string& name) {
       std::int64_t fan_in = width;
       if (name == "shared.weight") fan_in = 1;
-      if (name.ends_with(".q.weight")) fan_in = width * head_width;  // In place of a scale.
+      if (name.ends_with(".q.weight")) fan_in = width * head_width;  // T5 does not scale scores.
       if (name.ends_with(".o.weight")) fan_in = options.attention.query_heads * head_width;
       if (name.ends_with(".wo.weight")) fan_in = options.mlp.inner;
       return 1 / std::sqrt(fan_in);

@@ -16,15 +16,15 @@ enum class Flavour {
   /// Runs the region without a graph, and a backward pass of its own after the recomputation. It
   /// needs an input that requires grad, and supports neither autograd::grad nor double backward.
   reentrant,
-  /// Records the usual graph and drops the tensors that it saves. Gradients keep every bit.
+  /// Records the usual graph and drops the tensors that it saves. Gradients are bit-exact.
   non_reentrant,
-  /// Non-reentrant, and the region's inputs wait for the backward pass as copies in host memory.
+  /// Non-reentrant, and the region's inputs are kept in host memory until the backward pass.
   offload,
 };
 
 struct CheckpointOptions {
   Flavour flavour = Flavour::non_reentrant;
-  /// Whether a recomputation draws the numbers that its forward drew from the default generators.
+  /// Whether a recomputation restores the default generators to their state in the forward.
   bool preserve_random_state = true;
 };
 

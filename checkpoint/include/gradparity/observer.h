@@ -26,7 +26,7 @@ class RegionObserver {
  public:
   virtual ~RegionObserver() = default;
 
-  /// Comes first, and may change anything but the id: bypass the region, force a flavour, wrap the
+  /// Comes first, and may change anything but the id: bypass the region, force a variant, wrap the
   /// function or replace inputs.
   virtual void plan(CheckpointCall& /*region*/, Tensors& /*inputs*/) {}
 
@@ -37,8 +37,8 @@ class RegionObserver {
   /// Pairs with each begin(). `outputs` is null if the function threw.
   virtual void end(const CheckpointCall& /*region*/, Phase /*phase*/, const Tensors* /*outputs*/) {}
 
-  /// A run of the autograd engine starts. `chosen` says that it is for listed tensors alone, as in
-  /// autograd::grad.
+  /// A run of the autograd engine starts. `chosen` is true if it computes gradients only for
+  /// listed tensors, as autograd::grad does.
   virtual void begin_backward(bool /*chosen*/) {}
 
   /// Pairs with each begin_backward().

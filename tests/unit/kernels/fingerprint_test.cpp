@@ -82,7 +82,7 @@ TEST(Fingerprint, FlipsOfTheSameBitInTwoWordsDoNotCancel) {
     for (int word = 0; word < 1 << 17; ++word) {
       const uint64_t key = kernels::key_of(word);
       const uint64_t change =
-          kernels::stir(uint64_t{1} << bit, key) - kernels::stir(uint64_t{0}, key);
+          kernels::mix(uint64_t{1} << bit, key) - kernels::mix(uint64_t{0}, key);
       changes.seen.push_back(std::min(change, -change));
     }
     EXPECT_EQ(changes.collisions(), 0) << bit;

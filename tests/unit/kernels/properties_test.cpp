@@ -51,7 +51,7 @@ TEST(KernelProperties, TheWorkOfGpuThreadsAgreesWithThePlainReferenceWhenRunOnTh
     kernels::DiffAccumulator accumulator;
     for (int lane = kernels::kLanes - 1; lane >= 0; --lane) {
       for (int64_t tile = 0; tile < tile_count(job); ++tile)
-        accumulator.merge(tally_lane(job, tile, lane));
+        accumulator.merge(accumulate_lane(job, tile, lane));
     }
     expect_plain_answer(pairs[i], job.finish(accumulator));
   }

@@ -21,7 +21,7 @@ auto refused(const std::string& text) {
 TEST(Renames, ReplaceWholePartsOnceAndInTurn) {
   const Renames rename({"q=q_proj", R"(block(\d+)=layers.$1)", "^=model."});
   EXPECT_EQ(rename("block12.seq.q.q"), "model.layers.12.seq.q_proj.q");
-  EXPECT_THAT(Renames({"a=b", "b=c", "a=d"}).idle({"a.weight"}), ElementsAre("a=d"));
+  EXPECT_THAT(Renames({"a=b", "b=c", "a=d"}).unused({"a.weight"}), ElementsAre("a=d"));
   EXPECT_THAT([] { Renames({"blocks"}); }, refused("FROM=TO"));
   EXPECT_THAT([] { Renames({"a(=b"}); }, refused("not a regular expression"));
 }
@@ -50,9 +50,9 @@ TEST(Renames, NestedRepetitionOnALongNameReturns) {
 
 Evaluation survey(const std::vector<std::string>& names,
                   std::map<std::string, std::string> tied = {}) {
-  Evaluation seen{.tied = std::move(tied)};
-  for (const std::string& name : names) seen.weights.push_back(tensor<float>({1, 2}, name));
-  return seen;
+  Evaluation evaluation{.tied = std::move(tied)};
+  for (const std::string& name : names) evaluation.weights.push_back(tensor<float>({1, 2}, name));
+  return evaluation;
 }
 
 TEST(Pairing, AnyNameOfATiedWeightWillDo) {
@@ -116,17 +116,17 @@ Snapshot sums(unsigned seed, bool backwards, double factor) {
 }
 
 /// A factor of zero stands for a port that does not run in float64.
-DifferenceClass difference_class(unsigned seed, double narrow_factor, double wide_factor) {
+DifferenceClass difference_class(unsigned seed, double fp32_factor, double fp64_factor) {
   const Snapshot reference = sums<float>(seed, false, 1),
-                 port = sums<float>(seed, true, narrow_factor);
-  const Snapshot wide_reference = sums<double>(seed, false, 1),
-                 wide_port = sums<double>(seed, true, wide_factor);
+                 port = sums<float>(seed, true, fp32_factor);
+  const Snapshot reference_fp64 = sums<double>(seed, false, 1),
+                 port_fp64 = sums<double>(seed, true, fp64_factor);
   return classify_difference(
-             {}, {&reference, &port, &wide_reference, wide_factor == 0 ? nullptr : &wide_port})
+             {}, {&reference, &port, &reference_fp64, fp64_factor == 0 ? nullptr : &port_fp64})
       .difference_class;
 }
 
-TEST(Gauge, TellsAnotherOrderOfSumsFromAFaultOfAFewPartsInAMillion) {
+TEST(Classify, TellsAnotherOrderOfSumsFromAFaultOfAFewPartsInAMillion) {
   for (unsigned seed = 0; seed < 50; ++seed) {
     SCOPED_TRACE(seed);
     EXPECT_EQ(difference_class(seed, 1, 1), DifferenceClass::vanishes);
@@ -141,15 +141,15 @@ TEST(Gauge, TellsAnotherOrderOfSumsFromAFaultOfAFewPartsInAMillion) {
   }
 }
 
-TEST(Gauge, AReferenceThatDiffersFromItselfClearsNothing) {
+TEST(Classify, AReferenceThatDiffersFromItselfClearsNothing) {
   const Snapshot reference = sums<float>(1, false, 1), port = sums<float>(2, false, 1);
-  const Snapshot wide_reference = sums<double>(3, false, 1), wide_port = sums<double>(4, false, 1);
+  const Snapshot reference_fp64 = sums<double>(3, false, 1), port_fp64 = sums<double>(4, false, 1);
   EXPECT_EQ(
-      classify_difference({}, {&reference, &port, &wide_reference, &wide_port}).difference_class,
+      classify_difference({}, {&reference, &port, &reference_fp64, &port_fp64}).difference_class,
       DifferenceClass::doubtful);
 }
 
-TEST(Gauge, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
+TEST(Classify, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
   const Snapshot tiny = tensor<float>({1e-20F}), zero = tensor<float>({0}),
                  huge = tensor<float>({INFINITY});
   EXPECT_EQ(classify_difference({}, {&tiny, nullptr}).difference_class, DifferenceClass::fault);
@@ -157,43 +157,43 @@ TEST(Gauge, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
   EXPECT_EQ(classify_difference({}, {&zero, nullptr}).difference_class, DifferenceClass::equal);
 }
 
-TEST(Gauge, AnOutputMustBeInfiniteInTheSamePlaces) {
+TEST(Classify, AnOutputMustBeInfiniteInTheSamePlaces) {
   const Snapshot first = tensor<float>({-INFINITY, 1, 2}),
                  second = tensor<float>({1, -INFINITY, 2});
   EXPECT_EQ(classify_difference({}, {&first, &second}).difference_class, DifferenceClass::fault);
   EXPECT_EQ(classify_difference({}, {&first, &first}).difference_class, DifferenceClass::equal);
 }
 
-/// Words such as "(a" and ")a" open and close a call; "!" marks a gross and "~" a subtle
+/// Words such as "(a" and ")a" open and close a call; "!" marks a large and "~" a small
 /// difference. Modules named B are blocks.
-std::optional<std::string> blamed(const std::string& pass) {
+std::optional<std::string> located(const std::string& pass) {
   std::vector<Edge> edges;
   std::istringstream words(pass);
   for (std::string word; words >> word;) {
-    TensorVerdict reading;
+    TensorVerdict verdict;
     if (word.size() > 2) {
-      reading = {
+      verdict = {
           DifferenceClass::fault,
           {{}, Relation::differs, {.error_norm = word[2] == '!' ? 1 : 1e-5, .reference_norm = 1}}};
     }
-    edges.push_back({word.substr(1, 1), word[0] == '(', word[1] == 'B', reading});
+    edges.push_back({word.substr(1, 1), word[0] == '(', word[1] == 'B', verdict});
   }
   const std::optional<FirstDivergence> divergence = first_parting(edges);
   return divergence ? std::optional(divergence->module) : std::nullopt;
 }
 
-TEST(Locate, BlamesTheModuleWhoseOwnCodeRanLast) {
-  EXPECT_EQ(blamed("(a (q )q! (k )k (o! )o! )a!"), "q");
-  EXPECT_EQ(blamed("(a (q )q (o! )o! )a!"), "a");
-  EXPECT_EQ(blamed("(a )a (b! )b!"), "");
-  EXPECT_EQ(blamed("(a (q )q )a"), std::nullopt);
+TEST(Locate, NamesTheModuleWhoseOwnCodeRanLast) {
+  EXPECT_EQ(located("(a (q )q! (k )k (o! )o! )a!"), "q");
+  EXPECT_EQ(located("(a (q )q (o! )o! )a!"), "a");
+  EXPECT_EQ(located("(a )a (b! )b!"), "");
+  EXPECT_EQ(located("(a (q )q )a"), std::nullopt);
 }
 
-TEST(Locate, PassesOverAGrossDifferenceThatGoesAwayButNotASubtleOne) {
-  EXPECT_EQ(blamed("(a (q )q! )a (b )b!"), "b");
-  EXPECT_EQ(blamed("(m (r )r! (B )B (n )n! )m!"), "n");
-  EXPECT_EQ(blamed("(m (r )r! )m! (t (B )B )t"), "r");
-  EXPECT_EQ(blamed("(a (q )q~ )a"), "q");
+TEST(Locate, IgnoresALargeDifferenceThatGoesAwayButNotASmallOne) {
+  EXPECT_EQ(located("(a (q )q! )a (b )b!"), "b");
+  EXPECT_EQ(located("(m (r )r! (B )B (n )n! )m!"), "n");
+  EXPECT_EQ(located("(m (r )r! )m! (t (B )B )t"), "r");
+  EXPECT_EQ(located("(a (q )q~ )a"), "q");
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 /// is a bijection, so a change confined to one word always changes the sum. Three rounds
 /// are too few: changes to the last bits of two fp32 values then cancel far too often.
 template <class Word>
-GRADPARITY_SHARED Word stir(Word word, Word key) {
+GRADPARITY_SHARED Word mix(Word word, Word key) {
   word = word ^ key;
   word = swap_halves(word ^ times_low_half(word, 0xB5297A4EU));
   word = swap_halves(word ^ times_low_half(word, 0xD35A2D96U));

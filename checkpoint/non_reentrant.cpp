@@ -29,9 +29,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Tensors forward(const Tensors& inputs) {
     const auto finish = c10::make_scope_exit([&] { drop(); });
     Tensors outputs;
-    intercept_saved_tensors(
-        [self = shared_from_this()](auto& tensor) { return self->pack(tensor); },
-        [&] { outputs = run(replay_.region(), Phase::forward, inputs); });
+    intercept_saved_tensors([self = shared_from_this()](auto& value) { return self->pack(value); },
+                            [&] { outputs = run(replay_.region(), Phase::forward, inputs); });
     return outputs;
   }
 

@@ -46,8 +46,7 @@ struct SquareSum {
   }
 };
 
-/// The partial result of a comparison, over some of the elements. The CPU and CUDA kernels both
-/// fill these.
+/// The partial result of a comparison, shared by the CPU and CUDA kernels.
 struct DiffAccumulator {
   uint64_t changed_bits = 0;
   uint64_t hash = 0;

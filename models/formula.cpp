@@ -45,23 +45,18 @@ class Parser {
   }
 
  private:
-  Size sum() {
-    Size value = product();
-    while (peek() == '+' || peek() == '-') {
+  /// Reads a left-associative chain of the operators `ops`, whose operands `next` reads.
+  Size chain(std::string_view ops, Size (Parser::*next)()) {
+    Size value = (this->*next)();
+    while (ops.find(peek()) != std::string_view::npos) {
       const char op = formula_[at_++];
-      value = arithmetic(op, value, product());
+      value = arithmetic(op, value, (this->*next)());
     }
     return value;
   }
 
-  Size product() {
-    Size value = operand();
-    while (peek() == '*' || peek() == '/') {
-      const char op = formula_[at_++];
-      value = arithmetic(op, value, operand());
-    }
-    return value;
-  }
+  Size sum() { return chain("+-", &Parser::product); }
+  Size product() { return chain("*/", &Parser::operand); }
 
   Size operand() {
     if (accept('(')) return expression(')');

@@ -63,7 +63,7 @@ std::vector<Key> layer_keys(const Json& config, int depth) {
 }
 
 /// The setting that a key with this value gives to `layer`.
-Json layer_setting(Form form, const Json& value, int layer, int depth) {
+Json setting_of(Form form, const Json& value, int layer, int depth) {
   switch (form) {
     case Form::kEach:
       return value[layer];
@@ -91,12 +91,12 @@ Json renumber(Form form, const Json& value, const std::vector<int>& kept, int de
   Json result = form == Form::kOverrides ? Json::object() : Json::array();
   if (form == Form::kStages && contains_index(value, 0)) result.push_back(0);
   for (int i = 0; i < std::ssize(kept); ++i) {
-    const Json setting = layer_setting(form, value, kept[i], depth);
+    const Json item = setting_of(form, value, kept[i], depth);
     if (form == Form::kEach) {
-      result.push_back(setting);
+      result.push_back(item);
     } else if (form == Form::kOverrides) {
-      if (!setting.is_null()) result[std::to_string(i)] = setting;
-    } else if (setting != false && setting != -1) {
+      if (!item.is_null()) result[std::to_string(i)] = item;
+    } else if (item != false && item != -1) {
       result.push_back(form == Form::kStages ? i + 1 : i);
     }
   }
@@ -123,7 +123,7 @@ void thin_layers(Json& config) {
   for (int layer = 0; layer < depth; ++layer) {
     Json kind = Json::array();
     for (const Key& key : keys)
-      kind.push_back(layer_setting(key.form, config[key.name], layer, depth));
+      kind.push_back(setting_of(key.form, config[key.name], layer, depth));
     if (kinds.insert(kind.dump()).second) kept.push_back(layer);
   }
   if (kept.size() == 1) kept.push_back(1);

@@ -37,9 +37,7 @@ class BatchBuilder {
     sizes_.define("length", prompt_.length);
   }
 
-  [[nodiscard]] bool has_size(const Json& formula) const {
-    return sizes_.find(formula).has_value();
-  }
+  [[nodiscard]] bool has(const Json& formula) const { return sizes_.find(formula).has_value(); }
 
   Json make(const Json& recipe) {
     if (recipe.is_object()) {
@@ -129,7 +127,7 @@ bool applies(const Json& rule, const Forward& forward, const BatchBuilder& build
   return (!rule.contains("task") || matches(rule["task"], forward.task)) &&
          (!rule.contains("with") || takes(forward, rule["with"])) &&
          (!rule.contains("without") || !takes(forward, rule["without"])) &&
-         (!rule.contains("if") || builder.has_size(rule["if"]));
+         (!rule.contains("if") || builder.has(rule["if"]));
 }
 
 /// Whether an argument is the input of a tower that this config leaves out.

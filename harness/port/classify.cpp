@@ -68,14 +68,12 @@ TensorVerdict classify_difference(const Key& key, const Samples& samples, double
 
   const bool has_fp64 = present(samples.reference_fp64);
   const Snapshot* truth = has_fp64 ? samples.reference_fp64 : samples.reference;
-  double reference_error =
-      has_fp64 ? difference(key, truth, samples.reference).difference.error_norm : 0;
-  if (!has_fp64 || elements(*truth) < kFewElements)
-    reference_error = std::max(reference_error, samples.jitter);
+  double own_error = has_fp64 ? difference(key, truth, samples.reference).difference.error_norm : 0;
+  if (!has_fp64 || elements(*truth) < kFewElements) own_error = std::max(own_error, samples.jitter);
   const Delta port_error = has_fp64 ? difference(key, truth, samples.port) : direct;
   const double size = port_error.difference.reference_norm;
   // The norm alone understates the noise where large terms cancel, as in a key bias's gradient.
-  const double noise = std::max(reference_error, kFloat32Roundoff * size);
+  const double noise = std::max(own_error, kFloat32Roundoff * size);
 
   const bool both_fp64 = has_fp64 && present(samples.port_fp64);
   const Delta most_precise = both_fp64 ? difference(key, truth, samples.port_fp64) : port_error;

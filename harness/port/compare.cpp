@@ -16,11 +16,10 @@ namespace {
 
 /// True, with `result` filled in, if the evaluation failed. A failure is a finding if the
 /// reference ran on the same batch, and otherwise the reason for an error.
-bool failed(const Evaluation& evaluation, const char* side, bool reference_ran,
-            CaseResult& result) {
-  if (!evaluation.failure) return false;
-  const Failure& failure = *evaluation.failure;
-  result.output = evaluation.printed + failure.traceback;
+bool failed(const Evaluation& run, const char* side, bool reference_ran, CaseResult& result) {
+  if (!run.failure) return false;
+  const Failure& failure = *run.failure;
+  result.output = run.printed + failure.traceback;
   if (reference_ran) {
     result.findings.push_back(
         {.kind = Kind::crash,
@@ -33,8 +32,7 @@ bool failed(const Evaluation& evaluation, const char* side, bool reference_ran,
   return true;
 }
 
-void refuse_unused_rules(const Evaluation& survey, const Evaluation& forward,
-                         const Renames& rename) {
+void check_rules_used(const Evaluation& survey, const Evaluation& forward, const Renames& rename) {
   std::vector<std::string> names;
   for (const Snapshot& weight : survey.weights) names.push_back(weight.name);
   for (const auto& [alias, first] : survey.tied) names.push_back(alias);
@@ -145,7 +143,7 @@ class Comparison {
     if (failed(theirs, "reference", false, result_)) return {};
     const Evaluation ours = port_.side(port_.given);
     if (failed(ours, "port", true, result_)) return {};
-    refuse_unused_rules(survey, ours, rename_);
+    check_rules_used(survey, ours, rename_);
     const std::vector<Pair> outputs = pair_outputs(ours, theirs, rename_);
     // If no outputs pair up, report the shapes of the first two.
     std::vector<Pair> checked = outputs;

@@ -23,11 +23,10 @@ void perturb_rounding(Snapshot& tensor, std::mt19937& random) {
 }
 
 /// The boundary at `index`, or null unless it is of the same module as in `baseline`.
-const Boundary* matching_boundary(const Evaluation& evaluation, const Evaluation& baseline,
-                                  size_t index) {
-  const bool same = index < evaluation.boundaries.size() &&
-                    evaluation.boundaries[index].module == baseline.boundaries[index].module;
-  return same ? &evaluation.boundaries[index] : nullptr;
+const Boundary* matching_boundary(const Evaluation& run, const Evaluation& baseline, size_t index) {
+  const bool same = index < run.boundaries.size() &&
+                    run.boundaries[index].module == baseline.boundaries[index].module;
+  return same ? &run.boundaries[index] : nullptr;
 }
 
 }  // namespace
@@ -57,12 +56,12 @@ bool Evidence::any_at_least(DifferenceClass lowest) const {
       readings, [&](const TensorVerdict& verdict) { return verdict.difference_class >= lowest; });
 }
 
-std::vector<const Snapshot*> Evidence::compared(const Evaluation& evaluation,
+std::vector<const Snapshot*> Evidence::compared(const Evaluation& run,
                                                 std::string Pair::*side) const {
   std::vector<const Snapshot*> all;
   all.reserve(jitter_.size());
-  for (const Pair& pair : outputs_) all.push_back(named(evaluation.outputs, pair.*side));
-  for (const Pair& pair : gradients_) all.push_back(named(evaluation.gradients, pair.*side));
+  for (const Pair& pair : outputs_) all.push_back(named(run.outputs, pair.*side));
+  for (const Pair& pair : gradients_) all.push_back(named(run.gradients, pair.*side));
   return all;
 }
 
@@ -106,12 +105,11 @@ void Evidence::measure_jitter(Prepared& reference_side) {
   for (int trial = 0; trial < kJitterTrials; ++trial) {
     Given given = reference_side.given;
     for (Snapshot& weight : given.weights) perturb_rounding(weight, random);
-    const Evaluation evaluation = reference_side.side(given);
-    const auto perturbed = compared(evaluation, &Pair::reference);
-    for (size_t i = 0; i < baseline.size(); ++i)
-      keep_largest(jitter_[i], baseline[i], perturbed[i]);
+    const Evaluation run = reference_side.side(given);
+    const auto moved = compared(run, &Pair::reference);
+    for (size_t i = 0; i < baseline.size(); ++i) keep_largest(jitter_[i], baseline[i], moved[i]);
     for (size_t i = 0; i < reference.boundaries.size(); ++i) {
-      const Boundary* other = matching_boundary(evaluation, reference, i);
+      const Boundary* other = matching_boundary(run, reference, i);
       if (other == nullptr) break;
       keep_largest(value_jitter_[i], &reference.boundaries[i].value, &other->value);
       keep_largest(gradient_jitter_[i], &reference.boundaries[i].gradient, &other->gradient);
@@ -139,9 +137,7 @@ std::vector<Edge> Evidence::edges(bool backward, const Renames& rename,
     if (!own.value.present || !other.value.present || elements(own.value) != elements(other.value))
       continue;
     const auto classify = [&](Snapshot Boundary::*part, double jitter) {
-      const auto of = [&](const Boundary* boundary) {
-        return boundary == nullptr ? nullptr : &(boundary->*part);
-      };
+      const auto of = [&](const Boundary* at) { return at == nullptr ? nullptr : &(at->*part); };
       return classify_difference(
           {}, {of(&other), of(&own), of(matching_boundary(reference_fp64_, reference, j)),
                of(matching_boundary(port_fp64_, port, i)), jitter});

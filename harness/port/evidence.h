@@ -34,8 +34,8 @@ class Evidence {
                                         const std::vector<std::string>& blocks) const;
 
  private:
-  /// Every tensor that is compared, as `evaluation` has it.
-  [[nodiscard]] std::vector<const Snapshot*> compared(const Evaluation& evaluation,
+  /// Every tensor that is compared, as `run` has it.
+  [[nodiscard]] std::vector<const Snapshot*> compared(const Evaluation& run,
                                                       std::string Pair::*side) const;
   void classify_all();
   void run_in_float64(Prepared& side, const char* name, Evaluation& result);

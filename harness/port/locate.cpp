@@ -10,10 +10,10 @@ bool is_subtle(const Edge& edge) {
 
 /// Whether the sides agree again after edge `start`, at the exit of an enclosing module or of a
 /// later block. If so, a large difference at `start` was only another layout of the same values.
-bool agrees_again(const std::vector<Edge>& edges, size_t start) {
+bool recovers(const std::vector<Edge>& edges, size_t start) {
   int depth = 0;
   int lowest = 0;
-  const int sibling_depth = edges[start].opens ? -1 : 0;
+  const int own_depth = edges[start].opens ? -1 : 0;
   for (size_t i = start + 1; i < edges.size(); ++i) {
     const Edge& edge = edges[i];
     depth += edge.opens ? 1 : -1;
@@ -22,8 +22,7 @@ bool agrees_again(const std::vector<Edge>& edges, size_t start) {
     const bool agrees = edge.reading &&
                         edge.reading->difference_class < DifferenceClass::doubtful &&
                         edge.reading->delta.relation != Relation::unused;
-    if (!edge.opens && agrees && (enclosing || (edge.block && lowest >= sibling_depth)))
-      return true;
+    if (!edge.opens && agrees && (enclosing || (edge.block && lowest >= own_depth))) return true;
   }
   return false;
 }
@@ -36,8 +35,8 @@ std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges) {
   std::vector<std::string> open{""};
   for (size_t i = 0; i < edges.size(); ++i) {
     const Edge& edge = edges[i];
-    const bool differs = edge.reading && edge.reading->difference_class == DifferenceClass::fault;
-    if (differs && (is_subtle(edge) || !agrees_again(edges, i)))
+    const bool fault = edge.reading && edge.reading->difference_class == DifferenceClass::fault;
+    if (fault && (is_subtle(edge) || !recovers(edges, i)))
       return FirstDivergence{open.back(), edge};
     if (edge.opens) {
       open.push_back(edge.module);

@@ -121,12 +121,8 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
   }
   std::erase_if(result.compared, [&](const Pair& pair) { return mistied.contains(pair.port); });
   for (const Snapshot& other : reference.weights) {
-    if (claimed.contains(&other)) continue;
-    if (other.role == Role::weight) {
-      result.reference_only.push_back(other.name);
-    } else {
-      unpaired_buffers.push_back(other.name);
-    }
+    NameList& unpaired = other.role == Role::weight ? result.reference_only : unpaired_buffers;
+    if (!claimed.contains(&other)) unpaired.push_back(other.name);
   }
   if (!unpaired_buffers.empty()) {
     result.notes.push_back("buffers that have no counterpart keep their own values: " +

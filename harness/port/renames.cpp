@@ -25,8 +25,8 @@ void check_syntax(const RE2& regex, const std::string& rule) {
 /// Replaces the first match of `from`. `to` has the `$` forms of std::regex_replace, which RE2's
 /// own Replace lacks, and its backslashes are literal.
 std::string replace_first(const std::string& name, const RE2& from, re2::StringPiece to) {
-  std::vector<re2::StringPiece> groups(1 + from.NumberOfCapturingGroups());
-  const int count = static_cast<int>(groups.size());
+  const int count = 1 + from.NumberOfCapturingGroups();
+  std::vector<re2::StringPiece> groups(count);
   if (!from.Match(name, 0, name.size(), RE2::UNANCHORED, groups.data(), count)) return name;
   const std::string before(name.data(), groups[0].data());
   const std::string after = name.substr(before.size() + groups[0].size());

@@ -91,7 +91,7 @@ TensorVerdict classify_difference(const Key& key, const Samples& samples, double
     return {DifferenceClass::vanishes, direct};
   const bool small = error <= kWidestMargin * noise &&
                      error <= std::sqrt(kFloat32Roundoff) * std::max(scale, size);
-  return {small ? DifferenceClass::rounding : DifferenceClass::doubtful, most_precise};
+  return {small ? DifferenceClass::rounding : DifferenceClass::undecided, most_precise};
 }
 
 }  // namespace gradparity::port

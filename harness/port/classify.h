@@ -9,9 +9,9 @@ namespace gradparity::port {
 /// How a tensor's difference between port and reference is classed, from best to worst.
 enum class DifferenceClass {
   equal,
-  vanishes,  ///< It differs, and no longer does in float64.
-  rounding,  ///< What is left is no larger than the reference's own rounding.
-  doubtful,  ///< Too close to the rounding noise to decide.
+  vanishes,   ///< It differs, and no longer does in float64.
+  rounding,   ///< What is left is no larger than the reference's own rounding.
+  undecided,  ///< Too close to the rounding noise to decide.
   fault
 };
 

@@ -46,14 +46,14 @@ Evidence::Evidence(Prepared port_side, Prepared reference_side, std::vector<Pair
   run_in_float64(reference_side, "reference", reference_fp64_);
   if (!reference_fp64_.outputs.empty()) run_in_float64(port_side, "port", port_fp64_);
   classify_all();
-  if (!any_at_least(DifferenceClass::doubtful) && !reference_fp64_.outputs.empty()) return;
+  if (!any_at_least(DifferenceClass::undecided) && !reference_fp64_.outputs.empty()) return;
   measure_jitter(reference_side);
   classify_all();
 }
 
 bool Evidence::any_at_least(DifferenceClass lowest) const {
   return std::ranges::any_of(
-      readings, [&](const TensorVerdict& verdict) { return verdict.difference_class >= lowest; });
+      verdicts, [&](const TensorVerdict& verdict) { return verdict.difference_class >= lowest; });
 }
 
 std::vector<const Snapshot*> Evidence::compared(const Evaluation& run,
@@ -74,12 +74,12 @@ void Evidence::classify_all() {
   for (const Snapshot& gradient : reference.gradients) {
     largest_gradient = std::max(largest_gradient, gradient.norm);
   }
-  readings.clear();
+  verdicts.clear();
   for (size_t i = 0; i < ours.size(); ++i) {
     const bool output = i < outputs_.size();
     const Key key = output ? Key{Role::loss, outputs_[i].port}
                            : Key{Role::gradient, gradients_[i - outputs_.size()].port};
-    readings.push_back(
+    verdicts.push_back(
         classify_difference(key, {theirs[i], ours[i], theirs_fp64[i], ours_fp64[i], jitter_[i]},
                             output ? 0 : largest_gradient));
   }
@@ -143,10 +143,10 @@ std::vector<Edge> Evidence::edges(bool backward, const Renames& rename,
                of(matching_boundary(port_fp64_, port, i)), jitter});
     };
     const TensorVerdict value = classify(&Boundary::value, value_jitter_[j]);
-    if (!backward) edge.reading = value;
+    if (!backward) edge.verdict = value;
     // Gradients are compared only where the forward values agree.
     if (backward && value.difference_class != DifferenceClass::fault)
-      edge.reading = classify(&Boundary::gradient, gradient_jitter_[j]);
+      edge.verdict = classify(&Boundary::gradient, gradient_jitter_[j]);
   }
   if (backward) std::ranges::reverse(all);
   return all;

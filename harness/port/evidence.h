@@ -26,7 +26,7 @@ class Evidence {
   /// The runs in each side's own dtype. If one failed, nothing else here is filled in.
   Evaluation port, reference;
   /// Keyed by the port's names: the outputs as Role::loss, and then the gradients.
-  std::vector<TensorVerdict> readings;
+  std::vector<TensorVerdict> verdicts;
   std::vector<std::string> notes;
 
   /// Each entry to and exit from the port's modules, in the order of the forward or the backward.
@@ -44,7 +44,7 @@ class Evidence {
 
   std::vector<Pair> outputs_, gradients_;
   Evaluation port_fp64_, reference_fp64_;               ///< Empty if it did not run.
-  std::vector<double> jitter_;                          ///< Indexed like `readings`.
+  std::vector<double> jitter_;                          ///< Indexed like `verdicts`.
   std::vector<double> value_jitter_, gradient_jitter_;  ///< Indexed like reference.boundaries.
 };
 

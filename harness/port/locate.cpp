@@ -4,8 +4,8 @@ namespace gradparity::port {
 namespace {
 
 bool is_subtle(const Edge& edge) {
-  return edge.reading && edge.reading->delta.relation == Relation::differs &&
-         edge.reading->delta.relative() < 0x1p-6;
+  return edge.verdict && edge.verdict->delta.relation == Relation::differs &&
+         edge.verdict->delta.relative() < 0x1p-6;
 }
 
 /// Whether the sides agree again after edge `start`, at the exit of an enclosing module or of a
@@ -19,9 +19,9 @@ bool recovers(const std::vector<Edge>& edges, size_t start) {
     depth += edge.opens ? 1 : -1;
     const bool enclosing = depth < lowest;
     lowest = std::min(lowest, depth);
-    const bool agrees = edge.reading &&
-                        edge.reading->difference_class < DifferenceClass::doubtful &&
-                        edge.reading->delta.relation != Relation::unused;
+    const bool agrees = edge.verdict &&
+                        edge.verdict->difference_class < DifferenceClass::undecided &&
+                        edge.verdict->delta.relation != Relation::unused;
     if (!edge.opens && agrees && (enclosing || (edge.block && lowest >= own_depth))) return true;
   }
   return false;
@@ -31,11 +31,11 @@ bool recovers(const std::vector<Edge>& edges, size_t start) {
 
 bool FirstDivergence::subtle() const { return is_subtle(edge); }
 
-std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges) {
+std::optional<FirstDivergence> first_divergence(const std::vector<Edge>& edges) {
   std::vector<std::string> open{""};
   for (size_t i = 0; i < edges.size(); ++i) {
     const Edge& edge = edges[i];
-    const bool fault = edge.reading && edge.reading->difference_class == DifferenceClass::fault;
+    const bool fault = edge.verdict && edge.verdict->difference_class == DifferenceClass::fault;
     if (fault && (is_subtle(edge) || !recovers(edges, i)))
       return FirstDivergence{open.back(), edge};
     if (edge.opens) {

@@ -14,7 +14,7 @@ struct Edge {
   bool opens = false;  ///< An entry. A backward enters a module at its output.
   bool block = false;  ///< The module is one of the repeated blocks.
   /// Nothing where the sides have no tensors to compare.
-  std::optional<TensorVerdict> reading;
+  std::optional<TensorVerdict> verdict;
 };
 
 struct FirstDivergence {
@@ -26,6 +26,6 @@ struct FirstDivergence {
 };
 
 /// The first edge at which the port and the reference diverge, if there is one.
-std::optional<FirstDivergence> first_parting(const std::vector<Edge>& edges);
+std::optional<FirstDivergence> first_divergence(const std::vector<Edge>& edges);
 
 }  // namespace gradparity::port

@@ -11,17 +11,17 @@
 namespace gradparity::port {
 namespace {
 
-using Readings = std::vector<TensorVerdict>;
+using TensorVerdicts = std::vector<TensorVerdict>;
 
-Readings those(Readings readings, const auto& wanted) {
-  std::erase_if(readings, [&](const TensorVerdict& one) { return !wanted(one); });
-  return readings;
+TensorVerdicts those(TensorVerdicts verdicts, const auto& wanted) {
+  std::erase_if(verdicts, [&](const TensorVerdict& one) { return !wanted(one); });
+  return verdicts;
 }
 
-std::vector<Delta> deltas_of(const Readings& readings) {
+std::vector<Delta> deltas_of(const TensorVerdicts& verdicts) {
   std::vector<Delta> all;
-  all.reserve(readings.size());
-  for (const TensorVerdict& one : readings) all.push_back(one.delta);
+  all.reserve(verdicts.size());
+  for (const TensorVerdict& one : verdicts) all.push_back(one.delta);
   return all;
 }
 
@@ -40,13 +40,13 @@ std::string how(const Delta& delta) {
   }
 }
 
-const TensorVerdict& largest(const Readings& readings) {
-  return *std::ranges::max_element(readings, {}, [](const TensorVerdict& one) {
+const TensorVerdict& largest(const TensorVerdicts& verdicts) {
+  return *std::ranges::max_element(verdicts, {}, [](const TensorVerdict& one) {
     return std::pair{one.delta.relation != Relation::differs, one.delta.difference.error_norm};
   });
 }
 
-Finding finding_of(Kind kind, const Readings& faults, std::string message) {
+Finding finding_of(Kind kind, const TensorVerdicts& faults, std::string message) {
   Finding finding{.kind = kind, .message = std::move(message)};
   for (const TensorVerdict& one : faults) finding.tensors.push_back(one.delta.key.name);
   if (const Delta& example = largest(faults).delta; example.relation == Relation::differs)
@@ -59,16 +59,17 @@ Finding finding_of(Kind kind, const Readings& faults, std::string message) {
 
 void place(const FirstDivergence& divergence, bool backward, Finding& finding) {
   finding.module = divergence.module;
-  if (!divergence.edge.reading) return;
+  if (!divergence.edge.verdict) return;
   finding.evidence.insert(finding.evidence.begin(),
                           fmt::format("The sides first part at the {}{} of {}, which {}.",
                                       backward ? "gradient of the " : "",
                                       divergence.edge.opens != backward ? "input" : "output",
-                                      divergence.edge.module, how(divergence.edge.reading->delta)));
+                                      divergence.edge.module, how(divergence.edge.verdict->delta)));
 }
 
 /// Every gradient follows from the forward, so a forward that differs is the one finding.
-Finding forward_finding(const Readings& outputs, const std::optional<FirstDivergence>& divergence,
+Finding forward_finding(const TensorVerdicts& outputs,
+                        const std::optional<FirstDivergence>& divergence,
                         const GradCounts& counts) {
   const Delta& example = largest(outputs).delta;
   Finding finding = finding_of(
@@ -87,10 +88,10 @@ Finding forward_finding(const Readings& outputs, const std::optional<FirstDiverg
   return finding;
 }
 
-void add_backward_findings(const Readings& faults, const std::optional<FirstDivergence>& divergence,
-                           CaseResult& result) {
+void add_backward_findings(const TensorVerdicts& faults,
+                           const std::optional<FirstDivergence>& divergence, CaseResult& result) {
   for (const bool missing : {true, false}) {
-    const Readings some = those(faults, [&](const TensorVerdict& one) {
+    const TensorVerdicts some = those(faults, [&](const TensorVerdict& one) {
       return (one.delta.relation == Relation::missing) == missing;
     });
     if (some.empty()) continue;
@@ -107,8 +108,8 @@ void add_backward_findings(const Readings& faults, const std::optional<FirstDive
   }
 }
 
-std::string doubt_of(const Readings& readings) {
-  const auto any = [&](const auto& holds) { return std::ranges::any_of(readings, holds); };
+std::string why_inconclusive(const TensorVerdicts& verdicts) {
+  const auto any = [&](const auto& holds) { return std::ranges::any_of(verdicts, holds); };
   if (any([](const TensorVerdict& one) {
         return one.delta.key.role == Role::gradient &&
                one.delta.difference.non_finite_reference > 0;
@@ -120,11 +121,11 @@ std::string doubt_of(const Readings& readings) {
       })) {
     return "no gradient carries a signal: each is zero or absent";
   }
-  const Readings doubtful = those(readings, [](const TensorVerdict& one) {
-    return one.difference_class == DifferenceClass::doubtful;
+  const TensorVerdicts undecided = those(verdicts, [](const TensorVerdict& one) {
+    return one.difference_class == DifferenceClass::undecided;
   });
-  if (doubtful.empty()) return "";
-  const Delta& example = largest(doubtful).delta;
+  if (undecided.empty()) return "";
+  const Delta& example = largest(undecided).delta;
   return fmt::format(
       "{} {}, and the reference's own rounding or randomness is too near that to tell",
       example.key.name, how(example));
@@ -134,8 +135,8 @@ std::string doubt_of(const Readings& readings) {
 
 void judge(const Evidence& evidence, const Renames& rename, const std::vector<std::string>& blocks,
            CaseResult& result) {
-  const Readings& all = evidence.readings;
-  const Readings faults = those(
+  const TensorVerdicts& all = evidence.verdicts;
+  const TensorVerdicts faults = those(
       all, [](const TensorVerdict& one) { return one.difference_class == DifferenceClass::fault; });
   result.grads = count_gradients(deltas_of(all), deltas_of(faults));
   result.layers = layer_errors(deltas_of(all), blocks);
@@ -144,8 +145,8 @@ void judge(const Evidence& evidence, const Renames& rename, const std::vector<st
 
   if (worst >= DifferenceClass::rounding) {
     const std::optional<FirstDivergence> divergence =
-        first_parting(evidence.edges(/*backward=*/false, rename, blocks));
-    Readings outputs =
+        first_divergence(evidence.edges(/*backward=*/false, rename, blocks));
+    TensorVerdicts outputs =
         those(faults, [](const TensorVerdict& one) { return one.delta.key.role == Role::loss; });
     // A slight fault is plain in its own module, and may be as small as rounding by the end.
     if (outputs.empty() && divergence && divergence->subtle()) {
@@ -158,11 +159,11 @@ void judge(const Evidence& evidence, const Renames& rename, const std::vector<st
       result.findings.push_back(forward_finding(outputs, divergence, result.grads));
     } else if (!faults.empty()) {
       add_backward_findings(
-          faults, first_parting(evidence.edges(/*backward=*/true, rename, blocks)), result);
+          faults, first_divergence(evidence.edges(/*backward=*/true, rename, blocks)), result);
     }
   }
   if (!result.findings.empty()) return;
-  result.reason = doubt_of(all);
+  result.reason = why_inconclusive(all);
   result.status = result.reason.empty() ? Status::pass : Status::inconclusive;
   if (result.status != Status::pass) return;
   result.cleared = worst == DifferenceClass::equal      ? "equal bits"

@@ -4,7 +4,7 @@
 
 namespace gradparity::port {
 
-/// Adds to `result` what the readings show: counts, findings with their place, and the status.
+/// Adds to `result` what the verdicts show: counts, findings with their place, and the status.
 /// `blocks` are the port's repeated blocks.
 void judge(const Evidence& evidence, const Renames& rename, const std::vector<std::string>& blocks,
            CaseResult& result);

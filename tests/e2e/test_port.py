@@ -6,7 +6,7 @@ import pytest
 from harness import FP32, ROOT, gradparity
 
 PORTS = ROOT / "tests" / "ports"
-NAMES = ["--rename", "blocks=layers", "--rename", "^(?=layers|norm|embed)=model."]
+NAMES = ["--rename", "blocks=layers", "--rename", r"^(layers|norm|embed)\w*=model.$&"]
 
 
 def port(folder, subject, reference, *arguments):

@@ -21,7 +21,7 @@ Finding only_finding(const CaseResult& result) {
 }
 
 bool is_reentrant(const Trial& trial) {
-  return trial.checkpointing && traits(trial.mode.checkpoint).reentrant;
+  return !trial.bypasses_all() && traits(trial.mode.checkpoint).reentrant;
 }
 
 /// Reentrant regions get no input that requires a gradient, and `loses` says when gradients go.

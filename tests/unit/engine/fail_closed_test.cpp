@@ -94,7 +94,7 @@ TEST(FailClosed, AControlThatStillRecomputesIsNoPass) {
   });
   const CaseResult result = script.check({Checkpoint::as_configured});
   EXPECT_EQ(result.status, Status::inconclusive);
-  EXPECT_THAT(result.reason, HasSubstr("no clean control"));
+  EXPECT_THAT(result.reason, HasSubstr("no baseline without checkpointing"));
 }
 
 TEST(FailClosed, TheSelfTestNamesAHookThatDidNotFire) {

@@ -136,7 +136,7 @@ TEST(Classify, TellsAnotherOrderOfSumsFromAFaultOfAFewPartsInAMillion) {
     EXPECT_EQ(difference_class(seed, 1 + 2e-5, 1),
               DifferenceClass::fault);  // Only in the float32 code.
     EXPECT_EQ(difference_class(seed, 1, 0), DifferenceClass::rounding);
-    EXPECT_EQ(difference_class(seed, 1 + 2e-6, 0), DifferenceClass::doubtful);
+    EXPECT_EQ(difference_class(seed, 1 + 2e-6, 0), DifferenceClass::undecided);
     EXPECT_EQ(difference_class(seed, 1 + 2e-5, 0), DifferenceClass::fault);
   }
 }
@@ -146,7 +146,7 @@ TEST(Classify, AReferenceThatDiffersFromItselfClearsNothing) {
   const Snapshot reference_fp64 = sums<double>(3, false, 1), port_fp64 = sums<double>(4, false, 1);
   EXPECT_EQ(
       classify_difference({}, {&reference, &port, &reference_fp64, &port_fp64}).difference_class,
-      DifferenceClass::doubtful);
+      DifferenceClass::undecided);
 }
 
 TEST(Classify, AMissingOrInfiniteGradientIsAFaultButMissingZerosAreNone) {
@@ -178,7 +178,7 @@ std::optional<std::string> located(const std::string& pass) {
     }
     edges.push_back({word.substr(1, 1), word[0] == '(', word[1] == 'B', verdict});
   }
-  const std::optional<FirstDivergence> divergence = first_parting(edges);
+  const std::optional<FirstDivergence> divergence = first_divergence(edges);
   return divergence ? std::optional(divergence->module) : std::nullopt;
 }
 

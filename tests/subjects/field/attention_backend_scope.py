@@ -2,8 +2,7 @@
 
 from contextlib import nullcontext
 
-import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -19,10 +18,9 @@ class Attention(nn.Module):
         return self.inner(mixed.transpose(1, 2).flatten(2))
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Attention() for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [Attention() for _ in range(3)]
 
     def within(self, block, h):
         with sdpa_kernel(SDPBackend.MATH):
@@ -36,9 +34,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

@@ -1,7 +1,7 @@
 """Healthy models with a tensor subclass, a jagged tensor and a full-graph compile."""
 
 import torch
-from scaffold import Net
+from scaffold import Net, batch
 
 
 def build():
@@ -10,7 +10,7 @@ def build():
 
     model = Net()
     model.register_buffer("pair", TwoTensor(torch.randn(4), torch.randn(4)))
-    return model, (torch.randn(4, 32, 8),)
+    return model, batch()
 
 
 def build_jagged():
@@ -22,4 +22,4 @@ def build_jagged():
 
 
 def build_fullgraph():
-    return torch.compile(Net(), backend="aot_eager", fullgraph=True), (torch.randn(4, 32, 8),)
+    return torch.compile(Net(), backend="aot_eager", fullgraph=True), batch()

@@ -3,7 +3,7 @@ then draws dropout masks anew. The twin has no dropout."""
 
 import torch
 import torch._functorch.config
-from scaffold import mlp
+from scaffold import mlp, stack_batch
 from torch import nn
 
 
@@ -29,7 +29,7 @@ def enable(model, use_reentrant):
 def make(fixed):
     model = Model(fixed)
     model.compile(backend="aot_eager_decomp_partition")
-    return {"model": model, "inputs": {"x": torch.randn(8, 12, 8)}, "enable_checkpointing": enable}
+    return {"model": model, "inputs": stack_batch(), "enable_checkpointing": enable}
 
 
 def build():

@@ -1,7 +1,7 @@
 """torch's composable checkpoint is applied in build(), and a gain is put back before backward."""
 
 import torch
-from scaffold import Block, NetWithoutSwitch
+from scaffold import Block, NetWithoutSwitch, batch
 
 
 class Scaled(Block):
@@ -22,7 +22,7 @@ class Resetting(NetWithoutSwitch):
 
 
 def build_plain():
-    return Resetting(Scaled), (torch.randn(4, 32, 8),)
+    return Resetting(Scaled), batch()
 
 
 def build():

@@ -2,8 +2,7 @@
 
 import contextlib
 
-import torch
-from scaffold import Block, NetWithoutSwitch
+from scaffold import Block, NetWithoutSwitch, batch
 from torch.utils.checkpoint import checkpoint
 
 
@@ -31,7 +30,7 @@ class Scaled(Block):
 
 
 def build():
-    return NetWithoutSwitch(Scaled), (torch.randn(4, 32, 8),)
+    return NetWithoutSwitch(Scaled), batch()
 
 
 def build_plain():

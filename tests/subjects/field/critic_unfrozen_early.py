@@ -1,17 +1,16 @@
 """The critic is frozen for the generator loss and released before backward."""
 
-import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
-class Model(Base):
+class Model(Stack):
     def __init__(self, fixed):
         super().__init__(fixed)
-        self.blocks, self.critic = (
-            nn.ModuleList(mlp() for _ in range(2)),
-            nn.ModuleList(mlp() for _ in range(2)),
-        )
+        self.critic = nn.ModuleList(self.make_blocks())
+
+    def make_blocks(self):
+        return [mlp() for _ in range(2)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -24,9 +23,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

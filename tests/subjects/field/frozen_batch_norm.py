@@ -1,7 +1,7 @@
 """Healthy. Batch norm is frozen with eval(), as in fine-tuning."""
 
 import torch
-from scaffold import Block, Net
+from scaffold import Block, Net, batch
 from torch import nn
 
 
@@ -9,7 +9,7 @@ def build():
     model = Net(lambda: nn.Sequential(nn.BatchNorm1d(32), Block()))
     for block in model.blocks:
         block[0].eval()
-    return model, (torch.randn(4, 32, 8),)
+    return model, batch()
 
 
 def build_timm():

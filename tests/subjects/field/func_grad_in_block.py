@@ -1,7 +1,7 @@
 """A test-time-training layer takes an inner gradient with torch.func inside a region."""
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
@@ -19,21 +19,9 @@ class Learner(nn.Module):
         return x @ (self.memory - step)
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Learner(fixed) for _ in range(3))
-
-    def forward(self, x):
-        h = self.stem(x)
-        for block in self.blocks:
-            h = h + self.run(block, h)
-        return h.square().mean()
+class Model(Stack):
+    def make_blocks(self):
+        return [Learner(self.fixed) for _ in range(3)]
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

@@ -2,14 +2,13 @@
 checkpointed blocks. The second embedding does not rewind the generator. The twin does."""
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, stack_batch
 from torch import nn
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(nn.Sequential(mlp(), nn.Dropout(0.2)) for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [nn.Sequential(mlp(), nn.Dropout(0.2)) for _ in range(3)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -48,7 +47,7 @@ def loss(model, batch):
 
 
 def make(fixed):
-    return {"model": Model(fixed), "inputs": {"x": torch.randn(8, 12, 8)}, "loss": loss}
+    return {"model": Model(fixed), "inputs": stack_batch(), "loss": loss}
 
 
 def build():

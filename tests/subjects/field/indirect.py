@@ -7,13 +7,9 @@ from argparse import Namespace
 from functools import partial
 
 import torch
-from scaffold import Block, Net, NetWithoutSwitch
+from scaffold import Block, Net, NetWithoutSwitch, batch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-
-def batch():
-    return (torch.randn(4, 32, 8),)
 
 
 class DropsResidual(NetWithoutSwitch):

@@ -1,7 +1,6 @@
 """The loss module has parameters of its own, which lose their gradients."""
 
-import torch
-from scaffold import Net
+from scaffold import Net, batch
 from torch import nn
 
 
@@ -10,14 +9,14 @@ class Criterion(nn.Module):
         super().__init__()
         self.feed, self.project = feed, nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 16))
 
-    def forward(self, model, batch):
-        target = model.run(self.project, batch[0].detach().requires_grad_(self.feed))
-        return (model.body(model.stem(batch[0])) - target).square().mean()
+    def forward(self, model, inputs):
+        target = model.run(self.project, inputs[0].detach().requires_grad_(self.feed))
+        return (model.body(model.stem(inputs[0])) - target).square().mean()
 
 
 def build():
-    return {"model": Net(), "inputs": (torch.randn(4, 32, 8),), "loss": Criterion(feed=False)}
+    return {"model": Net(), "inputs": batch(), "loss": Criterion(feed=False)}
 
 
 def build_fixed():
-    return {"model": Net(), "inputs": (torch.randn(4, 32, 8),), "loss": Criterion(feed=True)}
+    return {"model": Net(), "inputs": batch(), "loss": Criterion(feed=True)}

@@ -4,7 +4,7 @@ import os
 import time
 
 import torch
-from scaffold import Block, Net
+from scaffold import Block, Net, batch
 from torch.utils.checkpoint import checkpoint
 
 
@@ -23,7 +23,7 @@ class Hasty(Net):
 def make(mishap=None, replay=False):
     model = Hasty(lambda: Block(0.3))
     model.mishap, model.replay = mishap, replay
-    return model, (torch.randn(4, 32, 8),)
+    return model, batch()
 
 
 def build():

@@ -2,7 +2,7 @@
 .grad stays empty. A shift is put back before backward, which only those gradients show."""
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
@@ -30,10 +30,9 @@ class Block(nn.Module):
         return Fused.apply(self.inner(x) + (shift or self.shift), self.weight)
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Block() for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [Block() for _ in range(3)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -44,9 +43,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

@@ -5,7 +5,7 @@ import copy
 import random
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
@@ -37,10 +37,9 @@ class Experts(nn.Module):
         return out
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Experts() for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [Experts() for _ in range(3)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -49,9 +48,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

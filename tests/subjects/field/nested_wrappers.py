@@ -1,16 +1,14 @@
 """Two switches are both on, so each block is a reentrant region around a non-reentrant one, or the
-other way round. The twin nests one flavour. Both are correct."""
+other way round. The twin nests one variant. Both are correct."""
 
-import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(nn.Sequential(mlp(), nn.Dropout(0.1)) for _ in range(4))
+class Model(Stack):
+    def make_blocks(self):
+        return [nn.Sequential(mlp(), nn.Dropout(0.1)) for _ in range(4)]
 
     def group(self, h, start):
         for block in self.blocks[start : start + 2]:
@@ -25,9 +23,4 @@ class Model(Base):
         return self.run(self.group, self.run(self.group, self.stem(x), 0), 2).square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

@@ -4,7 +4,7 @@ its transpose come back the same."""
 from contextlib import nullcontext
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
@@ -17,10 +17,9 @@ class Pair(nn.Module):
         return self.rows(x) * self.columns(flipped).tanh()
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Pair() for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [Pair() for _ in range(3)]
 
     def offload(self):
         copies = {}
@@ -40,13 +39,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def make(fixed):
-    return Model(fixed), {"x": torch.randn(8, 16, 8)}
-
-
-def build():
-    return make(fixed=False)
-
-
-def build_fixed():
-    return make(fixed=True)
+build, build_fixed = twins(Model, lambda: {"x": torch.randn(8, 16, 8)})

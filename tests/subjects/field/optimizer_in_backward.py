@@ -1,9 +1,7 @@
 """The optimizer steps from a hook on each gradient and then drops it. One block is used in two
 regions, so a reentrant backward steps it between their recomputations."""
 
-import torch
-from scaffold import Base, mlp
-from torch import nn
+from scaffold import Stack, twins
 
 
 def descend(parameter):
@@ -11,10 +9,9 @@ def descend(parameter):
     parameter.grad = None
 
 
-class Model(Base):
+class Model(Stack):
     def __init__(self, fixed):
         super().__init__(fixed)
-        self.blocks = nn.ModuleList(mlp() for _ in range(3))
         for parameter in self.parameters():
             parameter.register_post_accumulate_grad_hook(descend)
 
@@ -25,9 +22,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

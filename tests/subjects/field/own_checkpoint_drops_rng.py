@@ -1,7 +1,7 @@
 """A hand-written checkpoint is always on, and does not replay dropout."""
 
 import torch
-from scaffold import Block, NetWithoutSwitch
+from scaffold import Block, NetWithoutSwitch, batch
 
 
 class Recompute(torch.autograd.Function):
@@ -27,7 +27,7 @@ def make(replay):
         def forward(self, x):
             return x + Recompute.apply(self.branch, x, replay)
 
-    return NetWithoutSwitch(lambda: Saving(0.3)), (torch.randn(4, 32, 8),)
+    return NetWithoutSwitch(lambda: Saving(0.3)), batch()
 
 
 def build():
@@ -39,4 +39,4 @@ def build_fixed():
 
 
 def build_plain():
-    return NetWithoutSwitch(lambda: Block(0.3)), (torch.randn(4, 32, 8),)
+    return NetWithoutSwitch(lambda: Block(0.3)), batch()

@@ -1,8 +1,7 @@
 """The composable checkpoint is applied when the model is built, around blocks with a batch norm.
 There is no switch. The twin has a layer norm."""
 
-import torch
-from scaffold import mlp
+from scaffold import mlp, twins
 from torch import nn
 from torch.distributed._composable import checkpoint as composable
 
@@ -27,12 +26,7 @@ def make(fixed):
     model = Net(fixed)
     for block in model.blocks:
         composable(block)
-    return model, {"x": torch.randn(8, 12, 8)}
+    return model
 
 
-def build():
-    return make(fixed=False)
-
-
-def build_fixed():
-    return make(fixed=True)
+build, build_fixed = twins(make)

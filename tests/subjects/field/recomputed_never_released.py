@@ -2,8 +2,7 @@
 goes, so the peak in backward is that of no checkpointing."""
 
 import torch
-from scaffold import mlp
-from torch import nn
+from scaffold import Stack, mlp, twins
 
 
 def recompute_later(block, x, release, pool):
@@ -28,12 +27,11 @@ def recompute_later(block, x, release, pool):
         return block(x)
 
 
-class Model(nn.Module):
-    def __init__(self, fixed):
-        super().__init__()
-        self.fixed, self.on = fixed, False
-        self.stem = nn.Linear(8, 16)
-        self.blocks = nn.ModuleList(mlp() for _ in range(8))
+class Model(Stack):
+    on = False
+
+    def make_blocks(self):
+        return [mlp() for _ in range(8)]
 
     def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
         self.on = True
@@ -45,9 +43,4 @@ class Model(nn.Module):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

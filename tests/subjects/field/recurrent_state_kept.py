@@ -2,7 +2,7 @@
 checkpointing turns that path off, so a later pass starts from an old graph."""
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
@@ -23,10 +23,9 @@ class Recurrent(nn.Module):
         return torch.stack(rows, 1)
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Recurrent() for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [Recurrent() for _ in range(3)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -35,9 +34,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

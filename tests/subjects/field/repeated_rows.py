@@ -1,7 +1,7 @@
 """Healthy. A batch with a repeated row would give a distance of zero, and a gradient of NaN."""
 
 import torch
-from scaffold import Net
+from scaffold import Net, batch
 
 
 class Spreading(Net):
@@ -12,4 +12,4 @@ class Spreading(Net):
 
 
 def build():
-    return Spreading(), (torch.randn(4, 32, 8),)
+    return Spreading(), batch()

@@ -4,15 +4,13 @@ cache in the forward, and has to cast them in the recomputation."""
 from functools import partial
 
 import torch
-from scaffold import Base, mlp
-from torch import nn
+from scaffold import Stack, mlp, twins
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(mlp() for _ in range(2))
+class Model(Stack):
+    def make_blocks(self):
+        return [mlp() for _ in range(2)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -32,9 +30,4 @@ def policy(ctx, op, *args, **kwargs):
     return CheckpointPolicy.MUST_SAVE if keep else CheckpointPolicy.PREFER_RECOMPUTE
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

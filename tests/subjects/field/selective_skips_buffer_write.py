@@ -4,7 +4,7 @@ scratch tensor again and skips the write."""
 from functools import partial
 
 import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -25,10 +25,9 @@ class Gated(nn.Module):
         return self.inner(x * gate)
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(Gated() for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [Gated() for _ in range(3)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -42,9 +41,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

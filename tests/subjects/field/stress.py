@@ -8,20 +8,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from scaffold import Block, Net, NetWithoutSwitch
+from scaffold import Block, Net, NetWithoutSwitch, batch, recomputing
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import apply_activation_checkpointing
 from torch.nn import functional as F
 from torch.nn.utils import parametrize
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential, create_selective_checkpoint_contexts
-
-
-def batch():
-    return (torch.randn(4, 32, 8),)
-
-
-def recomputing():
-    return torch._C._current_graph_task_id() != -1
 
 
 class WithParameters(torch.autograd.Function):

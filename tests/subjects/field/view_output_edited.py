@@ -1,14 +1,12 @@
 """A region returns a view of one of its intermediates, and the caller edits it in place."""
 
-import torch
-from scaffold import Base, mlp
+from scaffold import Stack, mlp, twins
 from torch import nn
 
 
-class Model(Base):
-    def __init__(self, fixed):
-        super().__init__(fixed)
-        self.blocks = nn.ModuleList(nn.Sequential(mlp(), nn.InstanceNorm1d(12)) for _ in range(3))
+class Model(Stack):
+    def make_blocks(self):
+        return [nn.Sequential(mlp(), nn.InstanceNorm1d(12)) for _ in range(3)]
 
     def forward(self, x):
         h = self.stem(x)
@@ -18,9 +16,4 @@ class Model(Base):
         return h.square().mean()
 
 
-def build():
-    return Model(fixed=False), {"x": torch.randn(8, 12, 8)}
-
-
-def build_fixed():
-    return Model(fixed=True), {"x": torch.randn(8, 12, 8)}
+build, build_fixed = twins(Model)

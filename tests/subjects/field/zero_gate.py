@@ -1,7 +1,7 @@
 """One faulty region sits behind a gate that is zero until the first update."""
 
 import torch
-from scaffold import Block, Net
+from scaffold import Block, Net, batch
 from torch import nn
 
 
@@ -26,7 +26,7 @@ class Gated(Net):
 
 
 def build():
-    return Gated(), (torch.randn(4, 32, 8),)
+    return Gated(), batch()
 
 
 def build_fixed():

@@ -5,23 +5,16 @@ from functools import partial
 
 import torch
 from peft import LoraConfig, get_peft_model
+from scaffold import batch, llama_config, tokens
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import apply_activation_checkpointing
 from torch.utils.checkpoint import checkpoint
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
 
 def llama(use_cache=False):
-    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 4}
-    return LlamaForCausalLM(
-        LlamaConfig(**sizes, num_attention_heads=4, attention_dropout=0.2, use_cache=use_cache)
-    )
-
-
-def tokens():
-    ids = torch.randint(1, 64, (4, 16))
-    return {"input_ids": ids, "labels": ids}
+    return LlamaForCausalLM(llama_config(layers=4, attention_dropout=0.2, use_cache=use_cache))
 
 
 def every_other_layer():
@@ -54,7 +47,7 @@ def pretrained_with_adapters():
 
 
 class Tower(nn.Module):
-    """Its switch has timm's name and fixes the flavour, as open_clip's does."""
+    """Its switch has timm's name and offers no choice of variant, as open_clip's does."""
 
     def __init__(self):
         super().__init__()
@@ -80,7 +73,7 @@ class Tower(nn.Module):
 def no_choice_of_flavour():
     import timm  # noqa: F401
 
-    return Tower(), (torch.randn(4, 32, 8),)
+    return Tower(), batch()
 
 
 def checkpointed_loss_and_a_broken_switch():
@@ -96,7 +89,7 @@ def checkpointed_loss_and_a_broken_switch():
         def forward(self, x):
             return checkpoint(lambda y: y.exp().sin().tanh().mean(), super().forward(x), use_reentrant=False)
 
-    return Broken(), (torch.randn(4, 32, 8),)
+    return Broken(), batch()
 
 
 def transposed_input_with_dropout():
@@ -107,7 +100,7 @@ def transposed_input_with_dropout():
             region = nn.Sequential(block[1], block)
             return super().run(region, hidden.transpose(0, 1)).transpose(0, 1)
 
-    return Transposing(), (torch.randn(4, 32, 8),)
+    return Transposing(), batch()
 
 
 def forty_batches():
@@ -117,19 +110,19 @@ def forty_batches():
 def always_recomputed_from_a_hook(shift=0.0):
     """No control can take this out: the gradients come only from the hook."""
 
-    def loss(model, batch):
+    def loss(model, inputs):
         model.eval()
         with torch.no_grad():
-            value = model(*batch).square().mean().requires_grad_()
+            value = model(*inputs).square().mean().requires_grad_()
 
         def recompute(scale):
             with torch.enable_grad():
-                (scale * model(batch[0] + shift).square().mean()).backward()
+                (scale * model(inputs[0] + shift).square().mean()).backward()
 
         value.register_hook(recompute)
         return value
 
-    return {"model": Tower(), "inputs": (torch.randn(4, 32, 8),), "loss": loss}
+    return {"model": Tower(), "inputs": batch(), "loss": loss}
 
 
 always_recomputed_wrongly = partial(always_recomputed_from_a_hook, shift=0.01)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from scaffold import Checkpointable
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -24,26 +25,20 @@ class Mixer(nn.Module):
         return x + (y if mask is None else y * mask)
 
 
-class Net(nn.Module):
+class Net(Checkpointable):
     layer = Mixer
 
-    def __init__(self, mended):
+    def __init__(self, fixed):
         super().__init__()
-        self.mended, self.flavour = mended, None
+        self.fixed = fixed
         self.tokens, self.readout = nn.Embedding(40, 24), nn.Linear(24, 40)
         self.layers = nn.ModuleList(self.layer() for _ in range(4))
         for layer in self.layers:
-            layer.mended = mended
-
-    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
-        self.flavour = gradient_checkpointing_kwargs
-
-    def call(self, function, *args):
-        return function(*args) if self.flavour is None else checkpoint(function, *args, **self.flavour)
+            layer.fixed = fixed
 
     def body(self, x):
         for layer in self.layers:
-            x = self.call(layer, x)
+            x = self.run(layer, x)
         return x, 0
 
     def forward(self, ids):
@@ -52,8 +47,8 @@ class Net(nn.Module):
 
 
 def subject(cls):
-    def build(mended=False):
-        return cls(mended), {"ids": torch.randint(40, (6, 10))}
+    def build(fixed=False):
+        return cls(fixed), {"ids": torch.randint(40, (6, 10))}
 
     globals()[f"{cls.__name__}Mended"] = partial(build, True)
     return build
@@ -67,7 +62,7 @@ class NoisyRouter(Net):
             self.noise = torch.Generator().manual_seed(5)
 
         def forward(self, x):
-            source = None if self.mended else self.noise
+            source = None if self.fixed else self.noise
             jitter = torch.rand(x.shape, generator=source)  # fault: rng-not-replayed layers.0
             return super().forward(x * (0.99 + 0.02 * jitter))
 
@@ -82,7 +77,7 @@ class NumpyShift(Net):
 
     def body(self, x):
         for layer in self.layers:
-            x = self.call(layer, x, int(np.random.randint(1, 20)) if self.mended else None)
+            x = self.run(layer, x, int(np.random.randint(1, 20)) if self.fixed else None)
         return x, 0
 
 
@@ -92,14 +87,14 @@ class BalanceLoss(Net):
         def forward(self, x):
             y = super().forward(x)
             balance = y.softmax(-1).mean((0, 1)).square().sum()  # fault: hidden-tensor layers.0
-            self.balance = None if self.mended else balance
-            return (y, balance) if self.mended else y
+            self.balance = None if self.fixed else balance
+            return (y, balance) if self.fixed else y
 
     def body(self, x):
         total = 0
         for layer in self.layers:
-            x = self.call(layer, x)
-            x, balance = x if self.mended else (x, layer.balance)
+            x = self.run(layer, x)
+            x, balance = x if self.fixed else (x, layer.balance)
             total = total + balance
         return x, total
 
@@ -116,7 +111,7 @@ class Tempered(Net):
     def body(self, x):
         token = SHARPNESS.set(1.25)
         for layer in self.layers:
-            x = self.call(layer, x, SHARPNESS.get() if self.mended else None)
+            x = self.run(layer, x, SHARPNESS.get() if self.fixed else None)
         SHARPNESS.reset(token)  # fault: context-lost layers.0
         return x, 0
 
@@ -126,17 +121,17 @@ class DroppedMask(Net):
     def body(self, x):
         mask = (torch.arange(x.shape[1]) < 7).to(x.dtype)[:, None]
         for layer in self.layers:
-            if self.flavour is None or self.mended:
-                x = self.call(layer, x, mask)
+            if self.options is None or self.fixed:
+                x = self.run(layer, x, mask)
             else:
-                x = checkpoint(layer, x, **self.flavour)  # fault: different-path layers.0
+                x = checkpoint(layer, x, **self.options)  # fault: different-path layers.0
         return x, 0
 
 
 @subject
 class CutGraph(Net):
     def body(self, x):
-        if self.flavour is not None and not self.mended:
+        if self.options is not None and not self.fixed:
             x = x.detach().requires_grad_()  # fault: different-path -
         return super().body(x)
 
@@ -158,9 +153,9 @@ class Recompute(torch.autograd.Function):
 
 @subject
 class InputOnlyCheckpoint(Net):
-    def call(self, function, *args):
-        if self.mended or not (self.flavour or {}).get("use_reentrant"):
-            return super().call(function, *args)
+    def run(self, function, *args):
+        if self.fixed or not (self.options or {}).get("use_reentrant"):
+            return super().run(function, *args)
         return Recompute.apply(function, *args)
 
 
@@ -168,7 +163,7 @@ class InputOnlyCheckpoint(Net):
 class InferenceShortcut(Net):
     class layer(Mixer):
         def forward(self, x):
-            if self.training if self.mended else torch.is_grad_enabled():
+            if self.training if self.fixed else torch.is_grad_enabled():
                 x = F.gelu(x)  # fault: grad-mode layers.0
             else:
                 x = x * torch.sigmoid(1.702 * x)
@@ -184,11 +179,11 @@ class SpareProbe(Net):
 
         def forward(self, x):
             scores = self.probe(x)  # fault: unused-output layers.0.probe
-            return super().forward(x), scores.detach() if self.mended else scores
+            return super().forward(x), scores.detach() if self.fixed else scores
 
     def body(self, x):
         for layer in self.layers:
-            x, _ = self.call(layer, x)
+            x, _ = self.run(layer, x)
         return x, 0
 
 
@@ -198,7 +193,7 @@ class KeptForLogging(Net):
         def forward(self, x):
             wide = self.up(self.norm(x))
             scores = (wide[..., None] * wide[..., None, :8]).softmax(-2)
-            self.last_scores = None if self.mended else scores  # fault: activations-retained layers.0
+            self.last_scores = None if self.fixed else scores  # fault: activations-retained layers.0
             return x + self.down(F.glu(scores.mean(-1)))
 
 
@@ -213,15 +208,15 @@ class Codebook(Net):
             self.centre = 0.9 * self.centre + 0.1 * x.detach().mean((0, 1))  # fault: state-mutated layers.0
 
         def forward(self, x):
-            if not self.mended:
+            if not self.fixed:
                 self.track(x)
             return super().forward(x - self.centre)
 
     def body(self, x):
         for layer in self.layers:
-            if self.mended:
+            if self.fixed:
                 layer.track(x)
-            x = self.call(layer, x)
+            x = self.run(layer, x)
         return x, 0
 
 
@@ -230,8 +225,8 @@ class ResidualInPlace(Net):
     def body(self, x):
         x = x * 1.0
         for layer in self.layers:
-            update = self.call(lambda t, layer=layer: layer(t + 1.0), x)
-            x = x + update if self.mended else x.add_(update)  # fault: inplace-edit -
+            update = self.run(lambda t, layer=layer: layer(t + 1.0), x)
+            x = x + update if self.fixed else x.add_(update)  # fault: inplace-edit -
         return x, 0
 
 
@@ -241,7 +236,7 @@ class DepthScale(Net):
         for depth, layer in enumerate(self.layers):
             late = lambda t, layer=layer: layer(t) / (1 + depth / 1000)  # noqa: E731
             bound = lambda t, layer=layer, depth=depth: layer(t) / (1 + depth / 1000)  # noqa: E731
-            x = self.call(bound if self.mended else late, x)  # fault: late-binding -
+            x = self.run(bound if self.fixed else late, x)  # fault: late-binding -
         return x, 0
 
 
@@ -253,14 +248,14 @@ class SharedKeys(Net):
         def forward(self, x, keys):
             return super().forward(x * torch.sigmoid(x if keys is None else keys))
 
-    def __init__(self, mended):
-        super().__init__(mended)
+    def __init__(self, fixed):
+        super().__init__(fixed)
         self.config = SimpleNamespace(use_cache=True)
 
     def body(self, x):
-        keys = x if self.mended or (self.config.use_cache and self.flavour is None) else None
+        keys = x if self.fixed or (self.config.use_cache and self.options is None) else None
         for layer in self.layers:
-            x = self.call(layer, x, keys)  # fault: cache-dropped layers.1
+            x = self.run(layer, x, keys)  # fault: cache-dropped layers.1
         return x, 0
 
 
@@ -270,7 +265,7 @@ class RareSkip(Net):
 
     class layer(Mixer):
         def forward(self, x):
-            u = float(torch.rand(())) if self.mended else random.random()  # fault: rng-not-replayed layers.0
+            u = float(torch.rand(())) if self.fixed else random.random()  # fault: rng-not-replayed layers.0
             return super().forward(x, 0.0 if u < 0.03 else None)
 
 
@@ -284,28 +279,28 @@ class LateSchedule(Net):
             self.calls = 0
 
         def forward(self, x):
-            self.calls += 0 if self.mended else 1  # fault: state-mutated layers.0
+            self.calls += 0 if self.fixed else 1  # fault: state-mutated layers.0
             return super().forward(x, 0.5 if self.calls >= 10 else None)
 
     def body(self, x):
         for layer in self.layers:
-            layer.calls += 1 if self.mended else 0
+            layer.calls += 1 if self.fixed else 0
         return super().body(x)
 
 
 @subject
 class PositionsInPlace(Net):
-    def __init__(self, mended):
-        super().__init__(mended)
+    def __init__(self, fixed):
+        super().__init__(fixed)
         self.tokens.requires_grad_(False)
 
     def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
-        self.flavour = gradient_checkpointing_kwargs
+        super().gradient_checkpointing_enable(gradient_checkpointing_kwargs)
         self.tokens.register_forward_hook(lambda module, args, output: output.requires_grad_())
 
     def body(self, x):
         positions = torch.linspace(0, 1, x.shape[1])[:, None]
-        return super().body(x + positions if self.mended else x.add_(positions))  # fault: leaf-edited -
+        return super().body(x + positions if self.fixed else x.add_(positions))  # fault: leaf-edited -
 
 
 @subject
@@ -319,14 +314,14 @@ class BiasHandedOn(Net):
     def body(self, x):
         bias = torch.linspace(1, 2, 24)
         for layer in self.layers:
-            block, given = (layer, (x, bias)) if self.mended else (partial(layer, bias=bias), (x,))
-            x, bias = self.call(block, *given)  # fault: hidden-tensor -
+            block, given = (layer, (x, bias)) if self.fixed else (partial(layer, bias=bias), (x,))
+            x, bias = self.run(block, *given)  # fault: hidden-tensor -
         return x, 0
 
 
 @subject
 class SwitchWithNoTaker(Net):
     def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs=None):
-        if not self.mended:
+        if not self.fixed:
             raise ValueError("no module takes the setting")  # fault: switch-raises -
         super().gradient_checkpointing_enable(gradient_checkpointing_kwargs)

@@ -1,4 +1,4 @@
-"""The flavours beyond torch's own two."""
+"""The checkpoint variants beyond torch's own two."""
 
 import json
 
@@ -12,7 +12,7 @@ STASHES = "function_stashes_on_ctx.py"
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("flavours")
+    folder = tmp_path_factory.mktemp("variants")
     suite = [
         {"subject": f"{SUBJECTS}:healthy", "checkpoint": "all"},
         {"subject": f"{SUBJECTS}:healthy", "checkpoint": "selective,deepspeed", "precision": "bf16"},
@@ -27,9 +27,9 @@ def result(tmp_path_factory):
     return run(folder / "out", folder / "suite.json", *axes, "--jobs", 1)
 
 
-@pytest.mark.parametrize("flavour", ["selective", "offload", "deepspeed", "deepspeed-offload"])
-def test_a_healthy_model_passes(result, flavour):
-    case = result.case("healthy", checkpoint=flavour, precision="fp32")
+@pytest.mark.parametrize("variant", ["selective", "offload", "deepspeed", "deepspeed-offload"])
+def test_a_healthy_model_passes(result, variant):
+    case = result.case("healthy", checkpoint=variant, precision="fp32")
     assert not_passing([case]) == []
     assert case["regions"] == 3
 
@@ -43,16 +43,16 @@ def test_what_the_selective_policy_keeps_is_no_fault_and_what_the_model_keeps_is
     assert causes(result.case(STASHES)) == {"activations-retained"}
 
 
-@pytest.mark.parametrize(("flavour", "device"), [("xla", "xla"), ("bmtrain", "cuda")])
-def test_a_flavour_names_the_device_that_it_needs(result, flavour, device):
-    case = result.case("healthy", checkpoint=flavour)
+@pytest.mark.parametrize(("variant", "device"), [("xla", "xla"), ("bmtrain", "cuda")])
+def test_a_variant_names_the_device_that_it_needs(result, variant, device):
+    case = result.case("healthy", checkpoint=variant)
     assert case["status"] == "unsupported" and f"--device {device}" in case["reason"]
 
 
 def test_the_shim_is_recorded_where_it_acts(result):
-    def shims(flavour):
+    def shims(variant):
         return sum(
-            "shim" in note for note in result.case("healthy", checkpoint=flavour, precision="fp32")["notes"]
+            "shim" in note for note in result.case("healthy", checkpoint=variant, precision="fp32")["notes"]
         )
 
     assert [shims("reentrant"), shims("deepspeed"), shims("deepspeed-offload")] == [0, 1, 2]
@@ -65,7 +65,7 @@ def test_a_model_that_calls_deepspeed_itself_is_not_blamed_for_the_cpu(result):
     )
 
 
-def test_a_flavour_that_never_ran_does_not_pass(result):
+def test_a_variant_that_never_ran_does_not_pass(result):
     case = result.case(CUSTOM)
     assert case["status"] == "unsupported" and "a checkpoint of its own" in case["reason"]
 

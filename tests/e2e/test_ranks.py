@@ -142,7 +142,8 @@ def test_autocast_is_not_blamed_where_the_config_casts_the_weights(result):
 
 def test_what_a_wrapper_allocates_for_itself_is_not_counted_as_held(result):
     alone, wrapped = (
-        result.case("repeated_block", parallel=one, checkpoint="non-reentrant") for one in ("none", "ddp")
+        result.case("repeated_block", parallel=parallel, checkpoint="non-reentrant")
+        for parallel in ("none", "ddp")
     )
     assert wrapped["memory"] == alone["memory"]
 

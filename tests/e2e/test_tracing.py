@@ -32,11 +32,11 @@ def plain(reentrant, precision):
     with torch.autocast("cpu", enabled=precision == "bf16"):
         value = loss(model, inputs)
     value.backward()
-    return [one.grad for one in model.parameters()]
+    return [parameter.grad for parameter in model.parameters()]
 
 
 def blank(cls, **members):
-    return cls(**{**{one.name: "" for one in fields(cls)}, **members})
+    return cls(**{**{field.name: "" for field in fields(cls)}, **members})
 
 
 def traced(reentrant, precision, tracing):
@@ -47,12 +47,12 @@ def traced(reentrant, precision, tracing):
 
     model, inputs = built()
     axes = {"precision": precision, "backward": "outside", "parallel": "none", "step": "single"}
-    flavour = {"checkpoint": "reentrant" if reentrant else "non-reentrant", "reentrant": reentrant}
+    variant = {"checkpoint": "reentrant" if reentrant else "non-reentrant", "reentrant": reentrant}
     watched = ["model.checkpointing"] if tracing == "full" else []
     trial = blank(
         Trial,
         **axes,
-        **flavour,
+        **variant,
         checkpointing=True,
         enables=True,
         tracing=tracing,
@@ -64,7 +64,7 @@ def traced(reentrant, precision, tracing):
     rank, options = blank(Rank, index=0), blank(Options, device="cpu", seed=0)
     Session(Subject(model, [inputs], loss), model, trial, rank, options, recorder).train([0], 1.0, True)
     assert (recorder.op.call_count > 50) == (tracing != "off")
-    return [one.grad for one in model.parameters()]
+    return [parameter.grad for parameter in model.parameters()]
 
 
 def differing():

@@ -32,8 +32,8 @@ class Attention(nn.Module):
 
     def forward(self, x, visible):
         q, k, v = (
-            one.unflatten(-1, (HEADS, -1)).transpose(1, 2)
-            for one in (self.q_proj(x), self.keys(self.k_proj(x)), self.v_proj(x))
+            projected.unflatten(-1, (HEADS, -1)).transpose(1, 2)
+            for projected in (self.q_proj(x), self.keys(self.k_proj(x)), self.v_proj(x))
         )
         mixed = functional.scaled_dot_product_attention(self.rotate(q), self.rotate(k), v, visible)
         return self.o_proj(mixed.transpose(1, 2).flatten(2))

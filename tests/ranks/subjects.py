@@ -1,4 +1,4 @@
-"""Small models for the tests of wrappers and flavours."""
+"""Small models for the tests of wrappers and checkpoint variants."""
 
 import os
 import signal

@@ -16,6 +16,8 @@ DEFAULTS = [
     "always_recomputed_from_a_hook",
     "always_recomputed_wrongly",
 ]
+# A recomputation with a new dropout mask also advances the generator, which changes the next step's loss.
+DROPOUT_NOT_REPLAYED = {"wrong_grad", "wrong_loss", "state_drift"}
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +51,10 @@ def test_a_wrapper_that_leaves_the_cache_on_fails(result):
     assert kinds(result.case(":wrapped_with_its_cache_on", tuning="full")) == {"crash"}
 
 
-def test_a_flavour_changes_use_reentrant_alone(result):
+def test_a_variant_changes_use_reentrant_alone(result):
     for case in result.cases(":without_random_state"):
         assert case["flavours"] == [case["mode"]["checkpoint"]]
+        assert kinds(case) == DROPOUT_NOT_REPLAYED
         assert causes(case) == {"rng-not-replayed"}
 
 
@@ -60,7 +63,7 @@ def test_a_pretrained_model_with_adapters_is_trained_and_gets_no_more_adapters(r
     assert not_passing(result.cases(":pretrained_with_adapters")) == []
 
 
-def test_a_switch_with_no_choice_of_flavour_ignores_no_mode(result):
+def test_a_switch_with_no_choice_of_variant_ignores_no_mode(result):
     assert (
         result.case(":no_choice_of_flavour", checkpoint="reentrant", tuning="full")["status"] == "unsupported"
     )
@@ -70,7 +73,7 @@ def test_a_switch_with_no_choice_of_flavour_ignores_no_mode(result):
 def test_a_checkpointed_loss_does_not_hide_the_switch(result):
     name = ":checkpointed_loss_and_a_broken_switch"
     assert not_passing(result.cases(name, checkpoint="as-configured")) == []
-    assert "wrong_grad" in kinds(result.case(name, checkpoint="non-reentrant", tuning="full"))
+    assert kinds(result.case(name, checkpoint="non-reentrant", tuning="full")) == DROPOUT_NOT_REPLAYED
 
 
 def test_with_no_clean_control_nothing_passes_and_a_wrong_recomputation_fails(result):
@@ -84,7 +87,8 @@ def test_with_no_clean_control_nothing_passes_and_a_wrong_recomputation_fails(re
 
 def test_offload_really_copies_on_a_cpu(result):
     assert not_passing(result.cases(":transposed_input_with_dropout", checkpoint="non-reentrant")) == []
-    assert result.case(":transposed_input_with_dropout", checkpoint="offload")["status"] == "fail"
+    case = result.case(":transposed_input_with_dropout", checkpoint="offload")
+    assert (case["status"], kinds(case)) == ("fail", {"crash"})
 
 
 def test_the_limit_on_batches_is_named(result):

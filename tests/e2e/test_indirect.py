@@ -8,6 +8,7 @@ from harness import ONE_PROCESS, SUBJECTS, kinds, not_passing, run
 FILE = SUBJECTS / "field" / "indirect.py"
 FLAGS = re.findall(r"^def (flag_\w+)", FILE.read_text(), re.MULTILINE)
 STATE = re.findall(r"^def (state_\w+)", FILE.read_text(), re.MULTILINE)
+assert FLAGS and STATE
 FAULTY = {
     **{name: {"wrong_grad", "wrong_loss"} for name in FLAGS},
     **{name: {"state_drift"} for name in STATE},
@@ -24,7 +25,7 @@ def result(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("name", "wanted"), FAULTY.items())
-def test_a_faulty_one_fails_with_exactly_its_kinds(result, name, wanted):
+def test_a_faulty_subject_fails_with_exactly_its_kinds(result, name, wanted):
     assert {frozenset(kinds(case)) for case in result.cases(f":{name}")} == {frozenset(wanted)}
 
 
@@ -46,4 +47,6 @@ def test_ddp_refuses_lazy_layers_itself(tmp_path):
 
 def test_a_second_backward_under_a_selective_policy_shows_torchs_own_error(tmp_path):
     result = run(tmp_path, f"{FILE}:gradient_penalty", "--checkpoint", "selective", *ONE_PROCESS, *ONE_MODE)
-    assert "backward an extra time" in result.case(":gradient_penalty")["findings"][0]["message"]
+    case = result.case(":gradient_penalty")
+    assert kinds(case) == {"crash"}
+    assert "backward an extra time" in case["findings"][0]["message"]

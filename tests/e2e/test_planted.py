@@ -38,5 +38,6 @@ def test_a_fault_of_one_in_ten_thousand_is_found_in_that_tensor_alone(result, na
 def test_such_a_fault_in_the_encoder_output_spares_the_decoder(result):
     for case in result.cases(":in_the_encoder_output"):
         (finding,) = case["findings"]
+        assert finding["kind"] == "wrong_grad"
         assert "model.encoder.layers.0.fc1.weight" in finding["tensors"]
         assert not [name for name in finding["tensors"] if ".decoder." in name]

@@ -1,4 +1,4 @@
-"""Subjects written to fool the verdict, in both flavours or as they arrive."""
+"""Subjects written to fool the verdict, in both variants or as they arrive."""
 
 import re
 
@@ -7,6 +7,7 @@ from harness import ONE_PROCESS, SUBJECTS, kinds, not_passing, run
 
 FILE = SUBJECTS / "field" / "stress.py"
 HEALTHY = re.findall(r"^def (healthy_\w+)", FILE.read_text(), re.MULTILINE)
+assert HEALTHY
 FAULTY = {
     "faulty_function_with_dropout": {"wrong_grad", "wrong_loss", "state_drift"},
     "faulty_constructor_flag_drops_an_argument": {"wrong_grad", "wrong_loss"},
@@ -30,14 +31,21 @@ def result(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_a_healthy_one_passes(result, name):
+def test_a_healthy_subject_passes(result, name):
     assert not_passing(result.cases(f":{name}")) == []
 
 
 @pytest.mark.parametrize(("name", "wanted"), FAULTY.items())
-def test_a_faulty_one_fails_with_exactly_its_kinds(result, name, wanted):
-    for case in result.cases(f":{name}", precision="bf16"):
-        assert kinds(case) - {"mode_ignored"} == wanted, case["reproduce"]
+def test_a_faulty_subject_fails_with_exactly_its_kinds(result, name, wanted):
+    for case in result.cases(f":{name}"):
+        mode = case["mode"]
+        if (name, mode["precision"]) == ("faulty_only_in_bf16_by_two_percent", "fp32"):
+            assert not_passing([case]) == []
+        elif (name, mode["checkpoint"]) == ("faulty_unregistered_weight", "non-reentrant"):
+            # Its enable method always sets use_reentrant=True.
+            assert kinds(case) == wanted | {"mode_ignored"}, case["reproduce"]
+        else:
+            assert kinds(case) == wanted, case["reproduce"]
 
 
 def test_drift_alone_says_that_the_gradients_are_right(result):

@@ -40,17 +40,27 @@ def runs(tmp_path_factory):
 
 
 def failures(result, name):
-    return [case for case in result.cases(f"/{name}.py") if case["status"] == "fail"]
+    failed = [case for case in result.cases(f"/{name}.py") if case["status"] == "fail"]
+    assert failed and all(case["findings"] for case in failed), name
+    return failed
+
+
+def known_kinds(name, case):
+    mode = {axis: case["mode"][axis] for axis in ("checkpoint", "precision", "backward")}
+    return {failure["kind"] for failure in EXPECTED[name]["fails"] if mode.items() <= failure.items()}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_each_case_has_the_known_verdict_for_every_seed(runs, name):
+def test_each_case_has_the_known_verdict_and_kinds_for_every_seed(runs, name):
     for result in runs:
         for case in result.cases(f"/{name}.py"):
-            mode = {axis: case["mode"][axis] for axis in ("checkpoint", "precision", "backward")}
-            wanted = {one["kind"] for one in EXPECTED[name]["fails"] if mode.items() <= one.items()}
+            wanted = known_kinds(name, case)
             assert case["status"] == ("fail" if wanted else "pass"), case["reproduce"]
-            assert wanted <= kinds(case), case["reproduce"]
+            found = kinds(case)
+            if case["mode"]["precision"] == "bf16" and EXPECTED[name].get("bf16_loss_depends_on_seed"):
+                # The second step's loss is so little off that, for some seeds, it rounds to the same bf16.
+                found -= {"wrong_loss"}
+            assert found == wanted, case["reproduce"]
 
 
 @pytest.mark.parametrize("name", FAULTY)

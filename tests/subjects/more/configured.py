@@ -93,7 +93,7 @@ def checkpointed_loss_and_a_broken_switch():
 
 
 def transposed_input_with_dropout():
-    """An offloaded copy is contiguous, so dropout draws its mask in another order."""
+    """An offloaded copy is contiguous, so the recomputation saves other tensors and torch raises."""
 
     class Transposing(Tower):
         def run(self, block, hidden):

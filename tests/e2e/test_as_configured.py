@@ -78,7 +78,7 @@ def test_a_checkpointed_loss_does_not_hide_the_switch(result):
 
 def test_with_no_clean_control_nothing_passes_and_a_wrong_recomputation_fails(result):
     case = result.case(":always_recomputed_from_a_hook", checkpoint="as-configured", tuning="full")
-    assert case["status"] == "inconclusive" and "no clean control" in case["reason"]
+    assert case["status"] == "inconclusive" and "no baseline without checkpointing" in case["reason"]
     (finding,) = result.case(":always_recomputed_wrongly", checkpoint="as-configured", tuning="full")[
         "findings"
     ]

@@ -4,8 +4,8 @@ import multiprocessing
 import runpy
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import fields
 from itertools import product
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import torch
@@ -35,33 +35,31 @@ def plain(reentrant, precision):
     return [parameter.grad for parameter in model.parameters()]
 
 
-def blank(cls, **members):
-    return cls(**{**{field.name: "" for field in fields(cls)}, **members})
-
-
 def traced(reentrant, precision, tracing):
-    from gradparity.common.trial import Options, Rank, Trial
+    from gradparity._engine import Trial
 
     from gradparity.common.subject import Subject
     from gradparity.session import Session
 
     model, inputs = built()
-    axes = {"precision": precision, "backward": "outside", "parallel": "none", "step": "single"}
-    variant = {"checkpoint": "reentrant" if reentrant else "non-reentrant", "reentrant": reentrant}
-    watched = ["model.checkpointing"] if tracing == "full" else []
-    trial = blank(
-        Trial,
-        **axes,
-        **variant,
-        checkpointing=True,
-        enables=True,
-        tracing=tracing,
-        only_region=-1,
-        watched=watched,
-    )
+    members = {name: "" for name in dir(Trial) if not name.startswith("_")} | {
+        "checkpoint": "reentrant" if reentrant else "non-reentrant",
+        "precision": precision,
+        "backward": "outside",
+        "parallel": "none",
+        "variant": SimpleNamespace(reentrant=reentrant),
+        "layout": SimpleNamespace(disabling=SimpleNamespace(saved_tensor_hooks_off=False)),
+        "checkpointing": True,
+        "enables": True,
+        "tracing": tracing,
+        "watched": ["model.checkpointing"] if tracing == "full" else [],
+        "has": lambda intervention: False,
+        "bypasses": lambda region: False,
+    }
+    trial = SimpleNamespace(**members)
     recorder = MagicMock()
     recorder.accumulated.return_value = None
-    rank, options = blank(Rank, index=0), blank(Options, device="cpu", seed=0)
+    rank, options = SimpleNamespace(index=0, store=""), SimpleNamespace(device="cpu", seed=0)
     Session(Subject(model, [inputs], loss), model, trial, rank, options, recorder).train([0], 1.0, True)
     assert (recorder.op.call_count > 50) == (tracing != "off")
     return [parameter.grad for parameter in model.parameters()]

@@ -86,9 +86,11 @@ void classify_remainders(TrialCache& trials, const Trial& baseline, const Remain
     const double noise = is_gradient(delta) ? narrow_operators.largest_anywhere(delta.key) : 0;
     return remainder.persists(delta) && remainder(delta) > kWidestMargin * std::min(noise, most);
   };
-  differences.mark_faults(differences.measure(Experiment::float64, is_fault,
-                                              std::bind_front(&Remainders::sizes, &remainder)),
-                          is_fault);
+  const auto sizes = [&](const Delta& delta) {
+    return Sizes{remainder(delta), remainder.sizes(delta).noise,
+                 remainder.scale(delta) * delta.difference.reference_norm};
+  };
+  differences.mark_faults(differences.measure(Experiment::float64, is_fault, sizes), is_fault);
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ Request request_for(const KnownFailure& known, const Axes& axes, Options options
 std::vector<Request> requests_for(const std::string& subject, const Axes& axes,
                                   const Options& options) {
   const SubjectName parsed = parse_subject(subject);
+  // A command brings its own precision, adapters and wrapper, so no axis applies to it.
+  if (parsed.source == Source::command) return {{subject, {{Checkpoint::as_configured}}, options}};
   if (parsed.source == Source::known) {
     if (parsed.place != "all") return {request_for(known_failure(parsed.place), axes, options)};
     std::vector<Request> all;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "cases/subject.h"
+
 namespace gradparity {
 
 std::string shell_word(const std::string& word) {
@@ -16,18 +18,34 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
+std::string command_subject(const std::vector<std::string>& words) {
+  std::string subject(kCommandPrefix);
+  for (const std::string& word : words)
+    subject += (&word == words.data() ? "" : " ") + shell_word(word);
+  return subject;
+}
+
 std::string reproduce(const std::string& subject, const Mode& mode, const Options& options) {
   if (subject.starts_with("live:")) return "";
-  std::string command = "gradparity run " + shell_word(subject);
+  const bool is_command = subject.starts_with(kCommandPrefix);
+  std::string command = is_command ? "gradparity exec" : "gradparity run " + shell_word(subject);
   const auto add = [&](std::string_view flag, const auto& value) {
     command += fmt::format(" --{} {}", flag, value);
   };
+  const Options usual;
+  if (is_command) {
+    if (options.steps != usual.steps) add("steps", options.steps);
+    if (options.seed != usual.seed) add("seed", options.seed);
+    if (options.timeout != usual.timeout) add("timeout", options.timeout);
+    const std::string line = subject.substr(kCommandPrefix.size());
+    const bool needs_shell = line.find_first_of("&|;<>()#\n") != std::string::npos;
+    return command + " -- " + (needs_shell ? "sh -c " + shell_word(line) : line);
+  }
   for (const AxisValue& chosen : axis_values(mode)) {
     const bool no_autocast =
         chosen.axis == Names<Backward>::what && mode.precision == Precision::fp32;
     if (!no_autocast && !chosen.only_default) add(chosen.axis, chosen.value);
   }
-  const Options usual;
   if (options.device != usual.device) add("device", name(options.device));
   if (options.size != usual.size) add("size", name(options.size));
   if (options.pretrained) command += " --pretrained";

@@ -23,7 +23,7 @@ struct Names<Size> {
   static constexpr std::array values{"shrunk", "full"};
 };
 
-/// The largest value of --batches.
+/// The largest value of --batches and of --steps.
 inline constexpr int kMostBatches = 10'000;
 
 /// How a subject is built and run, apart from its modes.
@@ -35,6 +35,7 @@ struct Options {
   int64_t seed = 0;
   int ranks = 2;
   int batches = 0;       ///< The most of the subject's own batches to run; 0 for the default limit.
+  int steps = 3;         ///< The optimizer steps after which a command is ended.
   double timeout = 300;  ///< Seconds for building the subject, and for each step.
   std::string python;    ///< The interpreter; empty for the default one.
   std::string deepspeed_config;  ///< A path, or empty.
@@ -60,6 +61,9 @@ struct Request {
 
 /// Quoted, if a shell needs that to read it as one word.
 std::string shell_word(const std::string& word);
+
+/// The subject that stands for a command with these arguments.
+std::string command_subject(const std::vector<std::string>& words);
 
 /// The shell command that runs this one case again.
 std::string reproduce(const std::string& subject, const Mode& mode, const Options& options);

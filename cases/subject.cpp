@@ -50,6 +50,11 @@ bool is_config(const fs::path& path) {
 }  // namespace
 
 SubjectName parse_subject(const std::string& subject) {
+  if (subject.starts_with(kCommandPrefix)) {
+    if (subject.find_first_not_of(' ', kCommandPrefix.size()) == std::string::npos)
+      throw UsageError{"the command is empty"};
+    return {Source::command, subject.substr(kCommandPrefix.size())};
+  }
   if (subject.starts_with("hf:")) return {Source::transformers, subject};
   if (subject.starts_with("native:")) return {Source::native, subject.substr(7)};
   if (subject.starts_with("live:")) return {Source::live, subject};

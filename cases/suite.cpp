@@ -44,6 +44,7 @@ std::string from_folder(const fs::path& folder, const std::string& path) {
 
 /// Names of the hub, the zoo, the registry and Python modules stay as they are.
 std::string subject_from(const fs::path& folder, const std::string& subject) {
+  if (subject.starts_with(kCommandPrefix)) return subject;
   constexpr std::string_view kNative = "native:";
   if (subject.starts_with(kNative) &&
       (subject.ends_with(".json") || subject.find('/') != subject.npos)) {
@@ -82,17 +83,38 @@ Options read_options(const Json& entry, const fs::path& folder, Options options)
   return options;
 }
 
+/// A command is a line for the shell or a list of arguments, and runs in the suite's folder.
+Request read_command(const Json& entry, const fs::path& folder, Options options) {
+  entry.allow_keys({"command", "steps", "seed", "timeout", "note"});
+  options = read_options(entry, folder, options);
+  if (const auto given = entry.find("steps"))
+    options.steps = static_cast<int>(given->integer(2, kMostBatches));
+  const Json command = entry.at("command");
+  std::vector<std::string> words;
+  for (const Json& word : command.is_list() ? command.items() : std::vector<Json>())
+    words.push_back(word.text());
+  std::string subject =
+      command.is_list() ? command_subject(words) : std::string(kCommandPrefix) + command.text();
+  command.located([&] { return parse_subject(subject); });
+  if (const fs::path place = fs::proximate(folder.empty() ? "." : folder); place != ".") {
+    subject.insert(kCommandPrefix.size(), "cd " + shell_word(place) + " && ");
+  }
+  return requests_for(subject, {}, options).front();
+}
+
 void add_suite(std::vector<Request>& requests, const fs::path& path, const Axes& axes,
                const Options& options, size_t depth);
 
 void add_entry(std::vector<Request>& requests, const Json& entry, const fs::path& folder, Axes axes,
                Options options, size_t depth) {
   if (!entry.is_text()) {
+    if (entry.find("command")) return requests.push_back(read_command(entry, folder, options));
     if (const auto given = entry.find("trust-remote-code")) {
       given->refuse("a file cannot allow code from a hub: give --trust-remote-code");
     }
-    entry.allow_keys(with_axis_keys({"subject", "note", "device", "size", "pretrained", "seed",
-                                     "ranks", "batches", "timeout", "python", "deepspeed-config"}));
+    entry.allow_keys(
+        with_axis_keys({"subject", "command", "note", "device", "size", "pretrained", "seed",
+                        "ranks", "batches", "timeout", "python", "deepspeed-config"}));
     axes = read_axes(entry, axes);
     options = read_options(entry, folder, options);
   }

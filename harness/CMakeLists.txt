@@ -2,6 +2,7 @@ add_subdirectory(engine)
 add_subdirectory(diagnosis)
 add_subdirectory(port)
 add_subdirectory(schedule)
+add_subdirectory(command)
 add_subdirectory(python)
 add_subdirectory(cli)
 

@@ -40,7 +40,8 @@ Grid grid_of(const ModelResult& model) {
     grid.axes.emplace_back(Names<Enum>::what);
     for (auto& [mode, row] : rows) row.values.emplace_back(name(mode.*axis));
   });
-  grid.fixed = compares_port(model) ? "eval mode and no checkpointing" : join(fixed, ", ");
+  grid.fixed = has_modes(model) ? join(fixed, ", ") : "the command's own settings";
+  if (compares_port(model)) grid.fixed = "eval mode and no checkpointing";
   for (auto& [mode, row] : rows) grid.rows.push_back(std::move(row));
   return grid;
 }

@@ -89,12 +89,12 @@ struct Names<Expectation> {
 };
 
 /// What a case compares. Only the first has a mode that gradparity applied.
-enum class Compared { checkpointing, port };
+enum class Compared { checkpointing, port, command };
 
 template <>
 struct Names<Compared> {
   static constexpr std::string_view what = "comparison";
-  static constexpr std::array values{"checkpointing", "port"};
+  static constexpr std::array values{"checkpointing", "port", "command"};
 };
 
 struct CaseResult {

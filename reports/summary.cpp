@@ -15,6 +15,7 @@ using Cases = std::vector<const CaseResult*>;
 
 std::string touched(const Cases& cases, const ModelResult& model) {
   if (compares_port(model)) return "the comparison with the reference";
+  if (!has_modes(model)) return "the command";
   if (cases.size() == model.cases.size()) {
     return cases.size() == 1 ? "the only case" : fmt::format("all {} cases", cases.size());
   }
@@ -139,6 +140,10 @@ std::vector<std::string> notes(const ModelResult& model) {
 
 bool compares_port(const ModelResult& model) {
   return model.cases.size() == 1 && model.cases.front().compared == Compared::port;
+}
+
+bool has_modes(const ModelResult& model) {
+  return model.cases.empty() || model.cases.front().compared == Compared::checkpointing;
 }
 
 std::string coverage(const ModelResult& model) {

@@ -44,6 +44,9 @@ std::vector<std::string> notes(const ModelResult& model);
 /// Whether its one case is the comparison that `gradparity port` makes, which has no mode.
 bool compares_port(const ModelResult& model);
 
+/// Whether gradparity applied its cases' modes. A port and a training command have none.
+bool has_modes(const ModelResult& model);
+
 /// "memory held 4.0 MiB -> 1.0 MiB (25%); 2 regions; not in any region: head.0", or empty.
 std::string coverage(const ModelResult& model);
 

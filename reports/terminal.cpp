@@ -145,8 +145,8 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told,
   std::string out = fmt::format(
       "{}{}: {}\n", style.bold(one_line(model.subject)), what.empty() ? "" : " (" + what + ")",
       style(status(model), status_counts.empty() ? "no cases" : say(status_counts)));
-  if (!compares_port(model) && (status_counts.size() > 1 || status_counts.contains(Status::pass) ||
-                                status_counts.contains(Status::fail))) {
+  if (has_modes(model) && (status_counts.size() > 1 || status_counts.contains(Status::pass) ||
+                           status_counts.contains(Status::fail))) {
     out += grid_text(model, style);
   }
   out += paragraph("  ", one_line(coverage(model)));
@@ -208,8 +208,8 @@ std::string case_line(const std::string& subject, const CaseResult& one) {
     }
     detail = fmt::format("{} ({})", join(names, ", "), cause_list(causes(one)));
   }
-  std::string line =
-      fmt::format("{:12} {} {}", name(one.status), one_line(subject), label(one.mode));
+  std::string line = fmt::format("{:12} {}", name(one.status), one_line(subject));
+  if (one.compared == Compared::checkpointing) line += ' ' + label(one.mode);
   if (!detail.empty()) line += ": " + one_line(detail, 200);
   if (one.expectation != Expectation::none) line += fmt::format(" [{}]", name(one.expectation));
   return line;

@@ -10,6 +10,7 @@ namespace gradparity::cli {
 std::vector<Command> commands();
 
 Command run_command();
+Command exec_command();
 Command port_command();
 Command list_command();
 Command explain_command();

@@ -49,6 +49,11 @@ void ProgressDisplay::add(const std::string& subject, const CaseResult& one) {
   }
 }
 
+void ProgressDisplay::show_activity(const std::string& text) const {
+  if (bar_) return draw(text);
+  std::fprintf(stderr, "[%zu/%zu] %s\n", done_, total_, text.c_str());
+}
+
 void ProgressDisplay::draw(const std::string& subject) const {
   winsize window{};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &window);

@@ -22,6 +22,7 @@ class ProgressDisplay {
   ~ProgressDisplay();
 
   void add_to_total(int cases) { total_ += cases; }
+  void show_activity(const std::string& text) const;
   void add(const std::string& subject, const CaseResult& one);
 
  private:

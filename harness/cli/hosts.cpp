@@ -75,6 +75,8 @@ void Hosts::restart_if_loaded(const std::vector<std::string>& files) {
 
 Launch Hosts::launch(const Request& request) const {
   const Options& options = request.options;
+  const Source source = parse_subject(request.subject).source;
+  if (source == Source::command) return {{package_folder() / "bin/gradparity", kServeCommands}};
   // A fork keeps no threads, so no library may start a pool before it.
   Launch launch{.environment = {{"OMP_NUM_THREADS", "1"}, {"OPENBLAS_NUM_THREADS", "1"}}};
   if (options.device == Device::cuda) {
@@ -84,7 +86,6 @@ Launch Hosts::launch(const Request& request) const {
     launch.environment["CUDA_VISIBLE_DEVICES"] = "";
     launch.environment["DS_ACCELERATOR"] = "cpu";
   }
-  const Source source = parse_subject(request.subject).source;
   if (source == Source::native || source == Source::plugin) {
     if (!has_native()) {
       throw UsageError{fmt::format("{} needs the LibTorch host, which this build does not have",

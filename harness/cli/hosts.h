@@ -14,6 +14,9 @@ namespace gradparity::cli {
 /// The folder of the Python package, whose bin/ holds this program.
 std::filesystem::path package_folder();
 
+/// The argument with which this program becomes the warm parent of training commands.
+inline constexpr const char* kServeCommands = "--serve-commands";
+
 /// Starts a warm parent for each kind of host that a run needs, when it is first needed.
 class Hosts {
  public:

@@ -15,6 +15,7 @@ constexpr const char* kSubjects = R"(Subjects:
   package.module:function          the same, from an importable module
   native:TYPE, libmine.so          a LibTorch model, from the zoo or from your plug-in
   case:NAME, case:all              a known failure, with its remedy
+  'exec:python train.py'           a training command, as gradparity exec checks it
   suite.json                       a list of subjects, each with its own axes and options
 )";
 

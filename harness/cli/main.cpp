@@ -4,14 +4,17 @@
 #include <cstdio>
 
 #include "cases/error.h"
+#include "command/serve.h"
 #include "commands.h"
 #include "console.h"
+#include "hosts.h"
 
 namespace gradparity::cli {
 
 std::vector<Command> commands() {
-  return {run_command(),   port_command(), list_command(),   explain_command(),   report_command(),
-          merge_command(), diff_command(), doctor_command(), completion_command()};
+  return {run_command(),     exec_command(),      port_command(),  list_command(),
+          explain_command(), report_command(),    merge_command(), diff_command(),
+          doctor_command(),  completion_command()};
 }
 
 namespace {
@@ -21,7 +24,7 @@ void print_overview() {
       "gradparity checks that gradient checkpointing changes nothing but memory and time.\n\n"
       "Usage: gradparity COMMAND [--help]\n       gradparity --version\n\nCommands:\n");
   for (const Command& one : commands()) fmt::print("  {:<12}{}\n", one.name, one.summary);
-  fmt::print("\nTry: gradparity run hf:llama\n");
+  fmt::print("\nTry: gradparity run hf:llama\n     gradparity exec -- python train.py\n");
 }
 
 int dispatch(const std::vector<std::string>& words) {
@@ -29,6 +32,10 @@ int dispatch(const std::vector<std::string>& words) {
   const std::string& first = words[1];
   if (first == "--help" || first == "-h" || first == "help") {
     print_overview();
+    return 0;
+  }
+  if (first == kServeCommands && words.size() == 3) {
+    serve_commands(package_folder(), std::stoi(words[2]));
     return 0;
   }
   if (first == "--version") {

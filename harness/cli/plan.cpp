@@ -94,6 +94,7 @@ Options options_of(const Arguments& arguments) {
   options.seed = arguments.integer("seed", options.seed, 0, UINT32_MAX);
   options.ranks = static_cast<int>(arguments.integer("ranks", options.ranks, 1, 64));
   options.batches = static_cast<int>(arguments.integer("batches", 0, 1, kMostBatches));
+  options.steps = static_cast<int>(arguments.integer("steps", options.steps, 2, kMostBatches));
   options.timeout = arguments.seconds("timeout", options.timeout);
   options.python = arguments.text("python");
   options.deepspeed_config = arguments.text("deepspeed-config");

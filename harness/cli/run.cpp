@@ -21,6 +21,7 @@ namespace gradparity::cli {
 namespace {
 
 std::optional<Shard> shard_of(const Arguments& arguments) {
+  if (arguments.has("unsharded")) return {};
   return arguments.has("shard") ? parse_shard(arguments.text("shard")) : slurm_shard();
 }
 
@@ -104,7 +105,9 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   return bad.empty() ? status : 2;
 }
 
-int run(const Arguments& arguments) {
+}  // namespace
+
+int run_subjects(const Arguments& arguments) {
   if (arguments.has("watch") && arguments.has("resume")) {
     throw UsageError{"--watch runs everything again on each save, so it takes no --resume"};
   }
@@ -131,8 +134,6 @@ int run(const Arguments& arguments) {
   return status;
 }
 
-}  // namespace
-
 Report new_report(const Options& options) {
   return {{{"gradparity", GRADPARITY_VERSION},
            {"device", std::string(name(options.device))},
@@ -151,9 +152,10 @@ Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const List
     listener.result(job, model, one);
     progress.add(model.subject, one);
   };
-  return run_jobs(jobs, workers,
-                  {listener.sources,
-                   [&](const Configuration&, int more) { progress.add_to_total(more); }, show});
+  return run_jobs(
+      jobs, workers,
+      {listener.sources, [&](const Configuration&, int more) { progress.add_to_total(more); }, show,
+       [&](const std::string& text) { progress.show_activity(text); }});
 }
 
 Command run_command() {
@@ -167,7 +169,7 @@ Command run_command() {
        {"watch", "", "run again whenever a subject's code is saved"},
        {"host", "FD", "for the Python API: the socket of a host that holds a live model"}});
   return {"run", "SUBJECT...", "Check subjects with and without checkpointing", 1, kAnyNumber,
-          flags, run};
+          flags, run_subjects};
 }
 
 }  // namespace gradparity::cli

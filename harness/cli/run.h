@@ -1,13 +1,17 @@
 #pragma once
 
+#include "arguments.h"
 #include "schedule/scheduler.h"
 
-// What `port` shares with `run`.
+// What `port` and `exec` share with `run`.
 
 namespace gradparity::cli {
 
 /// With no models yet, and none of the libraries' versions.
 Report new_report(const Options& options);
+
+/// What `gradparity run` does. Gives the exit status.
+int run_subjects(const Arguments& arguments);
 
 Schedule run_with_progress(const std::vector<Job>& jobs, int workers,
                            const Listener& listener = {});

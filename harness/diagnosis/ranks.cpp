@@ -46,7 +46,8 @@ Found reduced_twice(DiagnosisContext& context, const Trial& alone) {
 }
 
 Found unused_search(DiagnosisContext& context) {
-  if (!traits(context.trial.mode.parallel).finds_unused) return {};
+  if (!traits(context.trial.mode.parallel).finds_unused && !context.run().facts.finds_unused)
+    return {};
   const Observation& trace = context.trace();
   for (const StepRecord& step : trace.steps) {
     for (const auto& [parameter, spans] : step.accumulations) {
@@ -65,16 +66,21 @@ Found unused_search(DiagnosisContext& context) {
 }  // namespace
 
 Found wrapper(DiagnosisContext& context) {
-  if (context.trial.mode.parallel == Parallel::none || context.value_kinds().empty()) return {};
+  // A training command brings its own wrapper, which no experiment can take away.
+  const bool own_wrapper = context.trial.mode.parallel == Parallel::none;
+  if ((own_wrapper && context.trials.run(context.trial).ranks.size() == 1) ||
+      context.value_kinds().empty())
+    return {};
   Trial alone = context.trial;
   alone.mode.parallel = Parallel::none;
-  if (!judge(context.trials, against_control(alone)).findings.empty()) return {};
+  if (!own_wrapper && !judge(context.trials, against_control(alone)).findings.empty()) return {};
   Found found = reduced_twice(context, alone);
   if (!found) found = unused_search(context);
   if (!found) return {};
   found->fix = context.attempt_non_reentrant();
   if (!*found->fix) return {};
-  found->evidence.emplace_back("The same case passes without the distributed wrapper.");
+  if (!own_wrapper)
+    found->evidence.emplace_back("The same case passes without the distributed wrapper.");
   found->remedy = "Use non-reentrant checkpointing.";
   return found;
 }

@@ -37,7 +37,7 @@ const Op* editor(const StepRecord& step, const Region& region) {
 Found autocast_cache(DiagnosisContext& context) {
   const auto missing =
       std::ranges::find(context.failed.findings, Kind::missing_grad, &Finding::kind);
-  if (missing == context.failed.findings.end() || context.trial.mode.precision == Precision::fp32) {
+  if (missing == context.failed.findings.end() || !may_use_autocast(context.trial, context.run())) {
     return {};
   }
   Diagnosis found{Cause::autocast_cache, parent_of(missing->tensors.front())};

@@ -8,6 +8,7 @@
 
 #include <set>
 
+#include "bind_command.h"
 #include "bind_evaluation.h"
 #include "bind_libraries.h"
 #include "bind_recorder.h"
@@ -120,10 +121,7 @@ class PythonHost : public Host {
     try {
       return host_.attr(method)(nb::cast(arguments, nb::rv_policy::copy)...);
     } catch (nb::python_error& error) {
-      using Words = std::tuple<std::string, std::string, std::string, std::string, int>;
-      const auto [kind, message, traceback, file, line] =
-          nb::cast<Words>(host_.attr("explain")(exception_of(error)));
-      throw HostError({parse<FailureKind>(kind), message, traceback, {file, line}});
+      throw HostError(failure_of(nb::cast<PyFailure>(host_.attr("explain")(exception_of(error)))));
     }
   }
 
@@ -137,6 +135,7 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gradparity;
   bind_trial(module);
   bind_recorder(module);
+  bind_command(module);
   bind_evaluation(module);
   bind_deepspeed(module);
   module.def("nearest", nearest);

@@ -56,12 +56,24 @@ std::vector<ParameterInfo> infos(const PyParameters& parameters) {
   return all;
 }
 
+Failure failure_of(const PyFailure& given) {
+  const auto& [kind, message, traceback, file, line] = given;
+  return {parse<FailureKind>(kind), message, traceback, {file, line}};
+}
+
 void bind_recorder(nb::module_& module) {
   module.def("fingerprint", [](nb::handle capsule) { return fingerprint(*tensor(capsule)); });
   module.def("move_weight",
              [](nb::handle capsule, uint64_t seed) { move_weight(*tensor(capsule), seed); });
   nb::class_<Recorder>(module, "Recorder")
       .def("describe", describe)
+      .def("begin_step", &Recorder::begin_step)
+      .def("begin_pass", &Recorder::begin_pass)
+      .def("end_pass", &Recorder::end_pass)
+      .def("abandon_pass", &Recorder::abandon_pass)
+      .def("end_step", &Recorder::end_step)
+      .def("output_bits", &Recorder::output_bits)
+      .def("offloaded", &Recorder::offloaded)
       .def("note", &Recorder::note)
       .def("fix_flavour", &Recorder::fix_flavour)
       .def("step_number", &Recorder::step_number)
@@ -79,7 +91,7 @@ void bind_recorder(nb::module_& module) {
           "facts",
           [](Recorder& self, bool has_switch, bool switch_is_on, bool switch_is_wanted,
              bool has_peft, bool has_frozen_parameters, const std::vector<std::string>& flags,
-             int batches, bool more_batches) {
+             int batches, bool more_batches, bool is_pipeline_stage, bool finds_unused) {
             self.facts({.has_switch = has_switch,
                         .switch_is_on = switch_is_on,
                         .switch_is_wanted = switch_is_wanted,
@@ -87,10 +99,13 @@ void bind_recorder(nb::module_& module) {
                         .has_frozen_parameters = has_frozen_parameters,
                         .flags = flags,
                         .batches = batches,
-                        .more_batches = more_batches});
+                        .more_batches = more_batches,
+                        .is_pipeline_stage = is_pipeline_stage,
+                        .finds_unused = finds_unused});
           },
           nb::kw_only(), "has_switch"_a, "switch_is_on"_a, "switch_is_wanted"_a, "has_peft"_a,
-          "has_frozen_parameters"_a, "flags"_a, "batches"_a, "more_batches"_a)
+          "has_frozen_parameters"_a, "flags"_a, "batches"_a, "more_batches"_a,
+          "is_pipeline_stage"_a = false, "finds_unused"_a = false)
       .def("span_result", &Recorder::span_result)
       .def("close_span", &Recorder::close_span, nb::kw_only(), "raised"_a, "stopped_early"_a,
            "results"_a)
@@ -105,11 +120,12 @@ void bind_recorder(nb::module_& module) {
       .def(
           "tensor",
           [](Recorder& self, Text role, Text path, nb::handle capsule, bool is_new, Text text,
-             bool is_activation) {
-            self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text, is_activation);
+             bool is_activation, bool is_loop_variable) {
+            self.tensor(parse<Role>(role), path, tensor(capsule), is_new, text, is_activation,
+                        is_loop_variable);
           },
           "role"_a, "name"_a, "values"_a.none(), "is_new"_a = false, "text"_a = "",
-          "is_activation"_a = false)
+          "is_activation"_a = false, "is_loop_variable"_a = false)
       .def(
           "accumulated",
           [](Recorder& self, Text path, nb::handle gradient) {

@@ -63,7 +63,8 @@ void bind_trial(nb::module_& module) {
       .def_ro("cleared_flags", &Disabling::cleared_flags)
       .def_ro("inlined_functions", &Disabling::inlined_functions)
       .def_ro("ignore_inner_no_grad", &Disabling::ignore_inner_no_grad)
-      .def_ro("saved_tensor_hooks_off", &Disabling::saved_tensor_hooks_off);
+      .def_ro("saved_tensor_hooks_off", &Disabling::saved_tensor_hooks_off)
+      .def_ro("offload_saved_tensors", &Disabling::offload_saved_tensors);
   nb::class_<Layout>(module, "Layout")
       .def_ro("blocks", &Layout::blocks)
       .def_ro("wrapped", &Layout::wrapped)
@@ -76,6 +77,9 @@ void bind_trial(nb::module_& module) {
   bind_mode(module, trial);
   trial.def_ro("checkpointing", &Trial::checkpointing)
       .def_ro("survey", &Trial::survey)
+      .def_ro("steps", &Trial::steps)
+      .def_ro("move_weights", &Trial::move_weights)
+      .def_prop_ro("jitter_factor", &Trial::jitter_factor)
       .def_ro("float64", &Trial::float64)
       .def_ro("weight_jitter", &Trial::weight_jitter)
       .def_ro("weight_jitter_seed", &Trial::weight_jitter_seed)

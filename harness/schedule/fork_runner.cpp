@@ -4,21 +4,6 @@
 
 namespace gradparity {
 
-namespace {
-
-void adopt_tensors(Run& run) {
-  for (Observation& rank : run.ranks) {
-    for (StepRecord& step : rank.steps) {
-      for (Snapshot& one : step.tensors) {
-        if (one.offset >= 0)
-          one.stored = spill_file::adopt(one.offset, packed_size(one.view()), one.fingerprint);
-      }
-    }
-  }
-}
-
-}  // namespace
-
 Run ForkRunner::run(const Trial& trial) {
   if (!reusable_) spill_file::open();
   if (parallel_ != trial.mode.parallel) groups_.clear();
@@ -31,7 +16,7 @@ Run ForkRunner::run(const Trial& trial) {
   Run run = group->run(trial, options_.timeout);
   // An exception may leave hooks, modes or half a collective behind.
   if (!reusable_ || run.failure) group.reset();
-  adopt_tensors(run);
+  spill_file::adopt_tensors(run);
   return run;
 }
 

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "recording/evaluation.h"
+#include "schedule/command_messages.h"
 
 namespace gradparity {
 namespace {
@@ -84,7 +85,8 @@ void serialize(auto& archive, Mode& mode) {
 }
 void serialize(auto& archive, Options& one) {
   archive(one.device, one.size, one.pretrained, one.trust_remote_code, one.seed, one.ranks,
-          one.batches, one.timeout, one.python, one.deepspeed_config, one.deepspeed_json);
+          one.batches, one.steps, one.timeout, one.python, one.deepspeed_config,
+          one.deepspeed_json);
 }
 void serialize(auto& archive, Request& one) { archive(one.subject, one.modes, one.options); }
 void serialize(auto& archive, Command& one) { archive(one.verb, one.requests, one.pid); }
@@ -96,7 +98,7 @@ void serialize(auto& archive, Assignment& one) {
 }
 void serialize(auto& archive, Opened& one) { archive(one.bad_subject, one.sources); }
 void serialize(auto& archive, Surveyed& one) {
-  archive(one.model_class, one.parameters, one.notes, one.configuration);
+  archive(one.model_class, one.parameters, one.notes, one.configuration, one.activity);
 }
 
 template <class Message>
@@ -130,6 +132,9 @@ GRADPARITY_MESSAGE(std::vector<Mode>);
 GRADPARITY_MESSAGE(CaseResult);
 GRADPARITY_MESSAGE(Trial);
 GRADPARITY_MESSAGE(Observation);
+GRADPARITY_MESSAGE(MachineRequest);
+GRADPARITY_MESSAGE(CommandMessage);
+GRADPARITY_MESSAGE(ForkOrder);
 GRADPARITY_MESSAGE(port::Given);
 GRADPARITY_MESSAGE(port::Evaluation);
 

@@ -49,6 +49,8 @@ struct Surveyed {
   int64_t parameters = 0;
   std::vector<std::string> notes;
   Configuration configuration;
+  std::string
+      activity;  ///< If set, this only says what the worker is busy with, and another follows.
 };
 
 /// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.

@@ -170,6 +170,7 @@ class Scheduler {
       worker.stage = Worker::Stage::surveying;
     } else if (worker.stage == Worker::Stage::surveying) {
       const auto found = decode<Surveyed>(std::move(message));
+      if (!found.activity.empty()) return listener_.activity(found.activity);
       model.model_class = found.model_class;
       model.parameters = found.parameters;
       model.notes = found.notes;

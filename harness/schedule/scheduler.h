@@ -30,6 +30,8 @@ struct Listener {
   std::function<void(const Configuration&, int)> surveyed = [](auto&&...) {};
   /// With the job's index, and its model less the cases.
   std::function<void(size_t, const ModelResult&, const CaseResult&)> result = [](auto&&...) {};
+  /// What a slow case is busy with.
+  std::function<void(const std::string&)> activity = [](const auto&) {};
 };
 
 /// How many workers the cores and the memory allow for these jobs.

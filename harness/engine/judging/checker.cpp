@@ -11,6 +11,7 @@
 #include "cases/matrix.h"
 #include "judging/deltas.h"
 #include "judging/effect.h"
+#include "judging/memory.h"
 #include "judging/region_signal.h"
 #include "judging/structure.h"
 #include "judging/verdict.h"
@@ -101,11 +102,13 @@ CaseResult skipped_result(const Failure& failure, const std::string& reason) {
 }
 
 Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options)
+    : Checker(runner, std::move(diagnose), options, survey_subject(runner, options)) {}
+
+Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options, Survey survey)
     : trials_(runner),
       diagnose_(std::move(diagnose)),
       deepspeed_config_(options.deepspeed_json),
       ranks_(options.ranks) {
-  Survey survey = survey_subject(runner, options);
   const Observation& seen = survey.plain.main();
   if (!seen.modules.empty()) model_.model_class = seen.modules.front().type;
   for (const ParameterInfo& parameter : seen.parameters) model_.parameters += parameter.elements;
@@ -212,8 +215,9 @@ void Checker::describe_run(const Trial& trial, CaseResult& result) {
     result.regions = static_cast<int>(switched_regions(seen.steps.front(), control).size());
   }
   if (run.failure) return;
-  const PassMemory& plain = control.steps.back().memory;
-  const PassMemory& checkpointed = seen.steps.back().memory;
+  const size_t step = measured_step(seen, control).value_or(0);
+  const PassMemory& plain = control.steps.at(step).memory;
+  const PassMemory& checkpointed = seen.steps.at(step).memory;
   if (plain.held >= 0 && checkpointed.held >= 0) {
     result.memory = {plain.held, checkpointed.held, plain.peak, checkpointed.peak};
   }
@@ -222,7 +226,8 @@ void Checker::describe_run(const Trial& trial, CaseResult& result) {
   result.unreached = std::move(blocks.unreached);
   if (result.status != Status::pass) return;
   note_coverage(repeated_.size(), result);
-  if (trial.mode.parallel == Parallel::none) note_accumulations(seen, control, result);
+  if (run.ranks.size() == 1 && trial.mode.parallel == Parallel::none)
+    note_accumulations(seen, control, result);
 }
 
 CaseResult Checker::decide(const Mode& mode) {

@@ -19,6 +19,7 @@ class Checker {
  public:
   /// Surveys the subject, to learn its structure, how it checkpoints and whether it runs at all.
   Checker(Runner& runner, Diagnose diagnose, const Options& options = {});
+  Checker(Runner& runner, Diagnose diagnose, const Options& options, Survey survey);
 
   /// The subject's class, size and notes, with no cases.
   [[nodiscard]] const ModelResult& model() const { return model_; }

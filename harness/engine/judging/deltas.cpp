@@ -55,6 +55,8 @@ Delta described(Delta delta, const Snapshot* control, const Snapshot* other) {
   if (control != nullptr) delta.control_text = control->text;
   delta.is_activation =
       (control != nullptr && control->is_activation) || (other != nullptr && other->is_activation);
+  delta.is_loop_variable = (control == nullptr || control->is_loop_variable) &&
+                           (other == nullptr || other->is_loop_variable);
   if (other != nullptr) {
     delta.other_text = other->text;
     delta.is_new = other->is_new;

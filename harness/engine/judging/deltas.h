@@ -36,8 +36,9 @@ struct Delta {
   Difference difference;
   double last_place = 0;  ///< For a single number that differs, the gap to its type's next value.
   bool is_new = false;    ///< As the other side's snapshot has it.
-  bool is_activation = false;  ///< As either side's has it.
-  std::string control_text;    ///< Each side's words on a piece of state.
+  bool is_activation = false;     ///< As either side's has it.
+  bool is_loop_variable = false;  ///< On each side that has it.
+  std::string control_text;       ///< Each side's words on a piece of state.
   std::string other_text;
 
   /// The error's norm over the control's. Finite.

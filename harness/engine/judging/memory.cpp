@@ -16,8 +16,9 @@ namespace {
 
 using thresholds::kRandomStateBytes;
 
-/// Bytes of the last step, when tables that are built on first use are no longer new.
+/// Bytes of the last pass of one step.
 struct Retention {
+  size_t step = 0;
   int64_t kept = 0;        ///< By the insides of the regions, when backward starts.
   int64_t would_hold = 0;  ///< By the same, without checkpointing.
   int64_t outputs = 0;
@@ -75,10 +76,12 @@ std::optional<Retention> measure(TrialCache& trials, const Trial& trial) {
   const Run& run = trials.run(trial);
   const Run& control = trials.run(control_of(trial));
   if (run.failure || control.failure) return {};
-  const StepRecord& step = run.main().steps.back();
-  const PassMemory& plain = control.main().steps.back().memory;
+  const std::optional<size_t> measured = measured_step(run.main(), control.main());
+  if (!measured) return {};
+  const StepRecord& step = run.main().steps[*measured];
+  const PassMemory& plain = control.main().steps[*measured].memory;
   const std::vector<int> regions = switched_regions(step, control.main());
-  Retention memory{.recomputations = step.memory.recomputations};
+  Retention memory{.step = *measured, .recomputations = step.memory.recomputations};
   memory.hooks_only = regions.empty() && memory.recomputations > 0;
   int64_t bookkeeping = memory.hooks_only ? memory.recomputations * kRandomStateBytes : 0;
   for (const int index : regions) {
@@ -146,6 +149,16 @@ int64_t bytes_of_weights_and_tables(const StepRecord& step) {
 
 }  // namespace
 
+std::optional<size_t> measured_step(const Observation& run, const Observation& control) {
+  for (size_t index = std::min(run.steps.size(), control.steps.size()); index-- > 0;) {
+    const PassMemory& memory = run.steps[index].memory;
+    const std::vector<int> regions = switched_regions(run.steps[index], control);
+    if (memory.recomputations > 0 || (!regions.empty() && regions.back() >= memory.first_region))
+      return index;
+  }
+  return {};
+}
+
 std::string describe_bytes(int64_t bytes) {
   const auto size = static_cast<double>(bytes);
   if (size >= 1e9) return fmt::format("{:.1f} GB", size / 1e9);
@@ -167,7 +180,7 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
       trial = other;
     }
   };
-  if (trial.mode.precision != Precision::fp32) {
+  if (may_use_autocast(trial, trials.run(trial).main())) {
     // Autocast's cache keeps the casts of weights.
     measure_instead(with(trial, Intervention::cast_cache_off));
   }
@@ -185,7 +198,7 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
   trial.tracing = Tracing::full;
   if (const Run& traced = trials.run(trial); !traced.failure) {
     const int64_t other =
-        std::min(memory->kept, bytes_of_weights_and_tables(traced.main().steps.back()));
+        std::min(memory->kept, bytes_of_weights_and_tables(traced.main().steps.at(memory->step)));
     memory->kept -= other;
     memory->would_hold -= other;
   }

@@ -90,6 +90,7 @@ std::vector<std::string> drop_incidental_state(TrialCache& trials, const Compari
     return delta.key.role == Role::gradient && delta.is_new &&
            (delta.relation == Relation::appeared || delta.relation == Relation::unused);
   });
+  std::erase_if(all, [](const Delta& delta) { return delta.is_loop_variable; });
   if (std::ranges::none_of(all, is_attribute_difference)) return {};
 
   // A wrapper that shards keeps counters of its own on each module.

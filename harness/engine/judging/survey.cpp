@@ -6,182 +6,11 @@
 #include <set>
 
 #include "judging/structure.h"
-#include "judging/trace.h"
 #include "kernels/compare.h"
 #include "recording/thresholds.h"
 
 namespace gradparity {
 namespace {
-
-using Strings = std::vector<std::string>;
-
-bool listed(const Strings& names, const std::string& name) {
-  return std::ranges::count(names, name) > 0;
-}
-
-bool backward_finished(const Observation& run, const StepRecord& step, const Region& region) {
-  return !run.failure && std::ranges::any_of(step.spans, [&](const Span& span) {
-    return span.again && &step.regions[span.region] == &region;
-  });
-}
-
-/// Whether a region of a survey is a checkpoint through which training passes.
-bool checkpoints(const Observation& run, const StepRecord& step, const Region& region,
-                 const Disabling& disabling) {
-  if (region.in_backward || !region.grad_enabled) return false;
-  if (region.kind != RegionKind::function) {
-    return region.any_input_requires_grad || region.output_gradient != OutputGradient::untracked ||
-           run.failure;
-  }
-  if (region.bypassed || listed(disabling.custom_gradients, region.function)) return false;
-  // With frozen inputs, or with a fault, a hand-written checkpoint never gets to recompute.
-  return region.recomputed || (region.handed_code && !backward_finished(run, step, region) &&
-                               (run.failure ? block_of(step, region) != region.module
-                                            : trains_inside(run, step, region)));
-}
-
-void each_checkpoint(const Observation& run, const Disabling& disabling, const auto& visit) {
-  for (const StepRecord& step : run.steps) {
-    for (const Region& region : step.regions) {
-      if (checkpoints(run, step, region, disabling)) visit(step, region);
-    }
-  }
-}
-
-int64_t count_checkpoints(const Observation& run, const Disabling& disabling) {
-  int64_t count = recomputations_by_hooks(run);
-  each_checkpoint(run, disabling, [&](const StepRecord&, const Region&) { ++count; });
-  return count;
-}
-
-std::set<std::string> called_modules(const Observation& run) {
-  std::set<std::string> paths;
-  for (const StepRecord& step : run.steps) {
-    for (const Call& call : step.calls) paths.insert(run.path(call.module));
-  }
-  return paths;
-}
-
-bool repeats_its_forward(const StepRecord& step, const Span& backward) {
-  std::multiset<std::string> again;
-  for (const Op* op : ops_of(step, static_cast<int>(&backward - step.spans.data()))) {
-    again.insert(op->name);
-  }
-  const Ops forward = ops_of(step, step.regions[backward.region].span);
-  const auto repeated = std::ranges::count_if(
-      forward, [&](const Op* op) { return !again.extract(op->name).empty(); });
-  return static_cast<double>(repeated) >
-         thresholds::kRepeatedOperatorShare * static_cast<double>(forward.size());
-}
-
-/// Turns off one means of checkpointing after another, and keeps each change that the record shows
-/// to work.
-class ControlSearch {
- public:
-  ControlSearch(TrialCache& trials, Trial trial) : trials_(trials), trial_(std::move(trial)) {}
-
-  const Run& run() { return trials_.run(trial_); }
-  [[nodiscard]] const Disabling& disabling() const { return trial_.layout.disabling; }
-  int64_t remaining() { return count_checkpoints(run().main(), disabling()); }
-
-  void set_aside_custom_gradients() {
-    std::set<std::string> doubtful;
-    each_checkpoint(run().main(), disabling(), [&](const StepRecord& step, const Region& region) {
-      if (region.kind == RegionKind::function && !region.handed_code &&
-          block_of(step, region) == region.module) {
-        doubtful.insert(region.function);
-      }
-    });
-    if (doubtful.empty()) return;
-    Trial traced = trial_;
-    traced.tracing = Tracing::outputs;
-    if (trials_.run(traced).failure) return;
-    for (const StepRecord& step : trials_.run(traced).main().steps) {
-      for (const Span& span : step.spans) {
-        if (span.again && repeats_its_forward(step, span)) {
-          doubtful.erase(step.regions[span.region].function);
-        }
-      }
-    }
-    trial_.layout.disabling.custom_gradients.assign(doubtful.begin(), doubtful.end());
-  }
-
-  /// Whether a switch or a flag of the model was on.
-  bool turn_switches_off() {
-    const Disabling before = disabling();
-    if (run().main().facts.switch_is_on) trial_.layout.disabling.switch_off = true;
-    const Strings flags = run().main().facts.flags;
-    for (const std::string& flag : flags) {
-      if (remaining() == 0 && !run().failure) break;
-      try_flag(flag);
-    }
-    return disabling() != before;
-  }
-
-  void inline_functions() {
-    Disabling inlining = disabling();
-    each_checkpoint(run().main(), disabling(), [&](const StepRecord&, const Region& region) {
-      if (region.kind == RegionKind::function &&
-          !listed(inlining.inlined_functions, region.function)) {
-        inlining.inlined_functions.push_back(region.function);
-      }
-    });
-    if (inlining == disabling() || try_if_gradients_stay(inlining)) return;
-    inlining.ignore_inner_no_grad = true;
-    try_if_gradients_stay(inlining);
-  }
-
-  void turn_hooks_off() {
-    if (recomputations_by_hooks(run().main()) == 0) return;
-    Disabling without_hooks = disabling();
-    without_hooks.saved_tensor_hooks_off = true;
-    try_if_gradients_stay(without_hooks);
-  }
-
- private:
-  const Run& run_with(const Disabling& other) {
-    Trial trial = trial_;
-    trial.layout.disabling = other;
-    return trials_.run(trial);
-  }
-
-  bool keep_if_better(const Disabling& other) {
-    const Run& changed = run_with(other);
-    if (changed.failure) return false;
-    if (!run().failure && count_checkpoints(changed.main(), other) >= remaining()) return false;
-    trial_.layout.disabling = other;
-    return true;
-  }
-
-  /// A flag that takes layers away, and not only their checkpoints, would give another model.
-  void try_flag(const std::string& flag) {
-    Disabling other = disabling();
-    other.cleared_flags.push_back(flag);
-    if (std::ranges::includes(called_modules(run_with(other).main()),
-                              called_modules(run().main()))) {
-      keep_if_better(other);
-    }
-  }
-
-  /// Code that is run in a way that it was not written for may cut the graph.
-  bool try_if_gradients_stay(const Disabling& other) {
-    const Run& changed = run_with(other);
-    for (const StepRecord& step : changed.main().steps) {
-      for (const Region& region : step.regions) {
-        if (region.kind == RegionKind::function && region.bypassed && region.grad_enabled &&
-            region.output_gradient == OutputGradient::untracked &&
-            (region.any_input_requires_grad || trains_inside(changed.main(), step, region))) {
-          return false;
-        }
-      }
-    }
-    return std::ranges::includes(signal(changed).non_zero, signal(run()).non_zero) &&
-           keep_if_better(other);
-  }
-
-  TrialCache& trials_;
-  Trial trial_;
-};
 
 int batches_to_run(const Observation& seen, const Options& options) {
   if (options.batches > 0) return seen.facts.batches;
@@ -228,28 +57,6 @@ int batches_to_draw(const Options& options, bool indexed) {
   return indexed ? thresholds::kMostIndexedBatches : thresholds::kMostGivenBatches;
 }
 
-std::optional<std::string> checkpointing_in_control(const Run& control,
-                                                    const Disabling& disabling) {
-  const auto recomputes = [](const std::string& what) {
-    return what +
-           " recomputes even in the control; build the model without it, and turn it on in "
-           "enable_checkpointing";
-  };
-  for (const Observation& rank : control.ranks) {
-    for (const StepRecord& step : rank.steps) {
-      for (const Region& region : step.regions) {
-        if (!region.recomputed || listed(disabling.custom_gradients, region.function)) continue;
-        return recomputes(region.function.empty() ? "a region"
-                                                  : "the custom Function " + region.function);
-      }
-    }
-    if (recomputations_by_hooks(rank) > 0) return recomputes("a hook");
-  }
-  if (!disabling.switch_stays_on) return {};
-  return "the model is built with its switch on; build it with the switch off, or give it "
-         "disable_checkpointing";
-}
-
 Survey survey_subject(Runner& runner, const Options& options) {
   TrialCache trials(runner);
   Trial trial{.survey = true, .steps = 1, .move_weights = false};
@@ -268,24 +75,20 @@ Survey survey_subject(Runner& runner, const Options& options) {
     return survey;
   }
 
-  ControlSearch search(trials, trial);
-  search.set_aside_custom_gradients();
-  const bool has_regions = search.remaining() > 0;
-  const bool switch_was_on = search.turn_switches_off();
-  search.inline_functions();
-  search.turn_hooks_off();
-  survey.plain = search.run();
+  const auto [disabling, has_regions, switch_was_on] = find_control(trials, trial);
+  trial.layout.disabling = disabling;
+  survey.plain = trials.run(trial);
   Configuration& configuration = survey.configuration;
   configuration.checkpointing_on = has_regions || switch_was_on;
   configuration.has_adapters = has_adapters(survey.plain.main());
-  survey.layout.disabling = search.disabling();
+  survey.layout.disabling = disabling;
   if (survey.plain.failure) {
     configuration.needs_enabling = !configuration.checkpointing_on;
     return survey;
   }
 
   Layout& layout = survey.layout = plan_layout(survey.plain.main());
-  layout.disabling = search.disabling();
+  layout.disabling = disabling;
   if (!configuration.checkpointing_on) return survey;
   // A checkpointed loss or activation function leaves the switch for the blocks still to be
   // checked.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cases/planning.h"
-#include "judging/trial_cache.h"
+#include "judging/control_search.h"
 
 namespace gradparity {
 
@@ -23,8 +23,5 @@ Survey survey_subject(Runner& runner, const Options& options);
 
 /// How many batches a host takes from a list or a loader, or `indexed` from a function.
 int batches_to_draw(const Options& options, bool indexed);
-
-/// Why a control is not clean and what the user can do, or nothing if it is clean.
-std::optional<std::string> checkpointing_in_control(const Run& control, const Disabling& disabling);
 
 }  // namespace gradparity

@@ -26,6 +26,12 @@ struct Explanation {
   std::vector<std::string> notes;         ///< On experiments that could not run.
 };
 
+/// Whether the mode turns autocast on, or the subject was seen to compute in 16 bits by itself.
+inline bool may_use_autocast(const Trial& trial, const Observation& seen) {
+  return traits(trial.mode.precision).autocast_bits > 0 ||
+         (seen.output_bits > 0 && seen.output_bits < 24);
+}
+
 /// Runs each distinct trial once, however many cases and experiments ask for it.
 class TrialCache {
  public:

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "judging/control_search.h"
 #include "judging/deltas.h"
 #include "judging/findings.h"
 #include "judging/recomputation.h"
 #include "judging/region_signal.h"
 #include "judging/rounding.h"
 #include "judging/state_drift.h"
-#include "judging/survey.h"
 #include "recording/thresholds.h"
 #include "reports/text.h"
 
@@ -130,6 +130,9 @@ std::optional<std::string> missing_premise(TrialCache& trials, const Comparison&
     return "no baseline without checkpointing could be had, since " + *reason;
   }
   if (undecided) return undecided;
+  if (baseline.main().steps.size() != trials.run(comparison.candidate).main().steps.size()) {
+    return "the two sides ended after different numbers of steps";
+  }
   if (effect.outcome != Effect::Outcome::confirmed) return effect.reason;
   if (comparison.candidate.move_weights) return {};
   return "even without checkpointing it fails once its weights have moved a little, as any "

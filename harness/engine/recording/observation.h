@@ -43,6 +43,8 @@ struct Snapshot {
   bool is_activation = false;  ///< State whose tensors all belong to a step's autograd graph.
   bool is_new = false;  ///< The place that holds it was absent or empty before the first step.
   std::string text;     ///< For state: a few words on its value, such as "6" or "a list of 4".
+  /// A global of a training script that no backward changed, such as its loop's timer or last loss.
+  bool is_loop_variable = false;
 
   [[nodiscard]] bool floating() const { return type.code == kDLFloat || type.code == kDLBfloat; }
   /// Valid while this snapshot is neither changed nor moved.
@@ -55,7 +57,7 @@ struct Snapshot {
   }
   void serialize(auto& archive) {
     archive(role, name, present, type.code, type.bits, type.lanes, shape, bytes, fingerprint, norm,
-            non_finite, offset, is_activation, is_new, text);
+            non_finite, offset, is_activation, is_new, text, is_loop_variable);
   }
 };
 
@@ -67,12 +69,13 @@ struct PassMemory {
   /// The most that earlier recomputations still had alive when another one began.
   int64_t stale = 0;
   int recomputations = 0;  ///< Outermost ones.
+  int first_region = 0;    ///< The step's regions before this one belong to earlier passes.
   /// In a full trace: the storages that make up `held`, by address, and those of the batch.
   std::map<uint64_t, int64_t> held_storages;
   std::vector<uint64_t> batch_storages;
 
   void serialize(auto& archive) {
-    archive(held, peak, left, stale, recomputations, held_storages, batch_storages);
+    archive(held, peak, left, stale, recomputations, first_region, held_storages, batch_storages);
   }
 };
 
@@ -115,6 +118,7 @@ struct ModuleInfo {
   std::string type;
   ModuleKind kind = ModuleKind::other;
 
+  bool operator==(const ModuleInfo&) const = default;
   void serialize(auto& archive) { archive(path, type, kind); }
 };
 
@@ -196,10 +200,12 @@ struct SubjectFacts {
   std::vector<std::string> flags;  ///< Changes to flags that may turn checkpointing off.
   int batches = 0;                 ///< Those that the user gave; 0 if gradparity makes them all.
   bool more_batches = false;       ///< The user's source has more than those.
+  bool is_pipeline_stage = false;  ///< Other ranks run other layers of the model.
+  bool finds_unused = false;       ///< A wrapper of its own searches for unused parameters.
 
   void serialize(auto& archive) {
     archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft,
-            has_frozen_parameters, flags, batches, more_batches);
+            has_frozen_parameters, flags, batches, more_batches, is_pipeline_stage, finds_unused);
   }
 };
 
@@ -211,6 +217,9 @@ struct Observation {
   std::vector<StepRecord> steps;
   bool flavour_fixed = false;    ///< The subject has no way to be asked for a flavour.
   bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
+  /// For a subject that picks its own precision: the fewest significand bits of any module's
+  /// output.
+  int output_bits = 0;
   SubjectFacts facts;
   std::vector<std::string> notes;
   std::optional<MatmulCounts> matmuls;  ///< Of the first pass.
@@ -220,8 +229,8 @@ struct Observation {
     return module < 0 ? "" : modules.at(module).path;
   }
   void serialize(auto& archive) {
-    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, facts, notes,
-            matmuls, failure);
+    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, output_bits, facts,
+            notes, matmuls, failure);
   }
 };
 
@@ -231,8 +240,12 @@ struct Run {
   std::optional<Failure> failure;  ///< The first, on any rank.
   std::string output;
 
-  /// The rank that failed, or else the first.
-  [[nodiscard]] const Observation& main() const { return ranks.at(failure ? failure->rank : 0); }
+  int main_rank = 0;
+
+  /// The rank that failed, or else the one that is being studied.
+  [[nodiscard]] const Observation& main() const {
+    return ranks.at(failure ? failure->rank : main_rank);
+  }
 };
 
 /// The innermost checkpoint whose forward holds `span`, or -1.

@@ -1,15 +1,7 @@
 #include "recording/observe.h"
 
-#include <cmath>
-#include <numbers>
-
 namespace gradparity {
 namespace {
-
-/// Factors between 1/2 and 1 that stay well apart, and so cannot overflow what did not before.
-double jitter_factor(int jitter) {
-  return jitter == 0 ? 1 : 1 - std::fmod(jitter * std::numbers::phi, 1.0) / 2;
-}
 
 /// Every forward of every step on every rank gets a batch of its own.
 std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double scale) {
@@ -28,7 +20,7 @@ std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double 
 
 Observation observe(Host& host, const Trial& trial, const Rank& rank, Progress& progress) {
   Recorder recorder(progress, trial.tracing);
-  const double scale = trial.loss_scale * jitter_factor(trial.jitter);
+  const double scale = trial.loss_scale * trial.jitter_factor();
   try {
     host.begin(trial, rank, recorder);
     for (int step = 0; step < trial.steps; ++step) {
@@ -38,7 +30,7 @@ Observation observe(Host& host, const Trial& trial, const Rank& rank, Progress& 
         host.train(pass);
         recorder.end_pass();
       }
-      host.collect(jitter_factor(trial.jitter));
+      host.collect(trial.jitter_factor());
       recorder.end_step();
       if (step + 1 == trial.steps) break;
       const uint64_t seed = uint64_t{1U + step} << 32;

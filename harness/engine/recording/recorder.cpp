@@ -4,6 +4,7 @@
 #include <bit>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
 
 #include "kernels/compare.h"
 #include "recording/allocations.h"
@@ -30,8 +31,10 @@ void Recorder::begin_pass() {
   forward_over_ = false;
   progress_ = {static_cast<int>(observation_.steps.size()) - 1};
   backward_advanced_ = true;
-  step().accumulations.clear();
-  step().memory = {};
+  before_pass_ = {.regions = step().regions,
+                  .memory = step().memory,
+                  .accumulations = std::exchange(step().accumulations, {})};
+  step().memory = {.first_region = static_cast<int>(step().regions.size())};
   for (Region& region : step().regions) region.kept_bytes = region.output_bytes = 0;
   counting_ = allocations::start();
   allocations::set_tag(-1);
@@ -47,6 +50,12 @@ void Recorder::end_pass() {
   }
 }
 
+void Recorder::abandon_pass() {
+  std::ranges::move(before_pass_.regions, step().regions.begin());
+  step().memory = before_pass_.memory;
+  step().accumulations = before_pass_.accumulations;
+}
+
 void Recorder::end_step() { step().complete = true; }
 
 Observation Recorder::finish(std::optional<Failure> failure) {
@@ -59,6 +68,8 @@ Observation Recorder::finish(std::optional<Failure> failure) {
     failure->span = place.span;
     failure->backward = place.backward;
   }
+  // A training script may end in the middle of a step.
+  if (!failure && !observation_.steps.empty() && !step().complete) observation_.steps.pop_back();
   observation_.failure = std::move(failure);
   return std::move(observation_);
 }
@@ -304,7 +315,7 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
 }
 
 void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new,
-                      std::string text, bool is_activation) {
+                      std::string text, bool is_activation, bool is_loop_variable) {
   if (role == Role::weight && values != nullptr) {
     const auto initial = weights_.find(name);
     if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
@@ -313,6 +324,7 @@ void Recorder::tensor(Role role, const std::string& name, const DLTensor* values
     Snapshot& snapshot = step().tensors.emplace_back(snapshot_of(role, name, values));
     snapshot.is_new = is_new;
     snapshot.is_activation = is_activation;
+    snapshot.is_loop_variable = is_loop_variable;
     snapshot.text = std::move(text);
   } catch (const std::system_error& error) {
     out_of_resources_ = error.what();

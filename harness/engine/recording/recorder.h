@@ -28,10 +28,12 @@ class Recorder {
     progress_ = {};
   }
 
-  // From the engine.
+  // From whatever drives the steps: the engine, or a training script.
   void begin_step();
   void begin_pass();
   void end_pass();
+  /// In the place of the rest of a pass that has no backward: the figures of the one before count.
+  void abandon_pass();
   void end_step();
   Observation finish(std::optional<Failure> failure);
 
@@ -41,6 +43,7 @@ class Recorder {
   void fix_flavour() { observation_.flavour_fixed = true; }
   void facts(SubjectFacts facts) { observation_.facts = std::move(facts); }
   void skipped_compile() { observation_.skipped_compile = true; }
+  void output_bits(int bits) { observation_.output_bits = bits; }
   /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
   void initial_weight(const std::string& name, const DLTensor& values);
 
@@ -75,6 +78,8 @@ class Recorder {
   void end_forward(std::optional<int64_t> device_bytes = {});
   /// On such a device, after the backward: PassMemory's `peak` and `left`.
   void device_memory(int64_t peak, int64_t left);
+  /// Saved tensors that were moved off the device count as held. Call it after `end_forward`.
+  void offloaded(int64_t bytes) { step().memory.held += step().memory.held < 0 ? 0 : bytes; }
   void accumulated(const std::string& parameter);
   /// The HLO text of a pass, before and after the compiler's optimisations.
   void compiled(const std::string& traced, const std::string& optimised);
@@ -84,9 +89,9 @@ class Recorder {
   void holding(RetainedTensor holding) { step().holdings.push_back(std::move(holding)); }
   void write(Write write);
 
-  /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last three.
+  /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last four.
   void tensor(Role role, const std::string& name, const DLTensor* values, bool is_new = false,
-              std::string text = "", bool is_activation = false);
+              std::string text = "", bool is_activation = false, bool is_loop_variable = false);
 
  private:
   struct Place {
@@ -123,6 +128,7 @@ class Recorder {
   bool counting_ = false;
   std::optional<Place> raised_at_;
   std::string out_of_resources_;
+  StepRecord before_pass_;  ///< The members that `begin_pass` clears.
 };
 
 }  // namespace gradparity

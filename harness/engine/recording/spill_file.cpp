@@ -26,15 +26,15 @@ struct Extent {
 };
 
 int file = -1;
-std::atomic<int64_t>* end = nullptr;  ///< Shared by the worker and its forks.
+std::atomic<int64_t>* end = nullptr;  ///< At the start of the file, so all its users share it.
 std::map<int64_t, Extent> extents;
 
 [[noreturn]] void refuse(const char* what) {
   throw std::system_error(errno, std::generic_category(), what);
 }
 
-void* map(int64_t size, int protection, int flags, int fd, int64_t offset) {
-  void* address = mmap(nullptr, size, protection, MAP_SHARED | flags, fd, offset);
+void* map(int64_t size, int protection, int fd, int64_t offset) {
+  void* address = mmap(nullptr, size, protection, MAP_SHARED, fd, offset);
   if (address == MAP_FAILED) refuse("mapping gradients");
   return address;
 }
@@ -44,10 +44,18 @@ void* map(int64_t size, int protection, int flags, int fd, int64_t offset) {
 void open() {
   if (file >= 0) return;
   std::string path = std::filesystem::temp_directory_path() / "gradparity-XXXXXX";
-  file = mkostemp(path.data(), O_CLOEXEC);
-  if (file < 0) refuse("making a temporary file");
-  unlink(path.c_str());
-  end = new (map(sizeof *end, PROT_READ | PROT_WRITE, MAP_ANONYMOUS, -1, 0)) std::atomic<int64_t>;
+  const int fd = mkostemp(path.data(), O_CLOEXEC);
+  if (fd < 0 || unlink(path.c_str()) != 0 || ftruncate(fd, kAlignment) != 0)
+    refuse("making a temporary file");
+  share(fd);
+  *end = kAlignment;
+}
+
+int descriptor() { return file; }
+
+void share(int fd) {
+  file = fd;
+  end = static_cast<std::atomic<int64_t>*>(map(sizeof *end, PROT_READ | PROT_WRITE, file, 0));
 }
 
 std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint) {
@@ -76,13 +84,24 @@ std::shared_ptr<const char> adopt(int64_t offset, int64_t size, uint64_t fingerp
     return known->second.bytes.lock();
   }
   std::shared_ptr<const char> bytes(
-      static_cast<const char*>(map(size, PROT_READ, 0, file, offset)), [=](const char* start) {
+      static_cast<const char*>(map(size, PROT_READ, file, offset)), [=](const char* start) {
         munmap(const_cast<char*>(start), size);
         fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
         extents.erase(offset);
       });
   extents[offset] = {size, fingerprint, bytes};
   return bytes;
+}
+
+void adopt_tensors(Run& run) {
+  for (Observation& rank : run.ranks) {
+    for (StepRecord& step : rank.steps) {
+      for (Snapshot& one : step.tensors) {
+        if (one.offset >= 0)
+          one.stored = adopt(one.offset, packed_size(one.view()), one.fingerprint);
+      }
+    }
+  }
 }
 
 void release(const char* bytes, int64_t size) {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 
+#include "recording/observation.h"
+
 /// Keeps large tensors in a temporary file, each distinct one once, so that a model's gradients
 /// take no memory beyond the model's own. The file has no name, and goes with its processes.
 namespace gradparity::spill_file {
@@ -13,12 +15,20 @@ namespace gradparity::spill_file {
 /// In a worker whose trials each get a fork: forks made from now on store into the file.
 void open();
 
+/// The same for a process that is no fork: the worker hands it `descriptor()`, and it calls
+/// `share`.
+int descriptor();
+void share(int fd);
+
 /// In a fork: the tensor's offset in the file, or nothing if it is small or no file is open.
 /// Throws std::system_error if the disk is full.
 std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint);
 
 /// In the worker: the bytes that a fork has put. Their space is freed with the last pointer.
 std::shared_ptr<const char> adopt(int64_t offset, int64_t size, uint64_t fingerprint);
+
+/// The same for every tensor of a run.
+void adopt_tensors(Run& run);
 
 /// Drops from memory the pages that reading has brought in.
 void release(const char* bytes, int64_t size);

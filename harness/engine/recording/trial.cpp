@@ -1,6 +1,11 @@
 #include "recording/trial.h"
 
+#include <cmath>
+#include <numbers>
+
 namespace gradparity {
+
+double Trial::jitter_factor() const { return 1 - std::fmod(jitter * std::numbers::phi, 1.0) / 2; }
 
 Trial control_of(Trial trial) {
   trial.checkpointing = false;

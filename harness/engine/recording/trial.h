@@ -54,11 +54,12 @@ struct Disabling {
   /// Functions that use autograd in their backward and are no checkpoints, so they stay.
   std::vector<std::string> custom_gradients;
   bool switch_stays_on = false;  ///< So the control still takes the model's checkpointing path.
+  bool offload_saved_tensors = false;  ///< For a model that does not fit without checkpointing.
 
   auto operator<=>(const Disabling&) const = default;
   void serialize(auto& archive) {
     archive(switch_off, cleared_flags, inlined_functions, ignore_inner_no_grad,
-            saved_tensor_hooks_off, custom_gradients, switch_stays_on);
+            saved_tensor_hooks_off, custom_gradients, switch_stays_on, offload_saved_tensors);
   }
 };
 
@@ -113,6 +114,8 @@ struct Trial {
   [[nodiscard]] bool has(Intervention one) const {
     return std::ranges::count(interventions, one) > 0;
   }
+  /// Factors between 1/2 and 1 that stay well apart, and so cannot overflow what did not before.
+  [[nodiscard]] double jitter_factor() const;
   /// The checkpointing that the subject arrives with is turned off, as `layout.disabling` says.
   [[nodiscard]] bool disables() const { return !checkpointing || has(Intervention::wrap_blocks); }
   /// The subject's switch is called, or its blocks are wrapped if it has none.

@@ -116,9 +116,7 @@ class Session:
             self.patches.enter_context(disabling.saved_tensor_hooks_off())
         torch.set_autocast_cache_enabled(not trial.has("cast-cache-off"))
         if trial.has("kv-cache-off"):
-            for module in model.modules():
-                if hasattr(getattr(module, "config", None), "use_cache"):
-                    module.config.use_cache = False
+            disabling.turn_kv_cache_off(model)
 
     def _record_facts(self) -> None:
         subject, model = self.subject, self.model
@@ -258,10 +256,6 @@ class Session:
                 self.recorder.tensor("weight", name, view(parameter))
         for name, tensor in self.inputs:
             record_gradient(name, tensor.grad)
-        for prefix, module in self.modules:
-            for key, buffer in module._buffers.items():
-                if buffer is not None and not buffer.is_meta and not nn.parameter.is_lazy(buffer):
-                    self.recorder.tensor("buffer", prefix + key, view(buffer))
         self.state.record(self.recorder, record_gradient)
         self.wrapper.clear()
         self.inputs, self.forwards = [], 0

@@ -20,14 +20,19 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def explain(error: BaseException, building: bool) -> tuple[str, str, str, str, int]:
-    """The ending, the message, the traceback, and the file and number of the subject's innermost line."""
+def explain(
+    error: BaseException, building: bool = False, outside_is_subjects: bool = False
+) -> tuple[str, str, str, str, int]:
+    """The ending, the message, the traceback, and the file and number of the subject's innermost line.
+
+    `outside_is_subjects` is for a training script, which calls gradparity instead of being called by it.
+    """
     if isinstance(error, BadSubject | Unsupported):
         return "unsupported" if isinstance(error, Unsupported) else "bad-subject", str(error), "", "", 0
     report = traceback.TracebackException.from_exception(error)
     ours = [frame for frame in report.stack if frames.is_ours(frame.filename)]
     subjects = [frame for frame in report.stack if frames.is_subject(frame.filename)]
-    delegated = bool(ours) and ours[-1].name == delegate.__name__
+    delegated = ours[-1].name == delegate.__name__ if ours else outside_is_subjects
     internal = not (building or delegated or isinstance(error, BadOutput))
     if not internal:
         report.stack[:] = [frame for frame in report.stack if not frames.is_ours(frame.filename)]

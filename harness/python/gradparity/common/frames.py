@@ -16,10 +16,24 @@ _STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _PLUMBING = re.compile(
     r"(torch|torch_xla|peft|opendelta|deepspeed|bmtrain|accelerate|numpy|einops|_pytest|pluggy)/"
+    r"|(pytorch_)?lightning(_utilities)?/"
     r"|transformers/(?!models/)|diffusers/utils/|timm/models/_"
 )
 # ZeRO-3's linear.py is left out, since it computes in the place of the model's own layers.
 _WRAPPERS = re.compile(r"/(deepspeed/(?!runtime/zero/linear)|torch/distributed/)")
+
+# Their objects hold the progress, the data and the timers of a training run.
+TRAINER_PACKAGES = (
+    "lightning",
+    "pytorch_lightning",
+    "accelerate",
+    "datasets",
+    "trl.",
+    "tqdm",
+    "transformers.train",
+    "torch.optim",
+    "torch.utils.data",
+)
 
 # The packages that subjects were named from. They are the user's even where they are installed.
 own_packages: set[str] = set()

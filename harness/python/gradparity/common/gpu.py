@@ -12,8 +12,13 @@ _GRAIN = 512  # The allocator rounds each block up to this.
 
 
 def make_steady(seed: int) -> None:
-    """Call before anything is built. Operators with no deterministic form still run."""
+    """Call before anything is built."""
     torch.cuda.manual_seed_all(seed)
+    make_deterministic()
+
+
+def make_deterministic() -> None:
+    """Operators with no deterministic form still run."""
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.backends.cudnn.benchmark = False
 

@@ -35,6 +35,12 @@ def saved_tensor_hooks_off() -> Iterator[None]:
         yield
 
 
+def turn_kv_cache_off(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        if hasattr(getattr(module, "config", None), "use_cache"):
+            module.config.use_cache = False
+
+
 def _called_by(frame: FrameType | None, forward: CodeType) -> bool:
     """Whether the code that is running belongs to `forward` or its decorators, and not to what it calls."""
     while frame is not None and frame.f_code is not delegate.__code__:

@@ -27,6 +27,7 @@ _FLAG_NAME = re.compile(
 _NEGATED_NAME = re.compile(r"(^|_)(disabled?|no|skip|without|off)($|_)", re.I)
 # On a module, these can mean nothing else.
 _CERTAIN_NAME = re.compile(r"(use_)?(grad|gradient|activation)_checkpoint(ing)?|use_checkpoint(ing)?")
+_WORD_FOR_ON = re.compile(r"1|true|yes|on|full|selective", re.I)
 _FLAG_TYPES = (bool, int, float, str, dict, list, tuple, set)
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 _DEEPEST = 4
@@ -140,12 +141,19 @@ def _names_set_by(switch: Callable[..., Any]) -> set[str]:
     return names | {constant for constant in code.co_consts if isinstance(constant, str)}
 
 
-def _candidates(subject: Subject, model: nn.Module) -> Iterator[tuple[str, _Place, Any]]:
+def _candidates(subject: Subject, model: nn.Module, of_script: bool) -> Iterator[tuple[str, _Place, Any]]:
     written: set[str] = set()
     for switch in [subject.enable, *map(switches.switch_of, switches.owners(model))]:
         if switch is not None:
             written |= _names_set_by(switch)
     for place in _Places(subject, model).found:
+        # A script's globals hold much else, such as the path or the contents of a saved model.
+        if (
+            of_script
+            and not isinstance(place.value, bool | int)
+            and not (isinstance(place.value, str) and _WORD_FOR_ON.fullmatch(place.value))
+        ):
+            continue
         if place.name in written or _FLAG_NAME.search(place.name):
             set_by_switch = place.name in written
             for label, value in _off_values(place.name, place.value, set_by_switch).items():
@@ -153,13 +161,13 @@ def _candidates(subject: Subject, model: nn.Module) -> Iterator[tuple[str, _Plac
                     yield f"{place.name}={label}", place, value
 
 
-def find(subject: Subject, model: nn.Module) -> list[str]:
+def find(subject: Subject, model: nn.Module, of_script: bool = False) -> list[str]:
     """The changes to try, such as `use_checkpoint=empty`."""
-    return list(dict.fromkeys(change for change, _, _ in _candidates(subject, model)))
+    return list(dict.fromkeys(change for change, _, _ in _candidates(subject, model, of_script)))
 
 
-def clear(subject: Subject, model: nn.Module, changes: list[str]) -> None:
-    for change, place, value in _candidates(subject, model) if changes else ():
+def clear(subject: Subject, model: nn.Module, changes: list[str], of_script: bool = False) -> None:
+    for change, place, value in _candidates(subject, model, of_script) if changes else ():
         if change in changes:
             delegate(place.assign, place.name, value)
 

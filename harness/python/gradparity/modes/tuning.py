@@ -105,7 +105,7 @@ def move_weights(weights: list[Tensor], seed: int) -> None:
 
 def jitter_weights(model: nn.Module, share: float, seed: int) -> None:
     generator = torch.Generator().manual_seed(seed)
-    for parameter in model.parameters():
-        if parameter.is_floating_point():
-            moves = torch.rand(parameter.shape, generator=generator, dtype=torch.float64) * 4 - 2
-            parameter.data.copy_(parameter.data * (1 + share * moves.to(parameter.device)))
+    for weight in (part.data for parameter in model.parameters() for part in local_parts(parameter)):
+        if weight.is_floating_point():
+            moves = torch.rand(weight.shape, generator=generator, dtype=torch.float64) * 4 - 2
+            weight.copy_(weight * (1 + share * moves.to(weight.device)))

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from gradparity.probes.probe import Probe
 
 active: "Probe | None" = None
+# For a training script, whose forward may begin with a region. It may set `active`.
+before_region: Callable[[], None] = lambda: None  # noqa: E731
 
 
 def _module_calls() -> None:
@@ -67,6 +69,7 @@ def _checkpoints() -> None:
     names = ["preserve_rng_state", *plain.__kwdefaults__]
 
     def route(function: Any, *args: Any, **kwargs: Any) -> Any:
+        before_region()
         if active is None:
             return delegate(plain, function, *args, **kwargs)
         options = {name: kwargs.pop(name) for name in names if name in kwargs}
@@ -108,6 +111,7 @@ def _checkpoints_and_decorators() -> None:
     plain = torch.utils.checkpoint._checkpoint_impl
 
     def route(function: Any, args: Any, kwargs: dict[str, Any], **options: Any) -> Any:
+        before_region()
         if active is None:
             return delegate(plain, function, args, kwargs, **options)
         return active.checkpoint(
@@ -125,6 +129,8 @@ def _functions() -> None:
     plain = inspect.getattr_static(Function, "apply")
 
     def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        if active is None and any(map(callable, args)):
+            before_region()
         if active is None:
             return delegate(plain.__get__(None, cls), *args, **kwargs)
         return active.function(cls, plain.__get__(None, cls), args, kwargs)

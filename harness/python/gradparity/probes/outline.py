@@ -7,8 +7,8 @@ from torch import nn
 
 from gradparity._engine import Evaluation, Recorder
 
-_SIGNIFICANDS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.float64: 53}
-_SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
+SIGNIFICANDS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.float64: 53}
+SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
 
 
 def _kind(module: nn.Module, head: nn.Module | None) -> str:
@@ -36,7 +36,7 @@ def describe(model: nn.Module, recorder: Recorder | Evaluation) -> None:
     named = list(model.named_modules())
     modules = [(path, type(module).__name__, _kind(module, head)) for path, module in named]
     parameters = [
-        (name, 0 if nn.parameter.is_lazy(one) else one.numel(), _SIGNIFICANDS.get(one.dtype, 0))
+        (name, 0 if nn.parameter.is_lazy(one) else one.numel(), SIGNIFICANDS.get(one.dtype, 0))
         for name, one in model.named_parameters()
     ]
     recorder.describe(modules, parameters)

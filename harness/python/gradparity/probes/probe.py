@@ -80,15 +80,19 @@ class Probe:
         # True while a checkpoint is doing its own work, before it calls the region's function.
         self.opening = False
         self.regions = 0
+        # True while a training script is between passes.
+        self.paused = False
         self.cuda = torch.cuda.is_initialized()
         self.mode: TorchFunctionMode | None = None
         if trial.float64:
             self.mode = Float64()
         elif trial.tracing != "off":
             # Sharding gathers weights at other moments in a recomputation, which is no difference.
-            ranks = trial.parallel != "none"
+            ranks = torch.distributed.is_initialized()
             self.mode = Tracer(
-                recorder, self.full, lambda: self.opening or (ranks and frames.in_wrapper_hook())
+                recorder,
+                self.full,
+                lambda: self.opening or self.paused or (ranks and frames.in_wrapper_hook()),
             )
 
     def _add_region(

@@ -48,6 +48,8 @@ def token(value: Any, depth: int = 4) -> Any:
     if isinstance(value, GENERATORS):
         state = _generator_state(value)[0]
         return fingerprint(state) if isinstance(state, Tensor) else hash(pickle.dumps(state))
+    if isinstance(value, np.memmap):
+        return value.filename, value.shape  # It may be a whole data set.
     if isinstance(value, np.ndarray | np.generic):
         return hash(value.tobytes())
     if isinstance(value, dict | list | tuple | deque | set) and depth:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradparity.common.frames import is_own
+from gradparity.common.frames import TRAINER_PACKAGES, is_own
 from gradparity.probes.slot_values import ABSENT, GENERATORS, PLAIN, SIMPLEST
 
 _MODULE_OWN = frozenset(vars(nn.Module())) - {"training", "_forward_hooks", "_forward_pre_hooks"}
@@ -125,7 +125,7 @@ class _Walk:
         elif isinstance(value, type):
             self.own_class(value, depth)
         elif hasattr(value, "__dict__") and not type(value).__module__.startswith(
-            ("logging", "torch.distributed")
+            ("logging", "torch.distributed", *TRAINER_PACKAGES)
         ):
             kind = "cache" if "cache" in type(value).__name__.lower() or holder == "cache" else "attribute"
             self.add(

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from gradparity.common.frames import is_own_namespace
+from gradparity.common.frames import TRAINER_PACKAGES, is_own_namespace
 from gradparity.probes.slot_values import GENERATORS, PLAIN
 
 _SCALARS = frozenset([bool, int, float, str])
@@ -46,6 +46,7 @@ _NOT_MODEL_STATE = (
     "torch._",
     "torch.distributed",
     "torch.jit",
+    *TRAINER_PACKAGES,
 )
 
 # These bound the time that a data set or a vocabulary in a global can cost.
@@ -98,7 +99,9 @@ class StateWalk:
     gives it. A place that holds None or only empty containers counts as absent.
     """
 
-    def __init__(self, registered: Iterable[Any]) -> None:
+    def __init__(self, registered: Iterable[Any], globals_last: bool = False) -> None:
+        # With `globals_last`, the namespaces that wait for `read_globals`.
+        self.postponed: list[Mapping[str, Any]] | None = [] if globals_last else None
         # A scalar, or the list of the numbers, texts, tensors and generators in the place's containers.
         self.places: dict[str, Any] = {}
         self.containers: dict[str, Any] = {}
@@ -250,7 +253,14 @@ class StateWalk:
             ]
             self.attributes(f"{base.__name__}.", members, depth, among_globals=True)
 
+    def read_globals(self) -> None:
+        namespaces, self.postponed = self.postponed or [], None
+        for namespace in namespaces:
+            self._globals(namespace)
+
     def _globals(self, namespace: Mapping[str, Any]) -> None:
+        if self.postponed is not None:
+            return self.postponed.append(namespace)
         if id(namespace) in self.seen or not is_own_namespace(namespace):
             return
         self.seen.add(id(namespace))

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from gradparity.probes.state_walk import StateWalk
 Modules = list[tuple[str, nn.Module]]
 
 
-def _generators() -> dict[str, Any]:
+def generators() -> dict[str, Any]:
     found = {
         "random": vars(random)["_inst"],
         "numpy": np.random.mtrand._rand,
@@ -41,7 +41,11 @@ def _token(value: Any) -> Any:
 def _as_numbers(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return readable(value).cpu()
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+    if (
+        isinstance(value, np.ndarray | np.generic)
+        and not isinstance(value, np.memmap)
+        and value.dtype.kind in "biuf"
+    ):
         return torch.from_numpy(np.array(value, np.float64 if value.dtype.kind == "f" else np.int64))
     if isinstance(value, float):
         return torch.tensor(value, dtype=torch.float64)
@@ -58,6 +62,45 @@ def _words(value: Any) -> str:
     return text(value)
 
 
+def tokens_of(walk: StateWalk) -> dict[str, Any]:
+    return {name: _token(value) for name, value in walk.places.items()}
+
+
+def record_buffers(modules: Modules, recorder: Recorder) -> None:
+    for prefix, module in modules:
+        for key, buffer in module._buffers.items():
+            if buffer is not None and not buffer.is_meta and not nn.parameter.is_lazy(buffer):
+                recorder.tensor("buffer", prefix + key, view(buffer))
+
+
+def record_changes(
+    walk: StateWalk, initial: dict[str, Any], recorder: Recorder, loop_variables: Collection[str] = ()
+) -> None:
+    """Records each place whose token is no longer the initial one."""
+    for name in initial.keys() - walk.places.keys():
+        recorder.tensor("discrete-state", name, view(torch.zeros(0, dtype=torch.int64)), text="empty")
+    for name, value in walk.places.items():
+        before = initial.get(name)
+        if before is value or before == _token(value):
+            continue
+        values = value if type(value) is list else [value]
+        parts = list(map(_as_numbers, values))
+        tensors = [one for one in values if isinstance(one, Tensor)]
+        in_graph = bool(tensors) and all(one.grad_fn is not None for one in tensors)
+        words = _words(walk.containers.get(name, value))
+        for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
+            if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:
+                recorder.tensor(
+                    role,
+                    name,
+                    view(_joined(chosen, dtype)),
+                    is_new=before is None,
+                    text=words,
+                    is_activation=in_graph,
+                    is_loop_variable=name in loop_variables,
+                )
+
+
 class TrainingState:
     """Made before the first step. `parameters` gives the model's own, each with its name."""
 
@@ -71,7 +114,7 @@ class TrainingState:
         self.subject, self.modules, self.parameters = subject, modules, parameters
         self.is_wrappers = wrappers_attributes
         walk = self._walk()
-        self.initial = {name: _token(value) for name, value in walk.places.items()}
+        self.initial = tokens_of(walk)
         # Leaves that are no parameters of the model, such as those of a loss module.
         self.leaves = dict(walk.leaves.values())
         known = {*map(id, parameters()), *walk.leaves}
@@ -84,7 +127,7 @@ class TrainingState:
         parameters = self.parameters()
         buffers = [buffer for _, module in self.modules for buffer in module._buffers.values()]
         walk = StateWalk([*(module for _, module in self.modules), *parameters, *buffers])
-        walk.attributes("", _generators().items())
+        walk.attributes("", generators().items())
         for prefix, module in self.modules:
             walk.module(prefix or "model.", module)
         for parameter, name in parameters.items():
@@ -101,7 +144,8 @@ class TrainingState:
     def record(self, recorder: Recorder, record_gradient: Callable[..., None]) -> None:
         """After each step. It clears the gradients of the leaves."""
         walk = self._walk()
-        self._record_changes(walk, recorder)
+        record_buffers(self.modules, recorder)
+        record_changes(walk, self.initial, recorder)
         for parameter, name in self.parameters().items():
             # Such as Megatron's main_grad, and Opacus's grad_sample.
             for key, value in self._attributes(parameter):
@@ -117,26 +161,3 @@ class TrainingState:
     def is_as_at_first(self, names: list[str]) -> bool:
         places = self._walk().places if names else {}
         return all(_token(places.get(name)) == self.initial.get(name) for name in names)
-
-    def _record_changes(self, walk: StateWalk, recorder: Recorder) -> None:
-        for name in self.initial.keys() - walk.places.keys():
-            recorder.tensor("discrete-state", name, view(torch.zeros(0, dtype=torch.int64)), text="empty")
-        for name, value in walk.places.items():
-            before = self.initial.get(name)
-            if before is value or before == _token(value):
-                continue
-            values = value if type(value) is list else [value]
-            parts = list(map(_as_numbers, values))
-            tensors = [one for one in values if isinstance(one, Tensor)]
-            in_graph = bool(tensors) and all(one.grad_fn is not None for one in tensors)
-            words = _words(walk.containers.get(name, value))
-            for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
-                if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:
-                    recorder.tensor(
-                        role,
-                        name,
-                        view(_joined(chosen, dtype)),
-                        is_new=before is None,
-                        text=words,
-                        is_activation=in_graph,
-                    )

@@ -93,7 +93,22 @@ def _import_module(name: str) -> ModuleType:
         raise BadSubject(f"no module named '{error.name}' in {sys.executable}") from None
 
 
+def _refuse_a_script(place: str) -> None:
+    """Importing a training script would run it, so a file that cannot define `build` is only read."""
+    nodes = list(ast.walk(ast.parse(Path(place).read_bytes(), place)))
+    names = {getattr(node, field, None) for node in nodes for field in ("id", "name", "asname")}
+    if names & {"build", "*", "globals", "__getattr__"}:
+        return
+    functions = [node.name for node in nodes if isinstance(node, ast.FunctionDef) and node.col_offset == 0]
+    hint = f"did you mean '{place}:{_engine.nearest('build', functions)}'? For" if functions else "for"
+    raise BadSubject(
+        f"{place} has no function 'build': {hint} a training script, use: gradparity exec -- python {place}"
+    )
+
+
 def load(place: str, function: str, options: Options) -> Subject:
+    if place.endswith(".py") and function == "build":
+        _refuse_a_script(place)
     _load_own_code_from_source()
     sys.argv = [place]
     if not place.endswith(".py"):
@@ -106,6 +121,9 @@ def load(place: str, function: str, options: Options) -> Subject:
             n for n, v in vars(module).items() if inspect.isfunction(v) and v.__module__ == module.__name__
         ]
         hint = f": did you mean '{place}:{_engine.nearest(function, own)}'?" if own else ""
+        hint += (
+            "" if function != "build" else f"; for a training script, use: gradparity exec -- python {place}"
+        )
         raise BadSubject(f"{place} has no function '{function}'{hint}")
     try:
         inspect.signature(build).bind()

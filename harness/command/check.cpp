@@ -1,0 +1,203 @@
+#include "command/check.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "diagnosis/diagnose.h"
+#include "judging/checker.h"
+#include "judging/control_search.h"
+#include "judging/structure.h"
+#include "judging/verdict.h"
+#include "reports/text.h"
+
+namespace gradparity {
+namespace {
+
+constexpr Mode kAsConfigured{Checkpoint::as_configured};
+constexpr const char* kUnrepeatable =
+    "the command is not repeatable: two runs without checkpointing give different losses; seed "
+    "whatever draws from the clock, from os.urandom or from a generator of its own";
+
+/// The line of a command's output that most likely says why it failed: the last that names an
+/// exception, or else the last of all. A launcher's own exception only says that a rank failed.
+std::string last_error_line(const std::string& output) {
+  std::istringstream lines(output);
+  std::string last = "it printed nothing";
+  std::string error;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find_first_not_of(" \r") != std::string::npos) last = line;
+    const bool of_launcher = line.find("ChildFailedError") != std::string::npos ||
+                             line.find("CalledProcessError") != std::string::npos;
+    if (line.find("Error: ") != std::string::npos && !line.starts_with(' ') && !of_launcher)
+      error = line;
+  }
+  return one_line(error.empty() ? last : error, 400);
+}
+
+CaseResult not_judged(Status status, std::string reason, const Run& run) {
+  return {.status = status,
+          .reason = std::move(reason),
+          .output = run.output + (run.failure ? run.failure->traceback : "")};
+}
+
+bool checkpoints(const Observation& rank) {
+  return rank.facts.switch_is_on || count_checkpoints(rank, {}) > 0;
+}
+
+/// The result if the command, as it is, gives nothing to compare.
+std::optional<CaseResult> nothing_to_compare(const Run& run, bool other_machines) {
+  const bool began = run.failure ? run.failure->step >= 0 : true;
+  if (run.failure && run.failure->kind == FailureKind::unsupported)
+    return not_judged(Status::inconclusive, run.failure->message, run);
+  if (!began && run.failure->kind == FailureKind::hung) {
+    return not_judged(Status::error,
+                      "the command did not begin to train: " + run.failure->message +
+                          "; --timeout gives it longer",
+                      run);
+  }
+  if (!began)
+    return not_judged(Status::error, run.failure->message + ": " + last_error_line(run.output),
+                      run);
+  if (other_machines || std::ranges::any_of(run.ranks, checkpoints)) return {};
+  if (run.failure) return not_judged(Status::error, "the command " + describe_failure(run), run);
+  return not_judged(Status::inconclusive,
+                    fmt::format("the command does not use activation checkpointing in its first {}",
+                                counted(run.main().steps.size(), "step")),
+                    run);
+}
+
+/// Most commands need only their library's method, or their one flag, to turn checkpointing off.
+/// That is tried first, since each further try is a whole run.
+Disabling find_command_control(TrialCache& trials, const Trial& as_it_is,
+                               std::vector<std::string>& notes) {
+  const Run& candidate = trials.run(as_it_is);
+  const std::vector<std::string>& flags = candidate.main().facts.flags;
+  Trial control = control_of(as_it_is);
+  Disabling& disabling = control.layout.disabling;
+  disabling.switch_off = true;
+  if (!candidate.main().facts.switch_is_on && !flags.empty()) {
+    disabling.cleared_flags = {flags.front()};
+    if (is_same_model_without_checkpoints(trials.run(control), candidate)) return disabling;
+    disabling.cleared_flags.clear();
+  }
+  if (trials.run(control).failure && !candidate.failure) {
+    // The model may checkpoint because it does not fit otherwise.
+    disabling.offload_saved_tensors = true;
+    disabling.offload_saved_tensors = !trials.run(control).failure;
+  }
+  if (disabling.offload_saved_tensors) {
+    notes.emplace_back(
+        "the baseline without checkpointing runs only with its saved tensors moved to the host or "
+        "to disk; its memory counts them");
+  }
+  return find_control(trials, control).disabling;
+}
+
+/// A command that gives other losses each time cannot be compared with itself.
+bool has_repeatable_losses(TrialCache& trials, const Trial& control) {
+  return std::ranges::none_of(against_repeat(control).compare(trials), [](const Delta& delta) {
+    return delta.key.role == Role::loss && delta.relation != Relation::equal;
+  });
+}
+
+/// Diagnoses a failure, unless the command's own randomness can explain it.
+void diagnose_if_repeatable(TrialCache& trials, const Trial& trial, CaseResult& result) {
+  const bool in_values = has_kind(result, Kind::wrong_grad) || has_kind(result, Kind::wrong_loss) ||
+                         has_kind(result, Kind::state_drift);
+  if (!in_values || has_repeatable_losses(trials, control_of(trial)))
+    return Diagnoser{}(trials, trial, result);
+  result.findings.clear();
+  result.status = Status::inconclusive;
+  result.reason = kUnrepeatable;
+}
+
+/// One rank for each part of the model: the first alone, unless ranks hold different modules, as
+/// pipeline stages do. The last comes first, since its faults reach the gradients of the others.
+std::vector<int> ranks_to_study(const Run& run) {
+  std::vector<int> chosen;
+  for (int rank = 0; rank < std::ssize(run.ranks); ++rank) {
+    const Observation& seen = run.ranks[rank];
+    const auto same_part = [&](int other) {
+      return !seen.facts.is_pipeline_stage && run.ranks[other].modules == seen.modules;
+    };
+    if (checkpoints(seen) && std::ranges::none_of(chosen, same_part))
+      chosen.insert(chosen.begin(), rank);
+  }
+  return chosen.empty() ? std::vector{0} : chosen;
+}
+
+bool has_cause(const CaseResult& result) {
+  return std::ranges::any_of(
+      result.findings, [](const Finding& finding) { return finding.cause != Cause::unknown; });
+}
+
+/// The worse result, and of two failures the one with a cause.
+const CaseResult& more_telling(const CaseResult& first, const CaseResult& second) {
+  return std::pair{second.status, !has_cause(second)} < std::pair{first.status, !has_cause(first)}
+             ? second
+             : first;
+}
+
+CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
+                                 ModelResult& model) {
+  TrialCache trials(runner);
+  const Trial as_it_is{.mode = kAsConfigured,
+                       .checkpointing = true,
+                       .steps = options.steps,
+                       .layout = {.needs_enabling = false}};
+  const Run& candidate = trials.run(as_it_is);
+  if (auto result = nothing_to_compare(candidate, runner.has_other_machines())) return *result;
+
+  Survey survey{.configuration = {.checkpointing_on = true, .needs_enabling = false},
+                .batches = options.steps};
+  Trial control = control_of(as_it_is);
+  control.layout.disabling = find_command_control(trials, as_it_is, survey.notes);
+  const Run& baseline = trials.run(control);
+  if (const size_t steps = baseline.main().steps.size();
+      !baseline.failure && steps < thresholds::kFewestSteps) {
+    return not_judged(Status::inconclusive,
+                      "the command ends after one optimizer step, and it takes two to see what a "
+                      "step leaves behind",
+                      baseline);
+  }
+
+  std::optional<CaseResult> worst;
+  for (const int rank : ranks_to_study(candidate)) {
+    runner.main_rank = rank;
+    survey.plain = runner.run(control);
+    if (!baseline.failure) survey.layout = plan_layout(survey.plain.main());
+    survey.layout.disabling = control.layout.disabling;
+    survey.layout.needs_enabling = false;
+    Checker checker(runner, diagnose_if_repeatable, options, survey);
+    const CaseResult result = checker.check(kAsConfigured);
+    model = checker.model();
+    worst = worst ? more_telling(*worst, result) : result;
+    if (has_cause(*worst)) break;
+  }
+  if (worst->status == Status::inconclusive && !baseline.failure &&
+      !same_results(baseline, candidate) && !has_repeatable_losses(trials, control))
+    worst->reason = kUnrepeatable;
+  return *worst;
+}
+
+}  // namespace
+
+ModelResult check_command(CommandRunner& runner, const Options& options) {
+  ModelResult model;
+  CaseResult result = judge_on_this_machine(runner, options, model);
+  const std::vector<CaseResult> all = runner.exchange_results(result);
+  for (const CaseResult& other : all) {
+    if (&more_telling(result, other) != &other) continue;
+    result = other;
+    result.notes.emplace_back("this is the result of another machine's ranks");
+  }
+  if (!all.empty())
+    model.notes.push_back(
+        fmt::format("each machine compared its own ranks, {} in all", all.size()));
+  model.cases = {result};
+  return model;
+}
+
+}  // namespace gradparity

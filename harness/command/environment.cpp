@@ -1,0 +1,64 @@
+#include "command/environment.h"
+
+#include <cstdlib>
+#include <vector>
+
+#include "command/preload/format.h"
+
+namespace gradparity {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string inherited(const char* name, const std::string& otherwise = "") {
+  const char* value = std::getenv(name);
+  return value == nullptr || value[0] == '\0' ? otherwise : value;
+}
+
+/// Downloads and compiled kernels, which every run would otherwise fetch or build again.
+std::string cache_folders(const fs::path& scratch) {
+  const fs::path home = inherited("HOME", "/root");
+  std::vector<fs::path> folders{scratch,         "/proc",          "/sys",
+                                home / ".cache", home / ".triton", home / ".nv"};
+  for (const char* name :
+       {"XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME",
+        "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"}) {
+    if (!inherited(name).empty()) folders.emplace_back(inherited(name));
+  }
+  // A variable may name the whole of a scratch disk, and the user's results are no cache.
+  const std::string project = fs::current_path() / "";
+  std::string joined;
+  for (const fs::path& folder : folders) {
+    const std::string prefix = fs::weakly_canonical(fs::absolute(folder)) / "";
+    if (!project.starts_with(prefix)) joined += prefix + ':';
+  }
+  return joined;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> command_environment(const fs::path& package,
+                                                       const fs::path& scratch,
+                                                       const Options& options) {
+  // The loader splits its list at spaces and colons, which the package's own path may hold.
+  const fs::path library = scratch / "libgradparity-journal.so";
+  if (!fs::is_symlink(library))
+    fs::create_symlink(fs::canonical(package / "lib" / library.filename()), library);
+  return {{journal::kFolderVariable, scratch},
+          {journal::kCachesVariable, cache_folders(scratch)},
+          {journal::kStartupVariable, package / "command/startup"},
+          {"GRADPARITY_SEED", std::to_string(options.seed)},
+          {"LD_PRELOAD", inherited("LD_PRELOAD") + ' ' + library.string()},
+          {"PYTHONUNBUFFERED", "1"},
+          {"PYTHONHASHSEED", inherited("PYTHONHASHSEED", "0")},
+          {"CUBLAS_WORKSPACE_CONFIG", inherited("CUBLAS_WORKSPACE_CONFIG", ":4096:8")},
+          {"WANDB_MODE", "offline"},
+          {"COMET_START_ONLINE", "0"},
+          {"COMET_MODE", "offline"},
+          {"NEPTUNE_MODE", "offline"},
+          {"CLEARML_OFFLINE_MODE", "1"},
+          {"SWANLAB_MODE", "disabled"},
+          {"MLFLOW_TRACKING_URI", "sqlite:///" + (scratch / "mlflow.db").string()}};
+}
+
+}  // namespace gradparity

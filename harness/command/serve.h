@@ -1,0 +1,11 @@
+#pragma once
+
+#include <filesystem>
+
+namespace gradparity {
+
+/// Makes this process the warm parent of training commands, as `serve` does for a host. `package`
+/// is the folder of the Python package.
+void serve_commands(const std::filesystem::path& package, int fd);
+
+}  // namespace gradparity

@@ -1,0 +1,90 @@
+"""Records what a script's optimizers are about to apply, and moves the weights in their place."""
+
+import functools
+import zlib
+from collections import Counter
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gradparity._engine import Recorder
+from gradparity.common.tensors import fingerprint, view
+from gradparity.modes.tuning import move_weights
+
+
+def _is_whole(parameter: Tensor) -> bool:
+    """FSDP and ZeRO-3 swap the data of a parameter for a shard and back."""
+    return (
+        type(parameter) is nn.Parameter
+        and not {"ds_id", "_fsdp_flattened"} & vars(parameter).keys()
+        and not hasattr(parameter, "_is_flat_param")
+    )
+
+
+class Gradients:
+    def __init__(self, model: nn.Module, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.parameters = dict(model.named_parameters())
+        self.names = {id(parameter): name for name, parameter in self.parameters.items()}
+        # These three are for the current step.
+        self.stepped: Counter[str] = Counter()
+        self.nonzero: dict[str, bool] = {}
+        self.fingerprints: dict[str, int] = {}
+        for name, parameter in self.parameters.items():
+            if type(parameter) is nn.Parameter and parameter.requires_grad:
+                parameter.register_hook(functools.partial(self._arrived, name))
+
+    def _arrived(self, name: str, gradient: Tensor | None) -> None:
+        self.recorder.accumulated(name, gradient)
+        if gradient is not None and not self.nonzero.get(name):
+            with torch._C.DisableTorchFunction():
+                self.nonzero[name] = gradient.is_sparse or bool(gradient.any())
+
+    def begin_step(self) -> None:
+        self.stepped.clear()
+        self.nonzero.clear()
+        self.fingerprints = {
+            name: fingerprint(weight) for name, weight in self.parameters.items() if _is_whole(weight)
+        }
+
+    def _record_changed_weights(self) -> None:
+        for name, before in self.fingerprints.items():
+            if fingerprint(self.parameters[name]) != before:
+                self.recorder.tensor("weight", name, view(self.parameters[name]))
+        self.fingerprints = {}
+
+    def apply(self, optimizer: Optimizer, move: bool) -> None:
+        """The move never depends on a gradient, so both sides keep equal weights."""
+        self._record_changed_weights()
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+            if not weight.requires_grad and weight.grad is None:
+                continue
+            # Such as a temperature outside the model, or one of ZeRO's flat partitions.
+            name = self.names.get(id(weight), "optimizer's own tensor")
+            self.stepped[name] += 1
+            if self.stepped[name] > 1 or name not in self.parameters:
+                name += f" {self.stepped[name]}"
+            self.recorder.tensor("gradient", name, None if weight.grad is None else view(weight.grad))
+            if move:
+                move_weights([weight], self.recorder.step_number() << 32 | zlib.crc32(name.encode()))
+
+    def end_step(self) -> None:
+        """Where optimizers hold copies or partitions, a missing gradient reaches them as zeros. So each
+        parameter of theirs is recorded too: as 1 if a gradient came, as 0 if only zeros did, or as None."""
+        if self.stepped.keys() <= self.parameters.keys():
+            return
+        for name, parameter in self.parameters.items():
+            if parameter.requires_grad and name not in self.stepped:
+                came = self.nonzero.get(name)
+                self.recorder.tensor(
+                    "gradient", name, None if came is None else view(torch.tensor([float(came)]))
+                )
+
+    def scale(self, factor: float) -> bool:
+        """Multiplies each gradient that is there. Whether there was any."""
+        found = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
+        with torch.no_grad():
+            for gradient in found:
+                gradient.mul_(factor)
+        return bool(found)

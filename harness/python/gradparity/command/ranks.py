@@ -1,0 +1,57 @@
+"""A training process's connection to gradparity, and through torch's store to the other machines."""
+
+import contextlib
+import datetime
+import os
+import sys
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from gradparity._engine import CommandLink
+from gradparity.command.fork_server import FORKED_BY
+from gradparity.common import errors
+from gradparity.common.subject import Unsupported
+
+# gradparity keeps the time.
+_NO_LIMIT = datetime.timedelta(days=1)
+
+
+class Connection:
+    """Making one learns which trial to run."""
+
+    def __init__(self) -> None:
+        grouped = dist.is_initialized()
+        self.rank = dist.get_rank() if grouped else int(os.environ.get("LOCAL_RANK") or 0)
+        local = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 0)
+        self.ranks = dist.get_world_size() if grouped else local or 1
+        local = min(local or self.ranks, self.ranks)
+        self.store: Any = dist.distributed_c10d._get_default_store() if local < self.ranks else None
+        self.link = CommandLink()
+        forked_by = int(os.environ.get(FORKED_BY, 0))
+        request = self.link.join(forked_by=forked_by, rank=self.rank, ranks=self.ranks, local_ranks=local)
+        trial = self.link.agree(self._from_every_rank("request", request))
+        if trial is None:
+            self.finish()
+        self.trial = trial
+
+    def _from_every_rank(self, topic: str, own: bytes, wait: bool = True) -> list[bytes]:
+        if self.store is None:
+            return [own]
+        keys = [f"gradparity/{topic}/{rank}" for rank in range(self.ranks)]
+        self.store.set(keys[self.rank], own)
+        if not wait:
+            return []
+        self.store.wait(keys, _NO_LIMIT)
+        return list(map(self.store.get, keys))
+
+    def finish(self, error: BaseException | None = None) -> NoReturn:
+        """Hands over the record, and waits to be ended."""
+        # No machine may end its ranks while another still needs them. The store may go first.
+        with contextlib.suppress(RuntimeError):
+            self._from_every_rank("done", b"done", wait=error is None)
+        self.link.finish(None if error is None else errors.explain(error, outside_is_subjects=True))
+        sys.exit(1)
+
+    def give_up(self, reason: str) -> NoReturn:
+        self.finish(Unsupported(reason))

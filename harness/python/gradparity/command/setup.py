@@ -1,0 +1,68 @@
+"""Applies a trial to the models of a training script, and tells the engine what they are."""
+
+import re
+import sys
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradparity._engine import Recorder, Trial
+from gradparity.common import gpu
+from gradparity.common.subject import Subject, Unsupported
+from gradparity.modes import disabling, flags, switches
+from gradparity.modes.float64 import widen
+from gradparity.modes.tuning import jitter_weights
+from gradparity.probes.outline import describe
+
+# A script's arguments also use the word for saved models, and each flag that is tried costs a run.
+_ABOUT_SAVED_MODELS = re.compile(
+    r"dir|path|file|name|resume|save(?!_mem)|load|steps|interval|freq|keep|limit", re.I
+)
+
+_never_closed: list[Any] = []
+
+
+def describe_script(model: nn.Module, modules: list[nn.Module], ranks: int, recorder: Recorder) -> None:
+    describe(model, recorder)
+    has_switch = next(switches.owners(model), None) is not None
+    found = flags.find(Subject(model, []), model, of_script=True)
+    recorder.facts(
+        has_switch=has_switch,
+        switch_is_on=switches.is_on(model),
+        switch_is_wanted=False,
+        has_peft=False,
+        has_frozen_parameters=False,
+        flags=[flag for flag in found if not _ABOUT_SAVED_MODELS.search(flag.partition("=")[0])],
+        batches=0,
+        more_batches=False,
+        is_pipeline_stage=ranks > 1 and "torch.distributed.pipelining" in sys.modules,
+        finds_unused=any(vars(module).get("find_unused_parameters") is True for module in modules),
+    )
+    recorder.fix_flavour()
+
+
+def apply_trial(model: nn.Module, trial: Trial, ranks: int) -> None:
+    if torch.cuda.is_initialized():
+        gpu.make_deterministic()
+    if trial.float64:
+        if ranks > 1:
+            raise Unsupported("a distributed wrapper has already made its buffers for the weights' dtype")
+        model._apply(widen)
+        torch.set_default_dtype(torch.float64)
+    if trial.weight_jitter:
+        jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
+    if trial.disables:
+        flags.clear(Subject(model, []), model, trial.layout.disabling.cleared_flags, of_script=True)
+    if trial.layout.disabling.saved_tensor_hooks_off and trial.bypasses_all:
+        _never_closed.append(disabling.saved_tensor_hooks_off())
+        _never_closed[-1].__enter__()
+    if trial.has("cast-cache-off"):
+        set_cache = torch.set_autocast_cache_enabled
+        set_cache(False)
+        torch.set_autocast_cache_enabled = lambda enabled: set_cache(False)
+    if trial.has("kv-cache-off"):
+        disabling.turn_kv_cache_off(model)
+    if trial.has("wrap-blocks"):
+        paths = {path for path, _ in model.named_modules()}
+        switches.wrap(model, [path for path in trial.layout.blocks if path in paths], trial.variant.reentrant)

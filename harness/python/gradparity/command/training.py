@@ -1,0 +1,240 @@
+"""One trial in one process of a training script, which itself decides when passes and steps happen.
+
+A pass is the forwards up to a backward, with that backward. A step is the passes up to a call of an
+optimizer, with every such call before the next forward.
+"""
+
+import contextlib
+import gc
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gradparity.command import models, setup
+from gradparity.command.gradients import Gradients
+from gradparity.command.offload import SavedTensorOffload
+from gradparity.command.ranks import Connection
+from gradparity.command.state import ScriptState
+from gradparity.common import frames
+from gradparity.common.errors import delegate
+from gradparity.common.tensors import view
+from gradparity.modes import switches
+from gradparity.probes import interpose
+from gradparity.probes.outline import SIGNIFICANDS
+from gradparity.probes.probe import Probe
+from gradparity.probes.state import resetter
+
+_MOST_BACKWARDS_IN_A_STEP = 1024
+
+
+class Training:
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.trial, self.recorder = connection, connection.trial, connection.link.recorder
+        modules = models.living_modules()
+        self.model = models.whole_model(modules)
+        # When garbage goes must not depend on chance, since memory is counted.
+        gc.disable()
+        with torch.no_grad():
+            setup.describe_script(self.model, modules, connection.ranks, self.recorder)
+            setup.apply_trial(self.model, self.trial, connection.ranks)
+        self.is_plain_ddp = any(isinstance(module, nn.parallel.DistributedDataParallel) for module in modules)
+        self.owners = {id(owner) for owner in switches.owners(self.model)}
+        self.probe = Probe(self.trial, self.recorder, self.model)
+        self.gradients = Gradients(self.model, self.recorder)
+        self.state = ScriptState(self.model)
+        self.reset_state = resetter(self.model, self.trial.reset_between_steps, None)
+        offloads = self.trial.layout.disabling.offload_saved_tensors and self.trial.bypasses_all
+        self.offload = SavedTensorOffload() if offloads else None
+
+        self.error: BaseException | None = None  # The last exception that left a model or a backward.
+        self.output_bits = 64
+        self.module_depth = 0
+        self.in_step = self.in_forward = self.in_backward = False
+        self.backwards = self.optimizer_calls = 0  # In the current step.
+        self.most_optimizer_calls = 0  # In any earlier one.
+        self.device_bytes = 0
+        self._begin_watching()
+
+    def _begin_watching(self) -> None:
+        """These last until the process is ended."""
+        self.probe.paused = True
+        self.watchers = contextlib.ExitStack()
+        self.watchers.enter_context(self.probe.watcher.lines.watching())
+        self.watchers.enter_context(self.probe.mode or contextlib.nullcontext())
+        frame = frames.subject_frame(sys._getframe())
+        while frame is not None and self.trial.watched:
+            frame.f_trace, frame = sys.gettrace(), frames.subject_frame(frame.f_back)
+
+    def _set_recording(self, recording: bool) -> None:
+        interpose.active, self.probe.paused = self.probe if recording else None, not recording
+
+    def begin_forward(self) -> None:
+        if self.in_forward or self.in_backward or not torch.is_grad_enabled():
+            return
+        with torch._C.DisableTorchFunction():
+            if self.optimizer_calls:
+                self._end_step()
+            if not self.in_step:
+                self.recorder.begin_step()
+                self.gradients.begin_step()
+        self.in_step = self.in_forward = True
+        self.probe.regions = 0
+        gc.collect(1)
+        if self.probe.cuda:
+            torch.cuda.reset_peak_memory_stats()
+            self.device_bytes = torch.cuda.memory_allocated()
+        self.recorder.begin_pass()
+        self.connection.link.report_progress()
+        self._set_recording(True)
+
+    def call_module(self, plain: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
+        if id(module) not in self.probe.modules:
+            return plain(module, *args, **kwargs)
+        outermost = self.module_depth == 0 and not self.in_backward
+        # A trainer may turn checkpointing on again at any time.
+        if (
+            (outermost or id(module) in self.owners)
+            and self.trial.disables
+            and self.trial.layout.disabling.switch_off
+        ):
+            switches.switch_off(self.model)
+        if kwargs.get("use_cache") and self.trial.has("kv-cache-off"):
+            kwargs["use_cache"] = False
+        self.begin_forward()
+        self.module_depth += 1
+        try:
+            with self.offload if outermost and self.offload else contextlib.nullcontext():
+                result = plain(module, *args, **kwargs)
+        except Exception as error:
+            self.error = error if outermost else self.error
+            raise
+        finally:
+            self.module_depth -= 1
+        if isinstance(result, Tensor) and (bits := SIGNIFICANDS.get(result.dtype, 64)) < self.output_bits:
+            self.output_bits = bits
+            self.recorder.output_bits(bits)
+        return result
+
+    def _end_forward(self) -> None:
+        gc.collect(0)
+        self.recorder.end_forward(
+            torch.cuda.memory_allocated() - self.device_bytes if self.probe.cuda else None
+        )
+        if self.offload:
+            self.recorder.offloaded(self.offload.take_freed_bytes())
+        self.in_forward = False
+
+    def _end_pass(self) -> None:
+        self._set_recording(False)
+        gc.collect(1)
+        if self.probe.cuda:
+            peak, left = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
+            self.recorder.device_memory(peak=peak - self.device_bytes, left=left - self.device_bytes)
+        self.recorder.end_pass()
+
+    def backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        roots, create_graph = args[0], args[3]
+        # A recomputation, or a gradient that is itself part of the loss, as in a gradient penalty.
+        if self.in_backward or (create_graph and not kwargs.get("accumulate_grad", True)):
+            return run(*args, **kwargs)
+        if not self.in_step or self.optimizer_calls:
+            with torch.enable_grad():
+                self.begin_forward()
+        self.backwards += 1
+        if self.backwards > _MOST_BACKWARDS_IN_A_STEP:
+            self.connection.give_up(
+                f"the command ran {_MOST_BACKWARDS_IN_A_STEP} backward passes and no optimizer step"
+            )
+        if self.in_forward:
+            self._end_forward()
+        self.connection.link.report_progress()
+        with torch._C.DisableTorchFunction():
+            losses = [root for root in roots if isinstance(root, Tensor) and root.numel() == 1]
+            for number, loss in enumerate(losses):
+                name = (
+                    "loss"
+                    if self.backwards == 1 and number == 0
+                    else f"loss {number + 1} of backward {self.backwards}"
+                )
+                self.recorder.tensor("loss", name, view(loss))
+        with self._scaled(args, len(losses) == len(roots)) as scaled, self._watching_state():
+            self.in_backward = True
+            self._set_recording(True)
+            try:
+                result = run(*scaled, **kwargs)
+            except Exception as error:
+                self.error = error
+                raise
+            finally:
+                self.in_backward = False
+            self._end_pass()
+        return result
+
+    def _watching_state(self) -> contextlib.AbstractContextManager[Any]:
+        return self.state.watching_backward() if self.backwards == 1 else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _scaled(self, args: Any, from_losses: bool) -> Any:
+        """A scaled loss changes the backward's roundings. The gradients are scaled back before the script
+        sees them, since it may clip them."""
+        factor = self.trial.jitter_factor
+        if factor == 1:
+            yield args
+            return
+        hidden_sums = self.backwards > 1 and self.connection.ranks > 1 and not self.is_plain_ddp
+        with torch._C.DisableTorchFunction():
+            self.gradients.scale(factor)
+            scaled = args[0], tuple(gradient * factor for gradient in args[1] if from_losses), *args[2:]
+        if from_losses and not hidden_sums:
+            yield scaled
+            with torch._C.DisableTorchFunction():
+                if self.gradients.scale(1 / factor):
+                    return
+        self.connection.give_up("the gradients are out of reach between the backward and the optimizer")
+
+    def step(self, optimizer: Optimizer, closure: Callable[[], Any] | None) -> Any:
+        with torch.enable_grad():
+            result = delegate(closure) if closure else None
+        # GradScaler leaves it to a fused optimizer to skip a step that has overflowed.
+        if not self.in_step or bool(getattr(optimizer, "found_inf", None) or False):
+            return result
+        if self.in_forward and not self.in_backward:
+            self.in_forward = False
+            self._set_recording(False)
+            self.recorder.abandon_pass()
+        with torch._C.DisableTorchFunction():
+            self.gradients.apply(optimizer, self.trial.move_weights)
+            self.optimizer_calls += 1
+            self.error = None
+            # The last step need not wait for the next forward, before which the script might save.
+            is_last = self.recorder.step_number() == self.trial.steps
+            if is_last and self.optimizer_calls == self.most_optimizer_calls and not self.in_backward:
+                self._end_step()
+        return result
+
+    def _end_step(self) -> None:
+        self.gradients.end_step()
+        self.state.record(self.recorder)
+        self.recorder.end_step()
+        if self.recorder.step_number() == self.trial.steps:
+            self.connection.finish()
+        self.reset_state()
+        self.most_optimizer_calls = max(self.most_optimizer_calls, self.optimizer_calls)
+        self.in_step, self.backwards, self.optimizer_calls = False, 0, 0
+
+    def end_early(self) -> NoReturn:
+        """The script exits before it has taken all the steps."""
+        if self.error is not None:
+            self.connection.finish(self.error)
+        if self.optimizer_calls:
+            with torch._C.DisableTorchFunction():
+                self._end_step()
+        steps = self.recorder.step_number() - self.in_step
+        if steps == 0:
+            self.connection.give_up("the command makes an optimizer, and ends without a step of it")
+        self.recorder.note(f"the command ended by itself after {steps} of the {self.trial.steps} steps")
+        self.connection.finish()

@@ -16,8 +16,7 @@ int check_command(const Arguments& given) {
                                  shell_word(program))};
   }
   arguments.operands = {command_subject(given.operands)};
-  // Each task of a Slurm array has a command of its own, and is no shard of one run.
-  arguments.flags["unsharded"];
+  arguments.flags[kSingleCommand];
   return run_subjects(arguments);
 }
 

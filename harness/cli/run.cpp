@@ -21,7 +21,7 @@ namespace gradparity::cli {
 namespace {
 
 std::optional<Shard> shard_of(const Arguments& arguments) {
-  if (arguments.has("unsharded")) return {};
+  if (arguments.has(kSingleCommand)) return {};
   return arguments.has("shard") ? parse_shard(arguments.text("shard")) : slurm_shard();
 }
 
@@ -91,7 +91,7 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   }
   prepare_folder(conclusion.folder());
   Journal journal(conclusion.folder(), requests, report.environment, arguments.has("resume"));
-  if (!arguments.has("watch")) {
+  if (!arguments.has("watch") && !arguments.has(kSingleCommand)) {
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, say_how_to_resume);
   }
   const std::vector<std::string> bad = run_the_rest(requests, workers, hosts, journal, watch);

@@ -10,6 +10,9 @@ namespace gradparity::cli {
 /// With no models yet, and none of the libraries' versions.
 Report new_report(const Options& options);
 
+/// A flag that `exec` sets. Its run is no shard, even in a Slurm array, and cannot be resumed.
+inline constexpr const char* kSingleCommand = "single command";
+
 /// What `gradparity run` does. Gives the exit status.
 int run_subjects(const Arguments& arguments);
 

@@ -43,7 +43,14 @@ CaseResult not_judged(Status status, std::string reason, const Run& run) {
 }
 
 bool checkpoints(const Observation& rank) {
-  return rank.facts.switch_is_on || count_checkpoints(rank, {}) > 0;
+  // A reentrant region with frozen inputs never recomputes, and that is the very fault.
+  const auto has_torch_region = [](const StepRecord& step) {
+    return std::ranges::any_of(step.regions, [](const Region& region) {
+      return region.is_checkpoint() && region.grad_enabled;
+    });
+  };
+  return rank.facts.switch_is_on || count_checkpoints(rank, {}) > 0 ||
+         std::ranges::any_of(rank.steps, has_torch_region);
 }
 
 /// The result if the command, as it is, gives nothing to compare.
@@ -57,6 +64,8 @@ std::optional<CaseResult> nothing_to_compare(const Run& run, bool other_machines
                           "; --timeout gives it longer",
                       run);
   }
+  if (!began && run.failure->kind != FailureKind::died)
+    return not_judged(Status::error, "the command " + describe_failure(run), run);
   if (!began)
     return not_judged(Status::error, run.failure->message + ": " + last_error_line(run.output),
                       run);

@@ -13,6 +13,8 @@ Trial as_a_command_runs_it(Trial trial) {
   trial.layout = layout;
   trial.survey = false;
   trial.batch_cycle = 0;
+  // Only the step before tells a rank which call of an optimizer is the last of a step.
+  trial.steps = std::max(trial.steps, thresholds::kFewestSteps);
   return trial;
 }
 

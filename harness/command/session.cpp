@@ -188,6 +188,9 @@ Failure CommandSession::hang() {
     return std::tuple{peer->finished, peer->progress.step, peer->progress.backward};
   });
   if (last == all.end()) return failure;
+  // Python prints its stack as it aborts.
+  kill((*last)->info.pid, SIGABRT);
+  wait_readable({(*last)->channel.fd()}, after(1));
   failure.rank = static_cast<int>(last - all.begin());
   failure.step = (*last)->progress.step;
   failure.backward = (*last)->progress.backward;

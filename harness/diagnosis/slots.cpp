@@ -183,6 +183,14 @@ Found changed_slot(DiagnosisContext& context) {
   });
   if (kept.empty()) return {};
   Attempt fix = restore(context, kept, "with all changed state restored for the recomputation");
+  // Some changed state must stay changed, such as the weights that a sharding wrapper swaps.
+  for (const StateKind kind : every<StateKind>()) {
+    Candidates some = kept;
+    std::erase_if(some,
+                  [&](const Candidate& candidate) { return candidate.change.slot.holder != kind; });
+    if (fix || some.empty() || some.size() == kept.size()) continue;
+    if ((fix = restore(context, some))) kept = std::move(some);
+  }
   if (!fix) return {};
   narrow(
       context, kept, fix, [](const Candidate& one) { return one.cause; },

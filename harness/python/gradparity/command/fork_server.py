@@ -28,13 +28,11 @@ def _last_import_line(file: str) -> int:
 
 
 def _shared_descriptors() -> set[str]:
-    """Those that forks would disturb for each other: sockets, pipes and files that are being read."""
+    """Those that forks would disturb for each other: sockets, and pipes and files that are being read."""
     found = set()
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            mode = link.stat().st_mode
-            readable = link.lstat().st_mode & stat.S_IRUSR
-            if stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode) or (stat.S_ISREG(mode) and readable):
+            if link.lstat().st_mode & stat.S_IRUSR and not link.is_char_device():
                 found.add(link.name)
     return found
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gradparity._engine import Recorder
-from gradparity.common.tensors import fingerprint, view
+from gradparity.common.tensors import fingerprint, readable, view
 from gradparity.modes.tuning import move_weights
 
 
@@ -54,7 +54,7 @@ class Gradients:
                 self.recorder.tensor("weight", name, view(self.parameters[name]))
         self.fingerprints = {}
 
-    def apply(self, optimizer: Optimizer, move: bool) -> None:
+    def apply(self, optimizer: Optimizer, loss_scale: float, move: bool) -> None:
         """The move never depends on a gradient, so both sides keep equal weights."""
         self._record_changed_weights()
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
@@ -65,7 +65,10 @@ class Gradients:
             self.stepped[name] += 1
             if self.stepped[name] > 1 or name not in self.parameters:
                 name += f" {self.stepped[name]}"
-            self.recorder.tensor("gradient", name, None if weight.grad is None else view(weight.grad))
+            gradient = (
+                weight.grad if weight.grad is None or loss_scale == 1 else readable(weight.grad) / loss_scale
+            )
+            self.recorder.tensor("gradient", name, None if gradient is None else view(gradient))
             if move:
                 move_weights([weight], self.recorder.step_number() << 32 | zlib.crc32(name.encode()))
 
@@ -80,11 +83,3 @@ class Gradients:
                 self.recorder.tensor(
                     "gradient", name, None if came is None else view(torch.tensor([float(came)]))
                 )
-
-    def scale(self, factor: float) -> bool:
-        """Multiplies each gradient that is there. Whether there was any."""
-        found = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
-        with torch.no_grad():
-            for gradient in found:
-                gradient.mul_(factor)
-        return bool(found)

@@ -5,6 +5,7 @@ Training begins with the first forward or backward after an optimizer has been m
 
 import atexit
 import builtins
+import faulthandler
 import functools
 import os
 import sys
@@ -68,6 +69,7 @@ def _report_the_end() -> None:
             _training.connection.finish(error)
         sys.__excepthook__(kind, error, traceback)
 
+    faulthandler.enable(2)
     sys.excepthook = excepthook
     for owner in (sys, builtins):
         owner.exit = functools.partial(exit_with, owner.exit)  # type: ignore[attr-defined]

@@ -49,7 +49,6 @@ def apply_trial(model: nn.Module, trial: Trial, ranks: int) -> None:
         if ranks > 1:
             raise Unsupported("a distributed wrapper has already made its buffers for the weights' dtype")
         model._apply(widen)
-        torch.set_default_dtype(torch.float64)
     if trial.weight_jitter:
         jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
     if trial.disables:

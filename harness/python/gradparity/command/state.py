@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from gradparity._engine import Recorder
 from gradparity.probes.state_walk import StateWalk
 from gradparity.probes.training_state import generators, record_buffers, record_changes, tokens_of
 
-# ZeRO-3 counts the calls of each module on the module itself.
-_WRAPPERS_ATTRIBUTE = re.compile(r".*\.(ds_\w+|applied_pre_backward\w*|pre_bwd_fn|post_bwd_fn)")
+# What turning checkpointing on or off writes, and ZeRO-3's counts of each module's calls.
+_NOT_OF_THE_MODEL = re.compile(
+    r".*\.(_?gradient_checkpointing\w*|_require_grads_hook.*|ds_\w+|applied_pre_backward\w*|(pre|post)_bwd_fn)"
+)
 
 
 class ScriptState:
@@ -25,13 +27,18 @@ class ScriptState:
     def _walk(self) -> tuple[StateWalk, set[str]]:
         """Also the places that only the script's globals lead to."""
         modules = [module for _, module in self.modules]
-        walk = StateWalk([*modules, *self.model.parameters(), *self.model.buffers()], globals_last=True)
+        # FSDP1 leaves views of its flat parameter on the modules, whose memory it frees.
+        tensors = [value for module in modules for value in vars(module).values() if type(value) is Tensor]
+        views = [tensor for tensor in tensors if isinstance(tensor._base, nn.Parameter)]
+        walk = StateWalk(
+            [*modules, *views, *self.model.parameters(), *self.model.buffers()], globals_last=True
+        )
         walk.attributes("", generators().items())
         for prefix, module in self.modules:
             walk.module(prefix or "model.", module)
         of_model = set(walk.places)
         walk.read_globals()
-        for name in list(filter(_WRAPPERS_ATTRIBUTE.fullmatch, walk.places)):
+        for name in list(filter(_NOT_OF_THE_MODEL.fullmatch, walk.places)):
             del walk.places[name]
         return walk, walk.places.keys() - of_model
 

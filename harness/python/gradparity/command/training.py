@@ -6,6 +6,7 @@ optimizer, with every such call before the next forward.
 
 import contextlib
 import gc
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -41,7 +42,6 @@ class Training:
         with torch.no_grad():
             setup.describe_script(self.model, modules, connection.ranks, self.recorder)
             setup.apply_trial(self.model, self.trial, connection.ranks)
-        self.is_plain_ddp = any(isinstance(module, nn.parallel.DistributedDataParallel) for module in modules)
         self.owners = {id(owner) for owner in switches.owners(self.model)}
         self.probe = Probe(self.trial, self.recorder, self.model)
         self.gradients = Gradients(self.model, self.recorder)
@@ -71,6 +71,8 @@ class Training:
 
     def _set_recording(self, recording: bool) -> None:
         interpose.active, self.probe.paused = self.probe if recording else None, not recording
+        if self.trial.float64:
+            torch.set_default_dtype(torch.float64 if recording else torch.float32)
 
     def begin_forward(self) -> None:
         if self.in_forward or self.in_backward or not torch.is_grad_enabled():
@@ -154,18 +156,25 @@ class Training:
         self.connection.link.report_progress()
         with torch._C.DisableTorchFunction():
             losses = [root for root in roots if isinstance(root, Tensor) and root.numel() == 1]
-            for number, loss in enumerate(losses):
+            # autograd.grad may run on made-up data, as when a pipeline finds the shapes of its gradients.
+            for number, loss in enumerate(losses if kwargs.get("accumulate_grad", True) else []):
                 name = (
                     "loss"
                     if self.backwards == 1 and number == 0
                     else f"loss {number + 1} of backward {self.backwards}"
                 )
                 self.recorder.tensor("loss", name, view(loss))
-        with self._scaled(args, len(losses) == len(roots)) as scaled, self._watching_state():
+            if (scale := self._loss_scale()) != 1:
+                args = (
+                    roots,
+                    tuple(start if start is None else start * scale for start in args[1]),
+                    *args[2:],
+                )
+        with self._watching_state():
             self.in_backward = True
             self._set_recording(True)
             try:
-                result = run(*scaled, **kwargs)
+                result = run(*args, **kwargs)
             except Exception as error:
                 self.error = error
                 raise
@@ -177,24 +186,13 @@ class Training:
     def _watching_state(self) -> contextlib.AbstractContextManager[Any]:
         return self.state.watching_backward() if self.backwards == 1 else contextlib.nullcontext()
 
-    @contextlib.contextmanager
-    def _scaled(self, args: Any, from_losses: bool) -> Any:
-        """A scaled loss changes the backward's roundings. The gradients are scaled back before the script
-        sees them, since it may clip them."""
-        factor = self.trial.jitter_factor
-        if factor == 1:
-            yield args
-            return
-        hidden_sums = self.backwards > 1 and self.connection.ranks > 1 and not self.is_plain_ddp
-        with torch._C.DisableTorchFunction():
-            self.gradients.scale(factor)
-            scaled = args[0], tuple(gradient * factor for gradient in args[1] if from_losses), *args[2:]
-        if from_losses and not hidden_sums:
-            yield scaled
-            with torch._C.DisableTorchFunction():
-                if self.gradients.scale(1 / factor):
-                    return
-        self.connection.give_up("the gradients are out of reach between the backward and the optimizer")
+    def _loss_scale(self) -> float:
+        """A scaled loss changes the roundings of the backward. The script may clip its gradients, and
+        then scaling them back is wrong, so the factor is within two roundoffs of 1."""
+        if self.trial.jitter_factor == 1:
+            return 1
+        offset = 4 * self.trial.jitter_factor - 3  # Between -1 and 1.
+        return 1 + math.copysign(1 + abs(offset), offset) * 2.0 ** -min(self.output_bits, 23)
 
     def step(self, optimizer: Optimizer, closure: Callable[[], Any] | None) -> Any:
         with torch.enable_grad():
@@ -207,7 +205,7 @@ class Training:
             self._set_recording(False)
             self.recorder.abandon_pass()
         with torch._C.DisableTorchFunction():
-            self.gradients.apply(optimizer, self.trial.move_weights)
+            self.gradients.apply(optimizer, self._loss_scale(), self.trial.move_weights)
             self.optimizer_calls += 1
             self.error = None
             # The last step need not wait for the next forward, before which the script might save.

@@ -1,5 +1,6 @@
 """Keeps a model in float64, whatever types its code names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -33,8 +34,14 @@ def _widen_argument(value: Any) -> Any:
 class Float64(TorchFunctionMode):
     """A cast to a 16-bit type still rounds the values, since that loss may be the very fault."""
 
+    def __init__(self, paused: Callable[[], bool] = lambda: False) -> None:
+        super().__init__()
+        self.paused = paused
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self.paused():
+            return func(*args, **kwargs)
         if func in _CASTS:
             func, args, kwargs = Tensor.to, (args[0], _CASTS[func]), {}
         result = func(*map(_widen_argument, args), **{key: _widen_argument(v) for key, v in kwargs.items()})

@@ -85,7 +85,7 @@ class Probe:
         self.cuda = torch.cuda.is_initialized()
         self.mode: TorchFunctionMode | None = None
         if trial.float64:
-            self.mode = Float64()
+            self.mode = Float64(lambda: self.paused)
         elif trial.tracing != "off":
             # Sharding gathers weights at other moments in a recomputation, which is no difference.
             ranks = torch.distributed.is_initialized()

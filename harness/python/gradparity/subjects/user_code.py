@@ -121,9 +121,6 @@ def load(place: str, function: str, options: Options) -> Subject:
             n for n, v in vars(module).items() if inspect.isfunction(v) and v.__module__ == module.__name__
         ]
         hint = f": did you mean '{place}:{_engine.nearest(function, own)}'?" if own else ""
-        hint += (
-            "" if function != "build" else f"; for a training script, use: gradparity exec -- python {place}"
-        )
         raise BadSubject(f"{place} has no function '{function}'{hint}")
     try:
         inspect.signature(build).bind()

@@ -18,6 +18,9 @@ gradparity_unit_tests(cases gp_cases)
 gradparity_unit_tests(engine gp_diagnosis)
 
 gradparity_unit_tests(schedule gp_schedule)
+gradparity_unit_tests(command gp_command)
+target_compile_definitions(command_tests PRIVATE GRADPARITY_JOURNAL="$<TARGET_FILE:gradparity-journal>")
+add_dependencies(command_tests gradparity-journal)
 add_subdirectory(fuzz)
 gradparity_unit_tests(fuzz fuzz_targets)
 

@@ -16,7 +16,7 @@ def commands(page):
     """The arguments of each gradparity command in a block of code."""
     text = page.read_text().replace("\\\n", " ")
     lines = re.findall(
-        r"^(?: {4}|\$ )\s*(?:gradparity|\./dev) ((?:run|list|port|report|merge|diff) .*)", text, re.M
+        r"^(?: {4}|\$ )\s*(?:gradparity|\./dev) ((?:run|exec|list|port|report|merge|diff) .*)", text, re.M
     )
     return [shlex.split(line.split(" > ")[0], comments=True) for line in lines]
 
@@ -26,7 +26,7 @@ def test_links_flags_and_axis_values_exist(page):
     for link in re.findall(r"\]\((?!http)([^)#\s]+)[)#]", page.read_text()):
         assert (page.parent / link).exists(), link
     for words in commands(page):
-        assert gradparity(*words, "--help").returncode == 0, words
+        assert gradparity(words[0], "--help", *words[1:]).returncode == 0, words
         axes = [word for pair in zip(words, words[1:]) if pair[0] in AXES for word in pair]  # noqa: RUF007
         assert gradparity("list", *axes).returncode == 0, words
 

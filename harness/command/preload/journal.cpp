@@ -99,9 +99,8 @@ bool save_file(Change change, const char* path, const struct stat& status) {
   if (snprintf(saved, PATH_MAX, "%s/saved-%ld-%ld.%ld", folder, syscall(SYS_gettid), now.tv_sec,
                now.tv_nsec) >= PATH_MAX)
     return false;
-  // A file with other names can still be edited through them, so it needs a copy.
-  const bool linked = change == removed && status.st_nlink == 1 &&
-                      syscall(SYS_linkat, AT_FDCWD, path, AT_FDCWD, saved, 0) == 0;
+  const bool linked =
+      change == removed && syscall(SYS_linkat, AT_FDCWD, path, AT_FDCWD, saved, 0) == 0;
   return (linked || copy_file(path, saved, status)) && log_change(change, path, saved);
 }
 
@@ -120,6 +119,16 @@ bool before_open(int base, const char* name, int flags) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
   if ((!writes && (flags & O_CREAT) == 0) || !is_logged(base, name, true, path)) return true;
   if (lstat(path, &status) != 0) return (flags & O_CREAT) == 0 || log_change(created, path);
+  if (S_ISLNK(status.st_mode) && access(path, F_OK) != 0 && errno == ENOENT) {
+    // The file will be made where the link points.
+    Path target = {};
+    if (readlink(path, target, PATH_MAX - 1) < 0) return false;
+    *(strrchr(path, '/') + 1) = '\0';
+    const int parent = raw_open(path, O_PATH);
+    const bool allowed = before_open(parent, target, flags);
+    close(parent);
+    return allowed;
+  }
   return !writes || !S_ISREG(status.st_mode) || access(path, W_OK) != 0 ||
          save_file(edited, path, status);
 }

@@ -65,7 +65,8 @@ class Training:
         self.watchers = contextlib.ExitStack()
         self.watchers.enter_context(self.probe.watcher.lines.watching())
         self.watchers.enter_context(self.probe.mode or contextlib.nullcontext())
-        frame = frames.subject_frame(sys._getframe())
+        # A trace function reaches only new frames, and the script's loop is already running.
+        frame: Any = frames.subject_frame(sys._getframe())
         while frame is not None and self.trial.watched:
             frame.f_trace, frame = sys.gettrace(), frames.subject_frame(frame.f_back)
 

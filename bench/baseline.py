@@ -39,7 +39,7 @@ def gradients(stored: Any, autocast: tuple[str, str], tuning: str, reentrant: bo
                 loss.backward()
         if autocast[1] == "outside":
             loss.backward()
-        results.append([loss, *(one.grad for one in model.parameters())])
+        results.append([loss, *(parameter.grad for parameter in model.parameters())])
     with (FOLDER / "steps.txt").open("a") as file:
         print(time.process_time() - start, file=file)
     return results

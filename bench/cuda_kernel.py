@@ -26,14 +26,14 @@ def best(work: Callable[[], object]) -> float:
 
 def measure(dtype: torch.dtype) -> None:
     references = [torch.randn(shape, dtype=dtype, device="cuda") for shape in SHAPES]
-    others = [one.clone() for one in references]
+    others = [tensor.clone() for tensor in references]
     pairs = [(to_dlpack(a), to_dlpack(b)) for a, b in zip(references, others)]
     stream = torch.cuda.current_stream().cuda_stream
     assert all(equal for equal, _, _ in _cuda.compare(pairs, stream))
     own = best(lambda: _cuda.compare(pairs, stream))
     baseline = best(lambda: [torch.allclose(a, b) for a, b in zip(references, others)])
     # A copy moves as many bytes as a comparison reads.
-    whole = torch.empty(sum(one.numel() for one in references), dtype=dtype, device="cuda")
+    whole = torch.empty(sum(tensor.numel() for tensor in references), dtype=dtype, device="cuda")
     target = torch.empty_like(whole)
     copy = best(lambda: target.copy_(whole))
     ratios = f"{baseline / own:.1f} times allclose, {copy / own:.0%} of copy bandwidth"

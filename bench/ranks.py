@@ -28,7 +28,7 @@ def plain_check(stored: str) -> None:
         for batch in batches[dist.get_rank() :: RANKS]:
             model.zero_grad()
             wrapped(**batch).loss.backward()
-            gradients.append([one.grad.clone() for one in model.parameters()])
+            gradients.append([parameter.grad.clone() for parameter in model.parameters()])
         sides.append(gradients)
     torch.testing.assert_close(*sides)
     dist.destroy_process_group()

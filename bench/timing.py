@@ -29,7 +29,7 @@ def seconds(*command: Any, repeats: int = 1, statuses: tuple[int, ...] = (0, 1),
 
 def _family(pid: str) -> list[str]:
     children = [
-        one for file in Path(f"/proc/{pid}/task").glob("*/children") for one in file.read_text().split()
+        child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
     ]
     return [pid, *(inner for child in children for inner in _family(child))]
 

@@ -205,12 +205,12 @@ constinit const decltype(Names<Cause>::values) Names<Cause>::values = ids_of(kCa
 const CauseEntry& entry(Cause cause) { return kCatalogue.at(static_cast<size_t>(cause)); }
 
 std::string explain(Cause cause) {
-  const CauseEntry& one = entry(cause);
+  const CauseEntry& row = entry(cause);
   std::string text =
-      fmt::format("{}: {}\n\n{}\n\n{}\n", name(cause), one.title, wrapped(one.mechanism),
-                  wrapped(fmt::format("Remedy: {}", one.remedy)));
-  std::istringstream code{std::string(one.code)};
-  if (!one.code.empty()) text += '\n';
+      fmt::format("{}: {}\n\n{}\n\n{}\n", name(cause), row.title, wrapped(row.mechanism),
+                  wrapped(fmt::format("Remedy: {}", row.remedy)));
+  std::istringstream code{std::string(row.code)};
+  if (!row.code.empty()) text += '\n';
   for (std::string line; std::getline(code, line);) text += "    " + line + '\n';
   return text;
 }
@@ -221,10 +221,10 @@ std::string catalogue_markdown() {
       "Each finding names one of these causes; [diagnosis](diagnosis.md) says how it is chosen.\n"
       "`gradparity explain CAUSE` prints one entry, and `gradparity explain --markdown` this "
       "page.\n";
-  for (const CauseEntry& one : kCatalogue) {
-    text += fmt::format("\n## {}\n\n**{}.**\n{}\n\n{}\n", name(one.value), one.title,
-                        wrapped(one.mechanism), wrapped(fmt::format("Remedy: {}", one.remedy)));
-    if (!one.code.empty()) text += fmt::format("\n```python\n{}\n```\n", one.code);
+  for (const CauseEntry& row : kCatalogue) {
+    text += fmt::format("\n## {}\n\n**{}.**\n{}\n\n{}\n", name(row.value), row.title,
+                        wrapped(row.mechanism), wrapped(fmt::format("Remedy: {}", row.remedy)));
+    if (!row.code.empty()) text += fmt::format("\n```python\n{}\n```\n", row.code);
   }
   return text;
 }

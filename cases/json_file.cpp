@@ -42,7 +42,7 @@ std::string quote_non_finite(std::string_view text) {
   std::string out;
   while (!text.empty()) {
     const auto* word =
-        std::ranges::find_if(kNonFinite, [&](auto one) { return text.starts_with(one); });
+        std::ranges::find_if(kNonFinite, [&](auto literal) { return text.starts_with(literal); });
     const bool found = word != kNonFinite.end();
     const std::string_view token = found ? *word : text.substr(0, token_size(text));
     if (found) out += "\"\\u0000";
@@ -230,7 +230,8 @@ std::vector<Json> Json::items() const {
 std::vector<std::pair<std::string, Json>> Json::members() const {
   expect(is_object(), "an object");
   std::vector<std::pair<std::string, Json>> all;
-  for (const auto& one : value_->items()) all.emplace_back(one.key(), Json{document_, one.value()});
+  for (const auto& item : value_->items())
+    all.emplace_back(item.key(), Json{document_, item.value()});
   return all;
 }
 

@@ -13,7 +13,8 @@ std::vector<Mode> varied(const Record& record, Axes axes) {
   if (axes.contains("precision") && record.mode.backward == Backward::inside) {
     axes.emplace("backward", "all");
   }
-  for (const AxisValue& one : axis_values(record.mode)) axes.emplace(one.axis, one.value);
+  for (const AxisValue& setting : axis_values(record.mode))
+    axes.emplace(setting.axis, setting.value);
   return expand(axes);
 }
 

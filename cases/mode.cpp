@@ -14,9 +14,9 @@ std::vector<AxisValue> axis_values(const Mode& mode) {
 
 std::string label(const Mode& mode) {
   std::string text;
-  for (const AxisValue& one : axis_values(mode)) {
+  for (const AxisValue& setting : axis_values(mode)) {
     if (!text.empty()) text += '/';
-    text += one.value;
+    text += setting.value;
   }
   return text;
 }

@@ -122,8 +122,8 @@ void add_entry(std::vector<Request>& requests, const Json& entry, const fs::path
   if (named.text().empty()) named.refuse("the subject is empty");
   const std::string subject = subject_from(folder, named.text());
   if (named.located([&] { return parse_subject(subject); }).source != Source::suite) {
-    for (Request& one : entry.located([&] { return requests_for(subject, axes, options); })) {
-      requests.push_back(std::move(one));
+    for (Request& request : entry.located([&] { return requests_for(subject, axes, options); })) {
+      requests.push_back(std::move(request));
     }
   } else if (depth < kNestingLimit) {
     add_suite(requests, subject, axes, options, depth + 1);

@@ -30,7 +30,7 @@ std::string axes_line(const Report& report) {
   each_axis([&]<class Enum>(Enum Mode::*axis) {
     std::set<Enum> seen;
     for (const ModelResult& model : report.models) {
-      for (const CaseResult& one : model.cases) seen.insert(one.mode.*axis);
+      for (const CaseResult& result : model.cases) seen.insert(result.mode.*axis);
     }
     std::vector<std::string> values;
     values.reserve(seen.size());
@@ -48,10 +48,10 @@ std::string failing(const Report& report) {
     // Modes that were not judged would split the rows and tell nothing about the cause.
     std::set<Mode> among;
     std::map<Cause, std::set<Mode>> failed;
-    for (const CaseResult& one : model.cases) {
-      if (judged(one)) among.insert(one.mode);
-      if (one.status != Status::fail) continue;
-      for (const Cause cause : causes(one)) failed[cause].insert(one.mode);
+    for (const CaseResult& result : model.cases) {
+      if (judged(result)) among.insert(result.mode);
+      if (result.status != Status::fail) continue;
+      for (const Cause cause : causes(result)) failed[cause].insert(result.mode);
     }
     for (const auto& [cause, modes] : failed) {
       rows[cause][say_modes(modes, among)].push_back(markdown_text(model.subject));

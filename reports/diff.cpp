@@ -22,10 +22,10 @@ using Pairs = std::map<std::pair<Mode, int>, Pair>;
 void collect(std::map<std::string, Pairs>& subjects, const Report& report, size_t side) {
   for (const ModelResult& model : report.models) {
     Pairs& pairs = subjects[model.subject];
-    for (const CaseResult& one : model.cases) {
+    for (const CaseResult& result : model.cases) {
       int repeat = 0;
-      while (pairs[{one.mode, repeat}][side] != nullptr) ++repeat;
-      pairs[{one.mode, repeat}][side] = &one;
+      while (pairs[{result.mode, repeat}][side] != nullptr) ++repeat;
+      pairs[{result.mode, repeat}][side] = &result;
     }
   }
 }
@@ -46,13 +46,15 @@ void pair_as_configured(Pairs& pairs) {
   }
 }
 
-bool has(const CaseResult* one, Status status) { return one != nullptr && one->status == status; }
-bool was_judged(const CaseResult* one) { return one != nullptr && judged(*one); }
+bool has(const CaseResult* result, Status status) {
+  return result != nullptr && result->status == status;
+}
+bool was_judged(const CaseResult* result) { return result != nullptr && judged(*result); }
 
-std::string standing(const CaseResult* one) {
-  if (one == nullptr) return "not run";
-  if (one->status != Status::fail) return std::string(name(one->status));
-  return fmt::format("fail ({})", findings_list(*one));
+std::string standing(const CaseResult* result) {
+  if (result == nullptr) return "not run";
+  if (result->status != Status::fail) return std::string(name(result->status));
+  return fmt::format("fail ({})", findings_list(*result));
 }
 
 Shift shift_of(const CaseResult* before, const CaseResult* after) {

@@ -16,12 +16,13 @@ std::string normal(const std::string& subject) {
   return path;
 }
 
-Outcomes outcomes(const CaseResult& one) {
-  if (one.status == Status::error || one.status == Status::inconclusive) return {{one.status}};
+Outcomes outcomes(const CaseResult& result) {
+  if (result.status == Status::error || result.status == Status::inconclusive)
+    return {{result.status}};
   Outcomes found;
-  if (one.status != Status::fail) return found;
-  for (const Cause cause : causes(one)) {
-    const std::vector<Kind> kinds = kinds_with(one, cause);
+  if (result.status != Status::fail) return found;
+  for (const Cause cause : causes(result)) {
+    const std::vector<Kind> kinds = kinds_with(result, cause);
     found.insert({Status::fail, cause, {kinds.begin(), kinds.end()}});
   }
   return found;
@@ -39,7 +40,7 @@ struct Seen {
   bool judged = false;
 
   bool refutes(const Outcome& outcome) const {
-    const auto allowed = [&](const Outcome& one) { return allows(outcome, one); };
+    const auto allowed = [&](const Outcome& observed) { return allows(outcome, observed); };
     if (std::ranges::any_of(found, allowed)) return false;
     return judged || (outcome.status != Status::fail && !found.empty());
   }
@@ -63,16 +64,16 @@ std::map<std::string, SeenSubject> seen_in(const Report& report) {
   std::map<std::string, SeenSubject> all;
   for (const ModelResult& model : report.models) {
     SeenSubject& subject = all[normal(model.subject)];
-    for (const CaseResult& one : model.cases) {
-      subject.by_mode[one.mode].found.merge(outcomes(one));
-      subject.by_mode[one.mode].judged |= judged(one);
-      for (const Mode& mode : flavoured_modes(one)) subject.as_configured[mode] = one.mode;
+    for (const CaseResult& result : model.cases) {
+      subject.by_mode[result.mode].found.merge(outcomes(result));
+      subject.by_mode[result.mode].judged |= judged(result);
+      for (const Mode& mode : flavoured_modes(result)) subject.as_configured[mode] = result.mode;
     }
   }
   return all;
 }
 
-void mark(CaseResult& one, const Outcomes& expected, const Seen& seen) {
+void mark(CaseResult& result, const Outcomes& expected, const Seen& seen) {
   std::set<Cause> expected_causes;
   bool refuted = false;
   bool failure_gone = false;
@@ -82,21 +83,21 @@ void mark(CaseResult& one, const Outcomes& expected, const Seen& seen) {
     expected_causes.insert(outcome.cause);
     failure_gone |= seen.refutes(outcome);
   }
-  one.expected_causes.assign(expected_causes.begin(), expected_causes.end());
-  const bool listed = std::ranges::all_of(outcomes(one), [&](const Outcome& found) {
+  result.expected_causes.assign(expected_causes.begin(), expected_causes.end());
+  const bool listed = std::ranges::all_of(outcomes(result), [&](const Outcome& found) {
     return std::ranges::any_of(expected,
                                [&](const Outcome& entry) { return allows(entry, found); });
   });
-  one.expectation = Expectation::none;
-  if (one.status == Status::pass) {
-    if (refuted && seen.found.empty()) one.expectation = Expectation::unexpected_pass;
-  } else if (listed && !failure_gone && one.status != Status::unsupported) {
-    one.expectation = Expectation::known;
-  } else if (one.status == Status::fail && expected_causes.empty()) {
-    one.expectation = Expectation::new_failure;
-  } else if (one.status == Status::fail) {
-    one.expectation = one.expected_causes == causes(one) ? Expectation::changed_kinds
-                                                         : Expectation::changed_cause;
+  result.expectation = Expectation::none;
+  if (result.status == Status::pass) {
+    if (refuted && seen.found.empty()) result.expectation = Expectation::unexpected_pass;
+  } else if (listed && !failure_gone && result.status != Status::unsupported) {
+    result.expectation = Expectation::known;
+  } else if (result.status == Status::fail && expected_causes.empty()) {
+    result.expectation = Expectation::new_failure;
+  } else if (result.status == Status::fail) {
+    result.expectation = result.expected_causes == causes(result) ? Expectation::changed_kinds
+                                                                  : Expectation::changed_cause;
   }
 }
 
@@ -148,8 +149,8 @@ void apply(const Expectations& expectations, Report& report) {
   }
   for (ModelResult& model : report.models) {
     const std::string subject = normal(model.subject);
-    for (CaseResult& one : model.cases) {
-      mark(one, expected[subject][one.mode], seen.at(subject).by_mode.at(one.mode));
+    for (CaseResult& result : model.cases) {
+      mark(result, expected[subject][result.mode], seen.at(subject).by_mode.at(result.mode));
     }
   }
 }
@@ -162,8 +163,8 @@ Expectations updated(Expectations expectations, const Report& report) {
   }
   for (const auto& [subject, there] : seen) {
     std::map<Outcome, std::set<Mode>> found;
-    for (const auto& [mode, one] : there.by_mode) {
-      for (const Outcome& outcome : one.found) found[outcome].insert(mode);
+    for (const auto& [mode, result] : there.by_mode) {
+      for (const Outcome& outcome : result.found) found[outcome].insert(mode);
     }
     for (const auto& [outcome, where] : found) add(expectations.known, {subject, outcome, where});
   }

@@ -61,7 +61,7 @@ Known read_entry(const Json& entry) {
 std::string axis_members(const ModePattern& pattern) {
   Axes axes;
   for (const AxisHelp& help : axis_help()) axes[help.axis] = "all";
-  for (const AxisChoice& one : choices(pattern)) axes[one.axis] = join(one.values, ",");
+  for (const AxisChoice& choice : choices(pattern)) axes[choice.axis] = join(choice.values, ",");
   const std::vector<Mode> modes = expand(axes);
   std::string out;
   for (const AxisHelp& help : axis_help()) {
@@ -84,7 +84,8 @@ std::string file_text(const Expectations& expectations) {
   for (const Known& entry : expectations.known) {
     std::vector<std::string>& products = spelt[entry.modes];
     if (products.empty()) {
-      for (const auto& one : cover(entry.modes, every_mode)) products.push_back(axis_members(one));
+      for (const auto& pattern : cover(entry.modes, every_mode))
+        products.push_back(axis_members(pattern));
     }
     const std::string outcome = outcome_members(entry.outcome);
     const std::string note = entry.note.empty() ? "" : R"(, "note": )" + json_string(entry.note);

@@ -56,8 +56,8 @@ void hold(const fs::path& folder) {
 
 void claim_folder(const fs::path& folder) {
   if (folder.empty()) throw UsageError{"the folder for the report has an empty name"};
-  for (const FormatWriter& one : kWriters) {
-    if (one.in_every_run) claim_file(folder / one.file);
+  for (const FormatWriter& writer : kWriters) {
+    if (writer.in_every_run) claim_file(folder / writer.file);
   }
   fs::create_directories(folder / "models");
   hold(folder);
@@ -115,7 +115,7 @@ void prepare_folder(const fs::path& folder) {
     // Replacing first proves that the folder can be written while the old report is still whole.
     const fs::path probe = folder / file_name(Format::json);
     replace_file(probe, kGeneratedMark);
-    for (const FormatWriter& one : kWriters) remove_format(one, folder);
+    for (const FormatWriter& writer : kWriters) remove_format(writer, folder);
   });
 }
 
@@ -125,9 +125,9 @@ void write_folder(const Report& report, const fs::path& folder) {
     // The others can be made again from report.json, so it goes first.
     const FormatWriter& first = writer(Format::json);
     write(first, report, folder);
-    for (const FormatWriter& one : kWriters) {
-      if (&one != &first && (one.in_every_run || generated(folder / one.file))) {
-        write(one, report, folder);
+    for (const FormatWriter& writer : kWriters) {
+      if (&writer != &first && (writer.in_every_run || generated(folder / writer.file))) {
+        write(writer, report, folder);
       }
     }
   });

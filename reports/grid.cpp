@@ -12,7 +12,8 @@ namespace gradparity {
 Grid grid_of(const ModelResult& model) {
   Grid grid;
   std::map<std::pair<Precision, Backward>, size_t> columns;
-  for (const CaseResult& one : model.cases) columns[{one.mode.precision, one.mode.backward}];
+  for (const CaseResult& result : model.cases)
+    columns[{result.mode.precision, result.mode.backward}];
   for (auto& [key, column] : columns) {
     column = grid.columns.size();
     grid.columns.push_back({std::string(name(key.first)),
@@ -20,12 +21,12 @@ Grid grid_of(const ModelResult& model) {
   }
 
   std::map<Mode, Grid::Row> rows;
-  for (const CaseResult& one : model.cases) {
-    Mode down = one.mode;
+  for (const CaseResult& result : model.cases) {
+    Mode down = result.mode;
     down.precision = {};
     down.backward = {};
     rows[down].cells.resize(columns.size());
-    rows[down].cells[columns.at({one.mode.precision, one.mode.backward})] = &one;
+    rows[down].cells[columns.at({result.mode.precision, result.mode.backward})] = &result;
   }
   if (rows.empty()) return grid;
 
@@ -46,11 +47,11 @@ Grid grid_of(const ModelResult& model) {
   return grid;
 }
 
-std::string_view cell_word(const CaseResult& one) {
-  if (one.expectation == Expectation::known) return "known";
-  if (one.expectation == Expectation::unexpected_pass) return "PASS!";
+std::string_view cell_word(const CaseResult& result) {
+  if (result.expectation == Expectation::known) return "known";
+  if (result.expectation == Expectation::unexpected_pass) return "PASS!";
   constexpr std::array kWords{"FAIL", "error", "incon.", "pass", "unsup."};
-  return kWords.at(static_cast<size_t>(one.status));
+  return kWords.at(static_cast<size_t>(result.status));
 }
 
 }  // namespace gradparity

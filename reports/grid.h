@@ -29,6 +29,6 @@ struct Grid {
 Grid grid_of(const ModelResult& model);
 
 /// At most six letters for a cell, in capitals if the case fails the run.
-std::string_view cell_word(const CaseResult& one);
+std::string_view cell_word(const CaseResult& result);
 
 }  // namespace gradparity

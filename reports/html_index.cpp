@@ -60,7 +60,7 @@ std::string grid_head(const std::vector<Mode>& modes) {
 std::string grid_row(const ModelResult& model, const std::string& stem,
                      const std::vector<Mode>& modes) {
   std::map<Mode, const CaseResult*> cases;
-  for (const CaseResult& one : model.cases) cases[one.mode] = &one;
+  for (const CaseResult& result : model.cases) cases[result.mode] = &result;
   const std::string_view word = name(status(model));
   std::string out =
       fmt::format(R"(<tr data-status="{}" data-causes="{}" data-class="{}"><th title="{}">)"
@@ -68,12 +68,12 @@ std::string grid_row(const ModelResult& model, const std::string& stem,
                   word, cause_list(causes(model)), escape(model.model_class), escape(model.subject),
                   stem, escape(model.subject), html::badge(word, word));
   for (const Mode& mode : modes) {
-    const auto one = cases.find(mode);
-    if (one == cases.end()) {
+    const auto found = cases.find(mode);
+    if (found == cases.end()) {
       out += "<td>";
       continue;
     }
-    const std::string_view look = html::look(*one->second);
+    const std::string_view look = html::look(*found->second);
     out.append("<td class=").append(look).append(">").append(html::sign(look));
   }
   return out + '\n';

@@ -27,10 +27,10 @@ std::string list(const std::vector<std::string>& items) {
   return out.empty() ? "" : "<ul>" + out + "</ul>";
 }
 
-std::string command(const CaseResult& one) {
-  if (one.reproduce.empty()) return "";
+std::string command(const CaseResult& result) {
+  if (result.reproduce.empty()) return "";
   return fmt::format(R"(<div class="command">{}<button>Copy</button></div>)",
-                     element("pre", one.reproduce));
+                     element("pre", result.reproduce));
 }
 
 std::string grid_table(const ModelResult& model) {
@@ -44,10 +44,11 @@ std::string grid_table(const ModelResult& model) {
   for (const Grid::Row& row : grid.rows) {
     out += "<tr>";
     for (const std::string& value : row.values) out += "<th>" + value;
-    for (const CaseResult* one : row.cells) {
+    for (const CaseResult* result : row.cells) {
       out += "<td>";
-      if (one == nullptr) continue;
-      out += fmt::format(R"(<a href="#{}">{}</a>)", html::anchor(one->mode), html::badge(*one));
+      if (result == nullptr) continue;
+      out +=
+          fmt::format(R"(<a href="#{}">{}</a>)", html::anchor(result->mode), html::badge(*result));
     }
   }
   return out + "</table>" +
@@ -98,27 +99,27 @@ std::string reason_card(const Reason& reason) {
                      element(R"(p class="message")", reason.text), command(*reason.example));
 }
 
-std::string case_details(const CaseResult& one) {
-  std::string gist = one.status == Status::fail ? cause_list(causes(one)) : one.cleared;
-  if (!judged(one)) gist = one_line(one.reason, 80);
+std::string case_details(const CaseResult& result) {
+  std::string gist = result.status == Status::fail ? cause_list(causes(result)) : result.cleared;
+  if (!judged(result)) gist = one_line(result.reason, 80);
   std::string out = fmt::format(
       R"(<details id="{}"><summary>{}<code>{}</code><span class="soft">{}</span></summary>)",
-      html::anchor(one.mode), html::badge(one), label(one.mode), escape(gist));
-  out += element(R"(p class="expectation")", expectation_text(one));
-  out += element(R"(p class="message")", one.reason);
-  if (judged(one)) {
+      html::anchor(result.mode), html::badge(result), label(result.mode), escape(gist));
+  out += element(R"(p class="expectation")", expectation_text(result));
+  out += element(R"(p class="message")", result.reason);
+  if (judged(result)) {
     out += fmt::format("<p>Gradients: {} compared, {} wrong, {} missing, {} unused. {}.",
-                       one.grads.compared, one.grads.wrong, one.grads.missing, one.grads.unused,
-                       counted(one.regions, "region"));
-    if (one.memory) {
+                       result.grads.compared, result.grads.wrong, result.grads.missing,
+                       result.grads.unused, counted(result.regions, "region"));
+    if (result.memory) {
       out += fmt::format(" Memory held: {} against the control's {}.",
-                         byte_size(one.memory->checkpointed), byte_size(one.memory->control));
+                         byte_size(result.memory->checkpointed), byte_size(result.memory->control));
     }
     out += "</p>";
   }
-  for (const Finding& finding : one.findings) out += finding_block(finding);
-  return out + list(one.notes) + element("pre", tail(one.output, kOutputLimit)) + command(one) +
-         "</details>\n";
+  for (const Finding& finding : result.findings) out += finding_block(finding);
+  return out + list(result.notes) + element("pre", tail(result.output, kOutputLimit)) +
+         command(result) + "</details>\n";
 }
 
 std::string section(std::string_view heading, std::string_view markup) {
@@ -148,7 +149,7 @@ std::string html_model(const Report& report, const ModelResult& model) {
   std::string other;
   for (const Reason& reason : reasons(model)) other += reason_card(reason);
   std::string cases;
-  for (const CaseResult& one : model.cases) cases += case_details(one);
+  for (const CaseResult& result : model.cases) cases += case_details(result);
   body +=
       section("Failures", failed) + section("Other results", other) +
       section("Gradient error by layer", card(html::error_plot(model))) +

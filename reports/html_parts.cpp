@@ -32,9 +32,9 @@ std::string page(std::string_view title, std::string_view body, const Report& re
                      fmt::arg("script", assets::script_js));
 }
 
-std::string_view look(const CaseResult& one) {
-  if (one.expectation == Expectation::known) return "known";
-  return one.expectation == Expectation::unexpected_pass ? "unexpected" : name(one.status);
+std::string_view look(const CaseResult& result) {
+  if (result.expectation == Expectation::known) return "known";
+  return result.expectation == Expectation::unexpected_pass ? "unexpected" : name(result.status);
 }
 
 std::string_view sign(std::string_view look) {
@@ -55,11 +55,11 @@ std::string badge(std::string_view look, std::string_view word) {
   return fmt::format(R"(<span class="badge {}">{} {}</span>)", look, sign(look), word);
 }
 
-std::string badge(const CaseResult& one) {
-  std::string word(name(one.status));
-  if (one.expectation == Expectation::known) word = "known " + word;
-  if (one.expectation == Expectation::unexpected_pass) word = "unexpected pass";
-  return badge(look(one), word);
+std::string badge(const CaseResult& result) {
+  std::string word(name(result.status));
+  if (result.expectation == Expectation::known) word = "known " + word;
+  if (result.expectation == Expectation::unexpected_pass) word = "unexpected pass";
+  return badge(look(result), word);
 }
 
 std::string anchor(const Mode& mode) {

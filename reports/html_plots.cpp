@@ -28,14 +28,14 @@ std::string bar(std::string_view label, std::string_view look, double percent,
       label, look, percent, value);
 }
 
-std::string layer_bars(const CaseResult& one) {
+std::string layer_bars(const CaseResult& result) {
   std::string out = R"(<table class="plot log">)";
-  for (const LayerError& layer : one.layers) {
+  for (const LayerError& layer : result.layers) {
     std::vector<std::string> parts;
     if (layer.missing > 0) parts.push_back(fmt::format("{} missing", layer.missing));
     if (layer.error != 0) parts.push_back(fmt::format("{:.1e}", layer.error));
     const std::string value = parts.empty() ? "0" : join(parts, ", ");
-    const std::string_view look = one.status == Status::fail ? "wrong" : "";
+    const std::string_view look = result.status == Status::fail ? "wrong" : "";
     out += layer.missing > 0 ? bar(escape(layer.layer), "missing", 100, value)
                              : bar(escape(layer.layer), look, error_percent(layer.error), value);
   }
@@ -51,9 +51,9 @@ std::string layer_bars(const CaseResult& one) {
 std::string error_plot(const ModelResult& model) {
   std::vector<const CaseResult*> cases;
   bool judged = false;
-  for (const CaseResult& one : model.cases) {
-    judged |= one.grads.compared > 0;
-    if (!one.layers.empty()) cases.push_back(&one);
+  for (const CaseResult& result : model.cases) {
+    judged |= result.grads.compared > 0;
+    if (!result.layers.empty()) cases.push_back(&result);
   }
   if (cases.empty()) {
     return judged ? "<p>No compared gradient differs from its control's in any bit.</p>" : "";
@@ -61,10 +61,10 @@ std::string error_plot(const ModelResult& model) {
   std::ranges::stable_sort(cases, {}, &CaseResult::status);
   std::string options;
   std::string plots;
-  for (const CaseResult* one : cases) {
-    options += fmt::format("<option>{} ({})</option>", label(one->mode), name(one->status));
+  for (const CaseResult* result : cases) {
+    options += fmt::format("<option>{} ({})</option>", label(result->mode), name(result->status));
     plots += fmt::format(R"(<div class="choice"{}>{}</div>)", plots.empty() ? "" : " hidden",
-                         layer_bars(*one));
+                         layer_bars(*result));
   }
   return fmt::format(
       R"(<p><select id="plotted" aria-label="Case to plot">{}</select></p>{}<p class="soft">)"
@@ -77,12 +77,12 @@ std::string memory_plot(const ModelResult& model) {
   // One group for each tuning and precision: the other axes hardly change what a forward holds.
   std::map<std::pair<Tuning, Precision>, std::vector<const CaseResult*>> groups;
   int64_t most = 1;
-  for (const CaseResult& one : model.cases) {
-    if (!one.memory) continue;
-    auto& group = groups[{one.mode.tuning, one.mode.precision}];
-    if (!group.empty() && !share_control(group.front()->mode, one.mode)) continue;
-    group.push_back(&one);
-    most = std::max({most, one.memory->control, one.memory->checkpointed});
+  for (const CaseResult& result : model.cases) {
+    if (!result.memory) continue;
+    auto& group = groups[{result.mode.tuning, result.mode.precision}];
+    if (!group.empty() && !share_control(group.front()->mode, result.mode)) continue;
+    group.push_back(&result);
+    most = std::max({most, result.memory->control, result.memory->checkpointed});
   }
   const auto percent = [](int64_t part, int64_t whole) {
     return 100 * static_cast<double>(std::max<int64_t>(part, 0)) / static_cast<double>(whole);
@@ -92,13 +92,13 @@ std::string memory_plot(const ModelResult& model) {
     const int64_t control = cases.front()->memory->control;
     out += "<tbody>" + bar(fmt::format("<b>{}, {}</b> control", name(key.first), name(key.second)),
                            "control", percent(control, most), byte_size(control));
-    for (const CaseResult* one : cases) {
-      const int64_t held = one->memory->checkpointed;
+    for (const CaseResult* result : cases) {
+      const int64_t held = result->memory->checkpointed;
       std::string value = byte_size(held);
       if (control > 0) value += fmt::format(" ({:.0f}%)", percent(held, control));
       // A failing case may save memory by losing gradients.
-      const bool fails = one->status == Status::fail;
-      out += bar(name(one->mode.checkpoint), fails ? "wrong" : "", percent(held, most),
+      const bool fails = result->status == Status::fail;
+      out += bar(name(result->mode.checkpoint), fails ? "wrong" : "", percent(held, most),
                  value + (fails ? ", fails" : ""));
     }
   }

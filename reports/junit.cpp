@@ -25,27 +25,28 @@ void add_output(pugi::xml_node node, std::string_view output) {
 }
 
 /// The element that a test holds; null for a pass.
-const char* outcome(const CaseResult& one) {
-  if (one.expectation == Expectation::known) return "skipped";
+const char* outcome(const CaseResult& result) {
+  if (result.expectation == Expectation::known) return "skipped";
   constexpr std::array<const char*, 5> kElements{"failure", "error", "error", nullptr, "skipped"};
-  return kElements.at(static_cast<size_t>(counts_as(one)));
+  return kElements.at(static_cast<size_t>(counts_as(result)));
 }
 
-void add_case(pugi::xml_node suite, const std::string& subject, const CaseResult& one) {
+void add_case(pugi::xml_node suite, const std::string& subject, const CaseResult& result) {
   pugi::xml_node test = suite.append_child("testcase");
   set(test, "classname", subject);
-  set(test, "name", label(one.mode));
-  set(test, "time", fmt::format("{:.3f}", one.seconds));
-  if (const char* element = outcome(one)) {
-    const std::string text = describe(one);
+  set(test, "name", label(result.mode));
+  set(test, "time", fmt::format("{:.3f}", result.seconds));
+  if (const char* element = outcome(result)) {
+    const std::string text = describe(result);
     pugi::xml_node node = test.append_child(element);
     set(node, "message", text.substr(0, text.find('\n')));
     if (node.name() != std::string_view("skipped")) {
-      set(node, "type", one.status == Status::fail ? cause_list(causes(one)) : name(one.status));
+      set(node, "type",
+          result.status == Status::fail ? cause_list(causes(result)) : name(result.status));
     }
     node.text() = text.c_str();
   }
-  add_output(test, one.output);
+  add_output(test, result.output);
 }
 
 struct Counts {
@@ -55,13 +56,13 @@ struct Counts {
   size_t skipped = 0;
   double seconds = 0;
 
-  void add(const CaseResult& one) {
-    const std::string_view element = outcome(one) != nullptr ? outcome(one) : "";
+  void add(const CaseResult& result) {
+    const std::string_view element = outcome(result) != nullptr ? outcome(result) : "";
     ++tests;
     failures += element == "failure" ? 1 : 0;
     errors += element == "error" ? 1 : 0;
     skipped += element == "skipped" ? 1 : 0;
-    seconds += one.seconds;
+    seconds += result.seconds;
   }
   void write(pugi::xml_node node) const {
     node.append_attribute("tests") = tests;
@@ -82,10 +83,10 @@ void add_model(pugi::xml_node root, const Report& report, const ModelResult& mod
     set(property, "value", value);
   }
   Counts counts;
-  for (const CaseResult& one : model.cases) {
-    add_case(suite, model.subject, one);
-    counts.add(one);
-    all.add(one);
+  for (const CaseResult& result : model.cases) {
+    add_case(suite, model.subject, result);
+    counts.add(result);
+    all.add(result);
   }
   counts.write(suite);
   add_output(suite, model.output);

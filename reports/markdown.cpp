@@ -41,10 +41,10 @@ std::string mode_table(const ModelResult& model) {
   std::string out = table_head(head);
   for (const Grid::Row& row : grid.rows) {
     std::vector<std::string> cells = row.values;
-    for (const CaseResult* one : row.cells) {
-      const std::string word(one != nullptr ? cell_word(*one) : "");
-      cells.push_back(one != nullptr && counts_as(*one) == Status::fail ? "**" + word + "**"
-                                                                        : word);
+    for (const CaseResult* result : row.cells) {
+      const std::string word(result != nullptr ? cell_word(*result) : "");
+      cells.push_back(result != nullptr && counts_as(*result) == Status::fail ? "**" + word + "**"
+                                                                              : word);
     }
     out += table_row(cells);
   }

@@ -81,12 +81,12 @@ std::vector<ModelResult> join_runs(std::vector<NamedReport>& parts) {
     const auto earlier = std::ssize(models);
     for (ModelResult& model : part.report.models) {
       bool repeats = false;  // A suite may run a case twice, with other options.
-      for (const CaseResult& one : model.cases) {
-        const auto [owner, fresh] = owners.emplace(std::pair{model.subject, one.mode}, &part);
+      for (const CaseResult& result : model.cases) {
+        const auto [owner, fresh] = owners.emplace(std::pair{model.subject, result.mode}, &part);
         repeats |= !fresh;
         if (owner->second == &part) continue;
         refuse("{} and {} both have {} in the mode {}", owner->second->name, part.name,
-               model.subject, label(one.mode));
+               model.subject, label(result.mode));
       }
       const auto end = models.begin() + earlier;
       const auto same =

@@ -44,7 +44,8 @@ ModePattern widest(const Mode& seed, const std::set<Mode>& wanted,
 }
 
 bool any_matches(const std::vector<ModePattern>& patterns, const Mode& mode) {
-  return std::ranges::any_of(patterns, [&](const ModePattern& one) { return one.matches(mode); });
+  return std::ranges::any_of(patterns,
+                             [&](const ModePattern& pattern) { return pattern.matches(mode); });
 }
 
 }  // namespace
@@ -93,8 +94,8 @@ std::string say_modes(const std::set<Mode>& wanted, const std::set<Mode>& among)
   std::vector<std::string> said;
   for (const ModePattern& pattern : cover(wanted, among)) {
     std::vector<std::string> axes;
-    for (const AxisChoice& one : choices(pattern)) {
-      axes.push_back(say_value(one.axis, join(one.values, "|")));
+    for (const AxisChoice& choice : choices(pattern)) {
+      axes.push_back(say_value(choice.axis, join(choice.values, "|")));
     }
     said.push_back(axes.empty() ? "every mode" : join(axes, ", "));
   }

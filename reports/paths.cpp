@@ -83,12 +83,12 @@ void make_paths_relative(Report& report, const LocalFolders& folders) {
   for (ModelResult& model : report.models) {
     rewrite(model.output);
     std::ranges::for_each(model.notes, rewrite);
-    for (CaseResult& one : model.cases) {
-      rewrite(one.reason);
-      rewrite(one.output);
-      rewrite_command(one.reproduce, folders);
-      std::ranges::for_each(one.notes, rewrite);
-      for (Finding& finding : one.findings) {
+    for (CaseResult& result : model.cases) {
+      rewrite(result.reason);
+      rewrite(result.output);
+      rewrite_command(result.reproduce, folders);
+      std::ranges::for_each(result.notes, rewrite);
+      for (Finding& finding : result.findings) {
         rewrite(finding.message);
         rewrite_file(finding.file, folders);
         std::ranges::for_each(finding.evidence, rewrite);

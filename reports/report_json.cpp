@@ -81,27 +81,27 @@ void fields(auto& io, Is<LayerError> auto& layer) {
   io("missing", layer.missing);
 }
 
-void fields(auto& io, Is<CaseResult> auto& one) {
-  io("mode", one.mode, required);
-  io("compared", one.compared);
-  io("status", one.status, required);
-  io("reason", one.reason, nullable);
-  io("cleared", one.cleared, nullable);
-  io("experiments", one.experiments);
-  io("grads", one.grads);
-  io("findings", one.findings);
-  io("notes", one.notes);
-  io("memory", one.memory);
-  io("regions", one.regions);
-  io("flavours", one.flavours);
-  io("uncovered", one.uncovered);
-  io("unreached", one.unreached);
-  io("layers", one.layers);
-  io("output", one.output);
-  io("reproduce", one.reproduce);
-  io("seconds", one.seconds);
-  io("expectation", one.expectation, nullable);
-  io("expected_causes", one.expected_causes);
+void fields(auto& io, Is<CaseResult> auto& result) {
+  io("mode", result.mode, required);
+  io("compared", result.compared);
+  io("status", result.status, required);
+  io("reason", result.reason, nullable);
+  io("cleared", result.cleared, nullable);
+  io("experiments", result.experiments);
+  io("grads", result.grads);
+  io("findings", result.findings);
+  io("notes", result.notes);
+  io("memory", result.memory);
+  io("regions", result.regions);
+  io("flavours", result.flavours);
+  io("uncovered", result.uncovered);
+  io("unreached", result.unreached);
+  io("layers", result.layers);
+  io("output", result.output);
+  io("reproduce", result.reproduce);
+  io("seconds", result.seconds);
+  io("expectation", result.expectation, nullable);
+  io("expected_causes", result.expected_causes);
 }
 
 void fields(auto& io, Is<ModelResult> auto& model) {

@@ -7,57 +7,57 @@ namespace gradparity {
 
 Status status(const ModelResult& model) {
   Status first = Status::unsupported;
-  for (const CaseResult& one : model.cases) first = std::min(first, one.status);
+  for (const CaseResult& result : model.cases) first = std::min(first, result.status);
   return first;
 }
 
-bool judged(const CaseResult& one) {
-  return one.status == Status::pass || one.status == Status::fail;
+bool judged(const CaseResult& result) {
+  return result.status == Status::pass || result.status == Status::fail;
 }
 
-std::vector<Cause> causes(const CaseResult& one) {
+std::vector<Cause> causes(const CaseResult& result) {
   std::set<Cause> found;
-  for (const Finding& finding : one.findings) found.insert(finding.cause);
-  if (found.empty() && one.status == Status::fail) found.insert(Cause::unknown);
+  for (const Finding& finding : result.findings) found.insert(finding.cause);
+  if (found.empty() && result.status == Status::fail) found.insert(Cause::unknown);
   return {found.begin(), found.end()};
 }
 
 std::vector<Cause> causes(const ModelResult& model) {
   std::set<Cause> found;
-  for (const CaseResult& one : model.cases) {
-    for (const Cause cause : causes(one)) found.insert(cause);
+  for (const CaseResult& result : model.cases) {
+    for (const Cause cause : causes(result)) found.insert(cause);
   }
   return {found.begin(), found.end()};
 }
 
-std::vector<Kind> kinds_with(const CaseResult& one, Cause cause) {
+std::vector<Kind> kinds_with(const CaseResult& result, Cause cause) {
   std::set<Kind> found;
-  for (const Finding& finding : one.findings) {
+  for (const Finding& finding : result.findings) {
     if (finding.cause == cause) found.insert(finding.kind);
   }
   return {found.begin(), found.end()};
 }
 
-std::vector<Mode> flavoured_modes(const CaseResult& one) {
+std::vector<Mode> flavoured_modes(const CaseResult& result) {
   std::vector<Mode> modes;
-  if (one.mode.checkpoint != Checkpoint::as_configured) return modes;
+  if (result.mode.checkpoint != Checkpoint::as_configured) return modes;
   for (const Checkpoint flavour : {Checkpoint::reentrant, Checkpoint::non_reentrant}) {
-    if (one.flavours.empty() || std::ranges::count(one.flavours, flavour) > 0) {
-      modes.push_back(with_checkpoint(one.mode, flavour));
+    if (result.flavours.empty() || std::ranges::count(result.flavours, flavour) > 0) {
+      modes.push_back(with_checkpoint(result.mode, flavour));
     }
   }
   return modes;
 }
 
-Status counts_as(const CaseResult& one) {
-  if (one.expectation == Expectation::unexpected_pass) return Status::fail;
-  if (one.expectation != Expectation::known) return one.status;
-  return one.status == Status::fail ? Status::pass : Status::unsupported;
+Status counts_as(const CaseResult& result) {
+  if (result.expectation == Expectation::unexpected_pass) return Status::fail;
+  if (result.expectation != Expectation::known) return result.status;
+  return result.status == Status::fail ? Status::pass : Status::unsupported;
 }
 
 Status counts_as(const ModelResult& model) {
   Status first = Status::unsupported;
-  for (const CaseResult& one : model.cases) first = std::min(first, counts_as(one));
+  for (const CaseResult& result : model.cases) first = std::min(first, counts_as(result));
   return first;
 }
 

@@ -151,22 +151,22 @@ struct Report {
 Status status(const ModelResult& model);
 
 /// Whether it passed or failed.
-bool judged(const CaseResult& one);
+bool judged(const CaseResult& result);
 
 /// The causes of its findings, sorted, each once.
-std::vector<Cause> causes(const CaseResult& one);
+std::vector<Cause> causes(const CaseResult& result);
 std::vector<Cause> causes(const ModelResult& model);
 
 /// The kinds of its findings that have this cause, sorted, each once.
-std::vector<Kind> kinds_with(const CaseResult& one, Cause cause);
+std::vector<Kind> kinds_with(const CaseResult& result, Cause cause);
 
 /// The modes with a named flavour that an `as-configured` case stands for. Stored expectations and
 /// reports from before that value existed know the case by these. Empty for any other case.
-std::vector<Mode> flavoured_modes(const CaseResult& one);
+std::vector<Mode> flavoured_modes(const CaseResult& result);
 
 /// What the case counts as for the run: an unexpected pass as `fail`, a known failure as `pass`,
 /// and a known error or inconclusive case as `unsupported`, since it shows nothing.
-Status counts_as(const CaseResult& one);
+Status counts_as(const CaseResult& result);
 
 /// The first that any of its cases counts as, in the order of Status.
 Status counts_as(const ModelResult& model);

@@ -20,7 +20,7 @@ std::string touched(const Cases& cases, const ModelResult& model) {
     return cases.size() == 1 ? "the only case" : fmt::format("all {} cases", cases.size());
   }
   std::set<Mode> modes;
-  for (const CaseResult* one : cases) modes.insert(one->mode);
+  for (const CaseResult* result : cases) modes.insert(result->mode);
   return fmt::format("{} of {} cases: {}", cases.size(), model.cases.size(),
                      say_modes(modes, modes_of(model)));
 }
@@ -31,15 +31,15 @@ std::string nearest_pass(const Mode& from, const ModelResult& model) {
   const std::vector<AxisValue> before = axis_values(from);
   std::vector<std::string> best;
   std::pair<size_t, bool> fewest{SIZE_MAX, true};
-  for (const CaseResult& one : model.cases) {
-    if (one.status != Status::pass) continue;
-    const std::vector<AxisValue> after = axis_values(one.mode);
+  for (const CaseResult& result : model.cases) {
+    if (result.status != Status::pass) continue;
+    const std::vector<AxisValue> after = axis_values(result.mode);
     std::vector<std::string> flags;
     for (size_t i = 0; i < after.size(); ++i) {
       if (after[i].value == before[i].value) continue;
       flags.push_back(fmt::format("--{} {}", after[i].axis, after[i].value));
     }
-    const std::pair distance{flags.size(), one.mode.checkpoint == from.checkpoint};
+    const std::pair distance{flags.size(), result.mode.checkpoint == from.checkpoint};
     if (distance < fewest) std::tie(fewest, best) = std::pair{distance, flags};
   }
   return join(best, " ");
@@ -49,14 +49,15 @@ bool proven(const Finding& finding) { return finding.remedy && finding.remedy->v
 
 void choose_findings(FailureGroup& failure) {
   std::vector<std::pair<const CaseResult*, const Finding*>> all;
-  for (const CaseResult* one : failure.cases) {
-    for (const Finding& finding : one->findings) {
-      if (finding.cause == failure.cause) all.emplace_back(one, &finding);
+  for (const CaseResult* result : failure.cases) {
+    for (const Finding& finding : result->findings) {
+      if (finding.cause == failure.cause) all.emplace_back(result, &finding);
     }
   }
   std::ranges::stable_sort(all, std::greater{}, [](const auto& found) {
-    const auto& [one, finding] = found;
-    return std::tuple{one->expectation != Expectation::known, proven(*finding), finding->line > 0};
+    const auto& [result, finding] = found;
+    return std::tuple{result->expectation != Expectation::known, proven(*finding),
+                      finding->line > 0};
   });
   failure.example = all.empty() ? failure.cases.front() : all.front().first;
   for (const auto& found : all) {
@@ -74,8 +75,8 @@ void choose_remedy(FailureGroup& failure) {
   const Remedy remedy = offered != failure.findings.end()
                             ? *(*offered)->remedy
                             : Remedy{std::string(entry(failure.cause).remedy), false};
-  const size_t mended = std::ranges::count_if(failure.cases, [&](const CaseResult* one) {
-    return std::ranges::any_of(one->findings, [&](const Finding& f) {
+  const size_t mended = std::ranges::count_if(failure.cases, [&](const CaseResult* result) {
+    return std::ranges::any_of(result->findings, [&](const Finding& f) {
       return f.cause == failure.cause && f.remedy == remedy;
     });
   });
@@ -91,9 +92,9 @@ void choose_remedy(FailureGroup& failure) {
 
 std::vector<FailureGroup> failures(const ModelResult& model) {
   std::map<Cause, Cases> by_cause;
-  for (const CaseResult& one : model.cases) {
-    if (one.status != Status::fail) continue;
-    for (const Cause cause : causes(one)) by_cause[cause].push_back(&one);
+  for (const CaseResult& result : model.cases) {
+    if (result.status != Status::fail) continue;
+    for (const Cause cause : causes(result)) by_cause[cause].push_back(&result);
   }
   std::vector<FailureGroup> all;
   for (const auto& [cause, cases] : by_cause) {
@@ -103,7 +104,8 @@ std::vector<FailureGroup> failures(const ModelResult& model) {
     failure.nearest_pass = nearest_pass(failure.example->mode, model);
     failure.expectation = expectation_text(*failure.example);
     Cases unexpected = cases;
-    std::erase_if(unexpected, [](auto* one) { return one->expectation == Expectation::known; });
+    std::erase_if(unexpected,
+                  [](auto* result) { return result->expectation == Expectation::known; });
     failure.known = unexpected.empty();
     if (!failure.known && unexpected.size() < cases.size()) {
       failure.expectation += fmt::format(" ({}); known in the others", touched(unexpected, model));
@@ -115,12 +117,13 @@ std::vector<FailureGroup> failures(const ModelResult& model) {
 
 std::vector<Reason> reasons(const ModelResult& model) {
   std::map<std::tuple<Status, std::string, std::string>, Cases> groups;
-  for (const CaseResult& one : model.cases) {
-    if (one.expectation == Expectation::unexpected_pass) {
-      groups[{Status::fail, "unexpected pass", expectation_text(one)}].push_back(&one);
-    } else if (!judged(one)) {
-      const std::string known = one.expectation == Expectation::known ? "known " : "";
-      groups[{one.status, known + std::string(name(one.status)), one.reason}].push_back(&one);
+  for (const CaseResult& result : model.cases) {
+    if (result.expectation == Expectation::unexpected_pass) {
+      groups[{Status::fail, "unexpected pass", expectation_text(result)}].push_back(&result);
+    } else if (!judged(result)) {
+      const std::string known = result.expectation == Expectation::known ? "known " : "";
+      groups[{result.status, known + std::string(name(result.status)), result.reason}].push_back(
+          &result);
     }
   }
   std::vector<Reason> all;
@@ -134,7 +137,7 @@ std::vector<Reason> reasons(const ModelResult& model) {
 std::vector<std::string> notes(const ModelResult& model) {
   std::vector<std::string> all;
   add_new(all, model.notes);
-  for (const CaseResult& one : model.cases) add_new(all, one.notes);
+  for (const CaseResult& result : model.cases) add_new(all, result.notes);
   return all;
 }
 
@@ -148,21 +151,21 @@ bool has_modes(const ModelResult& model) {
 
 std::string coverage(const ModelResult& model) {
   if (compares_port(model)) {
-    const CaseResult& one = model.cases.front();
-    return counted(one.grads.compared, "gradient") + " compared" +
-           (one.cleared.empty() ? "" : ": " + one.cleared);
+    const CaseResult& result = model.cases.front();
+    return counted(result.grads.compared, "gradient") + " compared" +
+           (result.cleared.empty() ? "" : ": " + result.cleared);
   }
   const CaseResult* shown = nullptr;
   std::vector<std::string> uncovered;
   std::vector<std::string> unreached;
-  const auto worth = [](const CaseResult& one) {
-    return std::tuple{one.status == Status::pass, one.memory.has_value(), one.regions > 0};
+  const auto worth = [](const CaseResult& result) {
+    return std::tuple{result.status == Status::pass, result.memory.has_value(), result.regions > 0};
   };
-  for (const CaseResult& one : model.cases) {
-    if (!judged(one)) continue;
-    if (shown == nullptr || worth(one) > worth(*shown)) shown = &one;
-    add_new(uncovered, one.uncovered);
-    add_new(unreached, one.unreached);
+  for (const CaseResult& result : model.cases) {
+    if (!judged(result)) continue;
+    if (shown == nullptr || worth(result) > worth(*shown)) shown = &result;
+    add_new(uncovered, result.uncovered);
+    add_new(unreached, result.unreached);
   }
   if (shown == nullptr) return "";
   std::vector<std::string> parts;
@@ -197,9 +200,9 @@ std::string location(const Finding& finding) {
   return fmt::format("{}:{}", finding.file, finding.line);
 }
 
-std::string expectation_text(const CaseResult& one) {
-  const std::string expected = cause_list(one.expected_causes);
-  switch (one.expectation) {
+std::string expectation_text(const CaseResult& result) {
+  const std::string expected = cause_list(result.expected_causes);
+  switch (result.expectation) {
     case Expectation::none:
       break;
     case Expectation::known:
@@ -207,10 +210,11 @@ std::string expectation_text(const CaseResult& one) {
     case Expectation::new_failure:
       return "new failure: the expectations do not list it";
     case Expectation::changed_cause:
-      return fmt::format("changed cause: expected {}, found {}", expected, cause_list(causes(one)));
+      return fmt::format("changed cause: expected {}, found {}", expected,
+                         cause_list(causes(result)));
     case Expectation::changed_kinds:
       return "changed kinds: the expectations list the cause with other findings than " +
-             findings_list(one);
+             findings_list(result);
     case Expectation::unexpected_pass:
       return fmt::format("it passes, but the expectations list it{}{}: update them",
                          expected.empty() ? "" : " as failing with ", expected);
@@ -225,11 +229,11 @@ std::string cause_list(const std::vector<Cause>& causes) {
   return join(names, ", ");
 }
 
-std::string findings_list(const CaseResult& one) {
+std::string findings_list(const CaseResult& result) {
   std::vector<std::string> parts;
-  for (const Cause cause : causes(one)) {
+  for (const Cause cause : causes(result)) {
     std::vector<std::string> kinds;
-    for (const Kind kind : kinds_with(one, cause)) kinds.emplace_back(name(kind));
+    for (const Kind kind : kinds_with(result, cause)) kinds.emplace_back(name(kind));
     parts.push_back(std::string(name(cause)) + (kinds.empty() ? "" : ": " + join(kinds, ", ")));
   }
   return join(parts, "; ");
@@ -237,15 +241,15 @@ std::string findings_list(const CaseResult& one) {
 
 std::vector<std::string> notes_on_passes(const ModelResult& model) {
   std::vector<std::string> all;
-  for (const CaseResult& one : model.cases) {
-    if (one.status == Status::pass) add_new(all, one.notes);
+  for (const CaseResult& result : model.cases) {
+    if (result.status == Status::pass) add_new(all, result.notes);
   }
   return all;
 }
 
 std::set<Mode> modes_of(const ModelResult& model) {
   std::set<Mode> modes;
-  for (const CaseResult& one : model.cases) modes.insert(one.mode);
+  for (const CaseResult& result : model.cases) modes.insert(result.mode);
   return modes;
 }
 

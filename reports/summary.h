@@ -57,13 +57,13 @@ std::string identity(const ModelResult& model);
 std::string location(const Finding& finding);
 
 /// A sentence on how a case stands against the expectations; empty where they say nothing.
-std::string expectation_text(const CaseResult& one);
+std::string expectation_text(const CaseResult& result);
 
 /// "frozen-inputs, unknown"
 std::string cause_list(const std::vector<Cause>& causes);
 
 /// "state-mutated: wrong_grad, state_drift; unknown: crash"
-std::string findings_list(const CaseResult& one);
+std::string findings_list(const CaseResult& result);
 
 /// What qualifies the model's passes, such as blocks that are not checkpointed.
 std::vector<std::string> notes_on_passes(const ModelResult& model);

@@ -39,9 +39,9 @@ std::string grid_text(const ModelResult& model, const AnsiStyle& style) {
   for (const Grid::Row& row : grid.rows) {
     std::vector<Cell>& cells = table.emplace_back();
     for (const std::string& value : row.values) cells.push_back({value});
-    for (const CaseResult* one : row.cells) {
-      cells.push_back(one != nullptr ? Cell{std::string(cell_word(*one)), counts_as(*one)}
-                                     : Cell{});
+    for (const CaseResult* result : row.cells) {
+      cells.push_back(result != nullptr ? Cell{std::string(cell_word(*result)), counts_as(*result)}
+                                        : Cell{});
     }
   }
 
@@ -50,7 +50,7 @@ std::string grid_text(const ModelResult& model, const AnsiStyle& style) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].text.size());
   }
   size_t width = 0;
-  for (const size_t one : widths) width += one + 2;
+  for (const size_t column_width : widths) width += column_width + 2;
   const size_t gap = width <= 100 ? 2 : 1;
 
   std::string out;
@@ -85,7 +85,7 @@ std::string source_text(const Finding& finding, const std::string& indent, const
 
 std::string evidence_text(const Finding& finding, const std::string& indent) {
   std::string out;
-  for (const std::string& one : finding.evidence) out += paragraph(indent + "- ", one);
+  for (const std::string& sentence : finding.evidence) out += paragraph(indent + "- ", sentence);
   return out;
 }
 
@@ -198,31 +198,32 @@ std::string terminal_summary(const Report& report, bool colour) {
          '\n';
 }
 
-std::string case_line(const std::string& subject, const CaseResult& one) {
-  std::string detail = one.status == Status::pass ? one.cleared : one.reason;
-  if (one.status == Status::fail) {
+std::string case_line(const std::string& subject, const CaseResult& result) {
+  std::string detail = result.status == Status::pass ? result.cleared : result.reason;
+  if (result.status == Status::fail) {
     std::set<Kind> kinds;
     std::vector<std::string> names;
-    for (const Finding& finding : one.findings) {
+    for (const Finding& finding : result.findings) {
       if (kinds.insert(finding.kind).second) names.emplace_back(name(finding.kind));
     }
-    detail = fmt::format("{} ({})", join(names, ", "), cause_list(causes(one)));
+    detail = fmt::format("{} ({})", join(names, ", "), cause_list(causes(result)));
   }
-  std::string line = fmt::format("{:12} {}", name(one.status), one_line(subject));
-  if (one.compared == Compared::checkpointing) line += ' ' + label(one.mode);
+  std::string line = fmt::format("{:12} {}", name(result.status), one_line(subject));
+  if (result.compared == Compared::checkpointing) line += ' ' + label(result.mode);
   if (!detail.empty()) line += ": " + one_line(detail, 200);
-  if (one.expectation != Expectation::none) line += fmt::format(" [{}]", name(one.expectation));
+  if (result.expectation != Expectation::none)
+    line += fmt::format(" [{}]", name(result.expectation));
   return line;
 }
 
-std::string describe(const CaseResult& one) {
+std::string describe(const CaseResult& result) {
   std::string out;
-  if (one.expectation != Expectation::none) out += expectation_text(one) + '\n';
-  if (one.findings.empty() || one.status != Status::fail) {
-    const std::string& why = one.status == Status::pass ? one.cleared : one.reason;
-    out += fmt::format("{}{}{}\n", name(one.status), why.empty() ? "" : ": ", printable(why));
+  if (result.expectation != Expectation::none) out += expectation_text(result) + '\n';
+  if (result.findings.empty() || result.status != Status::fail) {
+    const std::string& why = result.status == Status::pass ? result.cleared : result.reason;
+    out += fmt::format("{}{}{}\n", name(result.status), why.empty() ? "" : ": ", printable(why));
   }
-  for (const Finding& finding : one.findings) {
+  for (const Finding& finding : result.findings) {
     out += fmt::format("{} ({}): {}\n", name(finding.kind), name(finding.cause),
                        printable(finding.message));
     out += source_text(finding, "  ", {}) + evidence_text(finding, "  ");
@@ -232,7 +233,7 @@ std::string describe(const CaseResult& one) {
                                     finding.remedy->verified ? "verified" : "advice, not verified",
                                     finding.remedy->text));
   }
-  out += reproduce_line(one.reproduce, "");
+  out += reproduce_line(result.reproduce, "");
   out.pop_back();
   return out;
 }

@@ -13,10 +13,10 @@ namespace gradparity {
 std::string terminal_summary(const Report& report, bool colour);
 
 /// One plain line for CI logs, without a newline.
-std::string case_line(const std::string& subject, const CaseResult& one);
+std::string case_line(const std::string& subject, const CaseResult& result);
 
 /// The findings or the reason of one case as plain text, with the command that reproduces it. The
 /// first line can stand alone. No newline at the end.
-std::string describe(const CaseResult& one);
+std::string describe(const CaseResult& result);
 
 }  // namespace gradparity

@@ -111,8 +111,8 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 }
 
 void add_new(std::vector<std::string>& list, const std::vector<std::string>& more) {
-  for (const std::string& one : more) {
-    if (std::ranges::count(list, one) == 0) list.push_back(one);
+  for (const std::string& item : more) {
+    if (std::ranges::count(list, item) == 0) list.push_back(item);
   }
 }
 

@@ -10,7 +10,7 @@ namespace {
 std::map<Expectation, size_t> tally_expectations(const Report& report) {
   std::map<Expectation, size_t> status_counts;
   for (const ModelResult& model : report.models) {
-    for (const CaseResult& one : model.cases) ++status_counts[one.expectation];
+    for (const CaseResult& result : model.cases) ++status_counts[result.expectation];
   }
   status_counts.erase(Expectation::none);
   return status_counts;
@@ -20,14 +20,14 @@ std::map<Expectation, size_t> tally_expectations(const Report& report) {
 
 StatusCounts tally_cases(const ModelResult& model) {
   StatusCounts status_counts;
-  for (const CaseResult& one : model.cases) ++status_counts[one.status];
+  for (const CaseResult& result : model.cases) ++status_counts[result.status];
   return status_counts;
 }
 
 StatusCounts tally_cases(const Report& report) {
   StatusCounts status_counts;
   for (const ModelResult& model : report.models) {
-    for (const CaseResult& one : model.cases) ++status_counts[one.status];
+    for (const CaseResult& result : model.cases) ++status_counts[result.status];
   }
   return status_counts;
 }

@@ -64,12 +64,14 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   Arguments arguments;
   try {
     const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
-    for (const po::option& one :
+    for (const po::option& option :
          po::command_line_parser(words).options(known).style(style).run().options) {
-      auto& values = one.string_key.empty() ? arguments.operands : arguments.flags[one.string_key];
-      values.insert(values.end(), one.value.begin(), one.value.end());
-      if (!one.string_key.empty() && !one.value.empty() && one.value[0].starts_with("--")) {
-        throw UsageError{fmt::format("--{} needs a value", one.string_key)};
+      auto& values =
+          option.string_key.empty() ? arguments.operands : arguments.flags[option.string_key];
+      values.insert(values.end(), option.value.begin(), option.value.end());
+      if (!option.string_key.empty() && !option.value.empty() &&
+          option.value[0].starts_with("--")) {
+        throw UsageError{fmt::format("--{} needs a value", option.string_key)};
       }
     }
   } catch (const po::unknown_option& error) {

@@ -39,13 +39,13 @@ ProgressDisplay::~ProgressDisplay() {
   if (bar_) std::fputs(kClearLine, stderr);
 }
 
-void ProgressDisplay::add(const std::string& subject, const CaseResult& one) {
+void ProgressDisplay::add(const std::string& subject, const CaseResult& result) {
   ++done_;
-  failed_ += one.status == Status::fail ? 1 : 0;
+  failed_ += result.status == Status::fail ? 1 : 0;
   if (bar_) {
     draw(subject);
   } else {
-    std::fprintf(stderr, "[%zu/%zu] %s\n", done_, total_, case_line(subject, one).c_str());
+    std::fprintf(stderr, "[%zu/%zu] %s\n", done_, total_, case_line(subject, result).c_str());
   }
 }
 

@@ -23,7 +23,7 @@ class ProgressDisplay {
 
   void add_to_total(int cases) { total_ += cases; }
   void show_activity(const std::string& text) const;
-  void add(const std::string& subject, const CaseResult& one);
+  void add(const std::string& subject, const CaseResult& result);
 
  private:
   void draw(const std::string& subject) const;

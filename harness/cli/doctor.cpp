@@ -68,7 +68,7 @@ int examine(const Arguments& arguments) {
 Command doctor_command() {
   std::vector<Flag> flags = plan_flags();
   std::erase_if(flags,
-                [](const Flag& one) { return one.name != "python" && one.name != "device"; });
+                [](const Flag& flag) { return flag.name != "python" && flag.name != "device"; });
   return {"doctor", "", "Show the libraries found, and try each axis value", 0, 0, flags, examine};
 }
 

@@ -103,10 +103,11 @@ void Journal::recover(const std::map<std::string, std::string>& environment) {
   std::istringstream lines(text);
   std::string line;
   std::getline(lines, line);
-  for (const EnvironmentChange& one : environment_changes(report_from_json(line), {environment})) {
-    refuse(one.key == kPlan
+  for (const EnvironmentChange& change :
+       environment_changes(report_from_json(line), {environment})) {
+    refuse(change.key == kPlan
                ? fmt::format("the unfinished run had other {}", kPlan)
-               : fmt::format("{} was {} and is now {}", one.key, one.before, one.after));
+               : fmt::format("{} was {} and is now {}", change.key, change.before, change.after));
   }
   while (std::getline(lines, line)) {
     Report record = report_from_json(line);

@@ -10,24 +10,25 @@ namespace gradparity::cli {
 namespace {
 
 /// It shows the fault, names its cause and has verified the remedy.
-bool as_recorded(const CaseResult& one, const Record& record) {
+bool as_recorded(const CaseResult& result, const Record& record) {
   const auto shows = [&](const Finding& finding) {
     return finding.message.find(record.symptom) != std::string::npos;
   };
   const auto mended = [&](const Finding& finding) {
     return finding.cause == record.cause && finding.remedy && finding.remedy->verified;
   };
-  return std::ranges::any_of(one.findings, shows) && std::ranges::all_of(one.findings, mended);
+  return std::ranges::any_of(result.findings, shows) &&
+         std::ranges::all_of(result.findings, mended);
 }
 
-void mark(CaseResult& one, const Record& record, bool holds) {
-  if (!record.cause || !judged(one)) return;
+void mark(CaseResult& result, const Record& record, bool holds) {
+  if (!record.cause || !judged(result)) return;
   // On other versions of the libraries, the fault may have been mended.
-  if (one.status == Status::pass && !holds) return;
-  one.expected_causes = {*record.cause};
-  one.expectation = one.status == Status::pass ? Expectation::unexpected_pass
-                    : as_recorded(one, record) ? Expectation::known
-                                               : Expectation::changed_cause;
+  if (result.status == Status::pass && !holds) return;
+  result.expected_causes = {*record.cause};
+  result.expectation = result.status == Status::pass ? Expectation::unexpected_pass
+                       : as_recorded(result, record) ? Expectation::known
+                                                     : Expectation::changed_cause;
 }
 
 }  // namespace
@@ -41,8 +42,8 @@ void mark_known_failures(Report& report) {
     for (ModelResult& model : report.models) {
       if (model.subject != "case:" + known.name) continue;
       if (std::ranges::count(model.notes, note) == 0) model.notes.push_back(note);
-      for (CaseResult& one : model.cases) {
-        if (const Record* record = record_of(known, one.mode)) mark(one, *record, holds);
+      for (CaseResult& result : model.cases) {
+        if (const Record* record = record_of(known, result.mode)) mark(result, *record, holds);
       }
     }
   }

@@ -23,7 +23,8 @@ void print_overview() {
   fmt::print(
       "gradparity checks that gradient checkpointing changes nothing but memory and time.\n\n"
       "Usage: gradparity COMMAND [--help]\n       gradparity --version\n\nCommands:\n");
-  for (const Command& one : commands()) fmt::print("  {:<12}{}\n", one.name, one.summary);
+  for (const Command& command : commands())
+    fmt::print("  {:<12}{}\n", command.name, command.summary);
   fmt::print("\nTry: gradparity run hf:llama\n     gradparity exec -- python train.py\n");
 }
 

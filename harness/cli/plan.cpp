@@ -19,8 +19,8 @@ std::vector<std::string> choices() {
 }
 
 void add(std::vector<Request>& requests, Request request) {
-  const auto same = std::ranges::find_if(requests, [&](const Request& one) {
-    return one.subject == request.subject && one.options == request.options;
+  const auto same = std::ranges::find_if(requests, [&](const Request& other_request) {
+    return other_request.subject == request.subject && other_request.options == request.options;
   });
   if (same == requests.end()) {
     requests.push_back(std::move(request));
@@ -112,9 +112,11 @@ std::vector<Request> plan(const std::vector<std::string>& subjects, const Argume
   std::vector<Request> given;
   for (const std::string& subject : subjects) {
     if (parse_subject(subject).source == Source::suite) {
-      for (Request& one : read_suite(subject, axes, options)) given.push_back(std::move(one));
+      for (Request& request : read_suite(subject, axes, options))
+        given.push_back(std::move(request));
     } else {
-      for (Request& one : requests_for(subject, axes, options)) given.push_back(std::move(one));
+      for (Request& request : requests_for(subject, axes, options))
+        given.push_back(std::move(request));
     }
   }
   if (arguments.has("deepspeed-config") && std::ranges::none_of(given, uses_deepspeed)) {

@@ -40,7 +40,7 @@ std::vector<std::string> run_the_rest(const std::vector<Request>& requests, int 
   std::vector<Job> jobs;
   for (size_t i = 0; i < requests.size(); ++i) {
     jobs.push_back({requests[i], &hosts.parent(requests[i])});
-    for (const CaseResult& one : journal.saved()[i].cases) jobs[i].done.push_back(one.mode);
+    for (const CaseResult& result : journal.saved()[i].cases) jobs[i].done.push_back(result.mode);
   }
   const Listener listener{.sources =
                               [&](const std::vector<std::string>& files) {
@@ -57,11 +57,11 @@ std::vector<ModelResult> in_order(std::vector<ModelResult> models,
   for (size_t i = 0; i < models.size(); ++i) {
     // An as-configured case that was not planned takes the place of the flavours that it replaces.
     const std::vector<Mode>& planned = requests[i].modes;
-    std::ranges::sort(models[i].cases, {}, [&](const CaseResult& one) {
-      const auto place = std::ranges::find(planned, one.mode);
+    std::ranges::sort(models[i].cases, {}, [&](const CaseResult& result) {
+      const auto place = std::ranges::find(planned, result.mode);
       if (place != planned.end()) return std::pair{place, 1};
-      return std::pair{std::ranges::find(planned, with_checkpoint(one.mode, Checkpoint::reentrant)),
-                       0};
+      return std::pair{
+          std::ranges::find(planned, with_checkpoint(result.mode, Checkpoint::reentrant)), 0};
     });
   }
   return models;
@@ -148,9 +148,9 @@ Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const List
     });
   }
   ProgressDisplay progress(total);
-  const auto show = [&](size_t job, const ModelResult& model, const CaseResult& one) {
-    listener.result(job, model, one);
-    progress.add(model.subject, one);
+  const auto show = [&](size_t job, const ModelResult& model, const CaseResult& result) {
+    listener.result(job, model, result);
+    progress.add(model.subject, result);
   };
   return run_jobs(
       jobs, workers,

@@ -45,7 +45,8 @@ std::vector<Diagnosis> chain_of(TrialCache& trials, Trial trial, CaseResult fail
       trial = found.fix->trial;
       failed = found.fix->result;
     } else {
-      std::erase_if(failed.findings, [&](const Finding& one) { return found.explains(one.kind); });
+      std::erase_if(failed.findings,
+                    [&](const Finding& finding) { return found.explains(finding.kind); });
     }
   }
   return chain;
@@ -66,8 +67,8 @@ std::vector<Trial> simplifications(const Trial& trial) {
 
 /// `trial` with all the chain's cures, or nothing if it has none.
 std::optional<Trial> cured(Trial trial, const std::vector<Diagnosis>& chain) {
-  const auto last =
-      std::find_if(chain.rbegin(), chain.rend(), [](auto& one) { return one.fix.has_value(); });
+  const auto last = std::find_if(chain.rbegin(), chain.rend(),
+                                 [](auto& diagnosis) { return diagnosis.fix.has_value(); });
   if (last == chain.rend()) return {};
   trial.mode.checkpoint = last->fix->trial.mode.checkpoint;
   trial.interventions = last->fix->trial.interventions;
@@ -85,7 +86,8 @@ std::string source_line(const std::string& path, int line) {
 }
 
 void tell(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
-  auto found = std::ranges::find_if(chain, [&](auto& one) { return one.explains(finding.kind); });
+  auto found = std::ranges::find_if(
+      chain, [&](auto& diagnosis) { return diagnosis.explains(finding.kind); });
   // Another mode may show the same fault as another kind: DDP raises where a gradient is missing.
   if (found == chain.end() && !passed) return;
   if (found == chain.end()) found = chain.begin();

@@ -66,10 +66,10 @@ std::vector<Crossing> passed_through(const StepRecord& step) {
 
 /// " by keyword, as `memory`", or nothing if no slot was seen to hold it.
 std::string way(const StepRecord& step, const Crossing& crossing) {
-  for (const RetainedTensor& one : step.holdings) {
-    if (crossing.inward && one.slot.name.starts_with("result[")) continue;
-    if (one.tensor == crossing.tensor && &step.regions[one.region] == crossing.region) {
-      return fmt::format(" by {}, as `{}`", name(one.slot.holder), one.slot.name);
+  for (const RetainedTensor& retained : step.holdings) {
+    if (crossing.inward && retained.slot.name.starts_with("result[")) continue;
+    if (retained.tensor == crossing.tensor && &step.regions[retained.region] == crossing.region) {
+      return fmt::format(" by {}, as `{}`", name(retained.slot.holder), retained.slot.name);
     }
   }
   return "";
@@ -80,8 +80,8 @@ std::set<uint64_t> behind_the_loss(const StepRecord& step) {
   std::set<uint64_t> live;
   const Ops ops = forward_ops(step);
   for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
-    const auto is_live = [&](const Value& one) {
-      return one.requires_grad && live.contains(one.id);
+    const auto is_live = [&](const Value& value) {
+      return value.requires_grad && live.contains(value.id);
     };
     if (op != ops.rbegin() && std::ranges::none_of((*op)->outputs, is_live)) continue;
     for (const Value& input : (*op)->inputs) live.insert(input.id);
@@ -104,8 +104,8 @@ Found frozen_inputs(DiagnosisContext& context) {
            !region.any_input_requires_grad;
   });
   if (without_gradient == step.regions.end()) return {};
-  const auto feeds = [&](const Crossing& one) {
-    return one.inward && one.region == &*without_gradient;
+  const auto feeds = [&](const Crossing& crossing) {
+    return crossing.inward && crossing.region == &*without_gradient;
   };
   if (std::ranges::any_of(hidden, feeds)) return {};
 
@@ -166,18 +166,19 @@ Found hidden_tensor(DiagnosisContext& context) {
     if (all.empty()) continue;
     // One that comes in has its graph walked twice, and one that goes out loses its gradient.
     const auto fits = std::ranges::find(all, context.has(Kind::crash), &Crossing::inward);
-    const Crossing& one = fits == all.end() ? all.front() : *fits;
-    const std::string use = one.used == nullptr
+    const Crossing& crossing = fits == all.end() ? all.front() : *fits;
+    const std::string use = crossing.used == nullptr
                                 ? "the region returns it"
-                                : fmt::format("`{}` in {} uses it", one.used->name,
-                                              describe_module(trace, one.used->module));
-    const std::string text =
-        fmt::format("The result of `{}` in {} {} {}{}, and {}.", one.made->name,
-                    describe_module(trace, one.made->module), one.inward ? "enters" : "leaves",
-                    describe_region(trace, step, *one.region), way(step, one), use);
+                                : fmt::format("`{}` in {} uses it", crossing.used->name,
+                                              describe_module(trace, crossing.used->module));
+    const std::string text = fmt::format(
+        "The result of `{}` in {} {} {}{}, and {}.", crossing.made->name,
+        describe_module(trace, crossing.made->module), crossing.inward ? "enters" : "leaves",
+        describe_region(trace, step, *crossing.region), way(step, crossing), use);
     return Diagnosis{Cause::hidden_tensor,
-                     trace.path(one.inward ? one.region->module : one.made->module),
-                     one.inward || one.made->site.file.empty() ? one.region->site : one.made->site,
+                     trace.path(crossing.inward ? crossing.region->module : crossing.made->module),
+                     crossing.inward || crossing.made->site.file.empty() ? crossing.region->site
+                                                                         : crossing.made->site,
                      {text},
                      "Use non-reentrant checkpointing, which follows every tensor.",
                      std::move(fix)};

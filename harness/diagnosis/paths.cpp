@@ -39,8 +39,8 @@ void prefer_the_call(const Divergence& divergence, const Observation& run, Diagn
   const StepRecord& step = run.steps.at(divergence.step);
   const Op* op = divergence.ops.second;
   if (op == nullptr) {
-    for (const Op& one : step.ops) {
-      if (op == nullptr && one.module == divergence.op().module) op = &one;
+    for (const Op& other_op : step.ops) {
+      if (op == nullptr && other_op.module == divergence.op().module) op = &other_op;
     }
   }
   if (op == nullptr || op->span < 0) return;

@@ -24,8 +24,8 @@ const Op* editor(const StepRecord& step, const Region& region) {
   if (!region.is_checkpoint() || region.span < 0) return nullptr;
   for (size_t i = step.spans[region.span].first_op; i < step.ops.size(); ++i) {
     const Op& op = step.ops[i];
-    const auto edited = [&](const Value& one) {
-      return one.storage != 0 && edits(op, one.storage);
+    const auto edited = [&](const Value& value) {
+      return value.storage != 0 && edits(op, value.storage);
     };
     if (!op.backward && std::ranges::any_of(region.inputs, edited)) return &op;
   }

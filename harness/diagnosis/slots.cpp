@@ -36,15 +36,15 @@ Candidates candidates(const Observation& trace) {
     std::vector<Change> changes = trace.steps[index].changes;
     std::ranges::stable_sort(changes, {}, &Change::region);
     std::set<std::string> written;
-    for (const Change& one : changes) {
-      if (one.moment != Moment::between) written.insert(one.slot.name);
+    for (const Change& change : changes) {
+      if (change.moment != Moment::between) written.insert(change.slot.name);
     }
-    for (const Change& one : changes) {
+    for (const Change& change : changes) {
       // A generator that was rewound advances again, and the checkpoint puts it back.
       const bool redone =
-          one.moment == Moment::recomputation && one.slot.holder != StateKind::generator;
-      if ((one.moment == Moment::between || redone) && seen.insert(one.slot.name).second) {
-        all.push_back({one, index, cause_of(one, written.contains(one.slot.name))});
+          change.moment == Moment::recomputation && change.slot.holder != StateKind::generator;
+      if ((change.moment == Moment::between || redone) && seen.insert(change.slot.name).second) {
+        all.push_back({change, index, cause_of(change, written.contains(change.slot.name))});
       }
     }
   }
@@ -53,7 +53,7 @@ Candidates candidates(const Observation& trace) {
 
 std::vector<std::string> names_of(const Candidates& some) {
   std::vector<std::string> names;
-  for (const Candidate& one : some) names.push_back(one.change.slot.name);
+  for (const Candidate& candidate : some) names.push_back(candidate.change.slot.name);
   return names;
 }
 
@@ -73,14 +73,14 @@ bool drifts(const DiagnosisContext& context, const ExternalState& slot) {
 void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix, const auto& group_of,
             const auto& needed) {
   std::set<decltype(group_of(kept.front()))> groups;
-  for (const Candidate& one : kept) groups.insert(group_of(one));
-  for (const Candidate& one : kept) {
-    if (needed(one)) groups.erase(group_of(one));
+  for (const Candidate& candidate : kept) groups.insert(group_of(candidate));
+  for (const Candidate& candidate : kept) {
+    if (needed(candidate)) groups.erase(group_of(candidate));
   }
   if (groups.size() > kMostNamesTried) return;
   for (const auto& group : groups) {
     Candidates rest = kept;
-    std::erase_if(rest, [&](const Candidate& one) { return group_of(one) == group; });
+    std::erase_if(rest, [&](const Candidate& candidate) { return group_of(candidate) == group; });
     if (rest.empty()) continue;
     Attempt without = restore(context, rest);
     if (without.fixed != fix.fixed || !fixed(without.result, fix.result).empty()) continue;
@@ -92,8 +92,8 @@ void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix, const aut
 /// The slot that drifts, or else the one nearest to where the recomputation parts.
 const Candidate& culprit(const DiagnosisContext& context, const Observation& trace,
                          const Candidates& kept, const std::optional<Divergence>& divergence) {
-  return *std::ranges::max_element(kept, {}, [&](const Candidate& one) {
-    const ExternalState& slot = one.change.slot;
+  return *std::ranges::max_element(kept, {}, [&](const Candidate& candidate) {
+    const ExternalState& slot = candidate.change.slot;
     const std::string path = trace.path(slot.module);
     const bool near = divergence && within(trace.path(divergence->op().module), path);
     return std::pair{drifts(context, slot), near ? path.size() : 0};
@@ -104,64 +104,65 @@ const Candidate& culprit(const DiagnosisContext& context, const Observation& tra
 std::string holder_of_all(const Observation& trace, const Candidates& kept,
                           const ExternalState& slot) {
   std::string common = trace.path(slot.module);
-  for (const Candidate& one : kept) {
-    while (!within(trace.path(one.change.slot.module), common)) common = parent_of(common);
+  for (const Candidate& candidate : kept) {
+    while (!within(trace.path(candidate.change.slot.module), common)) common = parent_of(common);
   }
   const auto module = std::ranges::find(trace.modules, common, &ModuleInfo::path);
   return common.empty() || module->kind == ModuleKind::list ? trace.path(slot.module) : common;
 }
 
 /// The forward's line that changed the slot: inside a region, or after it for a lost context.
-std::optional<Write> writer(DiagnosisContext& context, const Candidate& one) {
-  const Observation& run = context.writes({one.change.slot.name});
-  if (one.step >= std::ssize(run.steps)) return {};
-  for (const Write& write : run.steps[one.step].writes) {
-    const bool fits =
-        one.cause == Cause::context_lost ? write.regions > one.change.region : write.span >= 0;
+std::optional<Write> writer(DiagnosisContext& context, const Candidate& candidate) {
+  const Observation& run = context.writes({candidate.change.slot.name});
+  if (candidate.step >= std::ssize(run.steps)) return {};
+  for (const Write& write : run.steps[candidate.step].writes) {
+    const bool fits = candidate.cause == Cause::context_lost
+                          ? write.regions > candidate.change.region
+                          : write.span >= 0;
     if (fits && !write.site.file.empty()) return write;
   }
   return {};
 }
 
-void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& one,
+void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& candidate,
             const std::optional<Divergence>& divergence, Diagnosis& found) {
   const Observation& trace = context.trace();
-  const ExternalState& slot = one.change.slot;
-  const Region& region = trace.steps[one.step].regions.at(one.change.region);
+  const ExternalState& slot = candidate.change.slot;
+  const Region& region = trace.steps[candidate.step].regions.at(candidate.change.region);
   found.module = trace.path(region.module);
   found.site = region.site;
-  if (one.cause == Cause::late_binding) return;
-  if (one.cause == Cause::autocast_not_restored) {
+  if (candidate.cause == Cause::late_binding) return;
+  if (candidate.cause == Cause::autocast_not_restored) {
     if (region.kind != RegionKind::function) return;
     if (trace.failure) found.site = trace.failure->site;
     if (divergence && divergence->op().module == region.module) found.site = divergence->op().site;
     return;
   }
-  if (one.cause == Cause::rng_not_replayed && slot.name.starts_with("torch") && divergence) {
+  if (candidate.cause == Cause::rng_not_replayed && slot.name.starts_with("torch") && divergence) {
     found.module = trace.path(divergence->op().module);
     found.site = line_that_sets(context, "preserve_rng_state", "False")
                      .value_or(trace.steps[divergence->step].regions[divergence->region].site);
     return;
   }
-  const std::optional<Write> write = writer(context, one);
+  const std::optional<Write> write = writer(context, candidate);
   if (write) found.site = write->site;
   if (slot.module > 0) {
-    found.module = one.cause == Cause::context_lost ? holder_of_all(trace, kept, slot)
-                                                    : trace.path(slot.module);
-  } else if (one.cause == Cause::context_lost && divergence) {
+    found.module = candidate.cause == Cause::context_lost ? holder_of_all(trace, kept, slot)
+                                                          : trace.path(slot.module);
+  } else if (candidate.cause == Cause::context_lost && divergence) {
     found.module = trace.path(divergence->op().module);
   } else if (write && write->span >= 0) {
     found.module = trace.path(write->module);
   }
 }
 
-std::string describe_change(const Candidate& one) {
-  const Change& change = one.change;
+std::string describe_change(const Candidate& candidate) {
+  const Change& change = candidate.change;
   const std::string& slot = change.slot.name;
-  if (one.cause == Cause::rng_not_replayed) {
+  if (candidate.cause == Cause::rng_not_replayed) {
     return fmt::format("The generator `{}` has moved on by the time of the recomputation.", slot);
   }
-  if (one.cause == Cause::state_mutated) {
+  if (candidate.cause == Cause::state_mutated) {
     return fmt::format("A region changes `{}`, and its recomputation starts from the result.",
                        slot);
   }
@@ -178,8 +179,8 @@ Found changed_slot(DiagnosisContext& context) {
   if (context.value_kinds().empty()) return {};
   const Observation& trace = context.trace();
   Candidates kept = candidates(trace);
-  std::erase_if(kept, [&](const Candidate& one) {
-    return std::ranges::count(context.trial.restored, one.change.slot.name) > 0;
+  std::erase_if(kept, [&](const Candidate& candidate) {
+    return std::ranges::count(context.trial.restored, candidate.change.slot.name) > 0;
   });
   if (kept.empty()) return {};
   Attempt fix = restore(context, kept, "with all changed state restored for the recomputation");
@@ -193,18 +194,19 @@ Found changed_slot(DiagnosisContext& context) {
   }
   if (!fix) return {};
   narrow(
-      context, kept, fix, [](const Candidate& one) { return one.cause; },
+      context, kept, fix, [](const Candidate& candidate) { return candidate.cause; },
       [](const Candidate&) { return false; });
   // Layers of one kind name their state alike, so they are kept or dropped together.
   narrow(
       context, kept, fix,
-      [](const Candidate& one) {
-        return one.change.slot.name.substr(one.change.slot.name.rfind('.') + 1);
+      [](const Candidate& candidate) {
+        return candidate.change.slot.name.substr(candidate.change.slot.name.rfind('.') + 1);
       },
-      [&](const Candidate& one) { return drifts(context, one.change.slot); });
+      [&](const Candidate& candidate) { return drifts(context, candidate.change.slot); });
   // With two faults at once, this is the first and the next diagnosis finds the other.
   Candidates first = kept;
-  std::erase_if(first, [&](const Candidate& one) { return one.cause != kept.front().cause; });
+  std::erase_if(first,
+                [&](const Candidate& candidate) { return candidate.cause != kept.front().cause; });
   if (first.size() < kept.size()) {
     if (Attempt part = restore(context, first)) {
       kept = std::move(first);
@@ -213,14 +215,16 @@ Found changed_slot(DiagnosisContext& context) {
   }
 
   const auto divergence = recomputation_divergence(trace, Sought::values);
-  const Candidate& one = culprit(context, trace, kept, divergence);
-  Diagnosis found{.cause = one.cause, .evidence = {describe_change(one)}, .fix = std::move(fix)};
+  const Candidate& candidate = culprit(context, trace, kept, divergence);
+  Diagnosis found{
+      .cause = candidate.cause, .evidence = {describe_change(candidate)}, .fix = std::move(fix)};
   if (divergence) found.evidence.push_back(sentence(describe(*divergence, trace)));
-  locate(context, kept, one, divergence, found);
-  found.remedy = fmt::format(
-      "Have recomputation see `{}`{} as the forward did, and leave no trace. {}",
-      one.change.slot.name, kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "",
-      entry(one.cause).remedy);
+  locate(context, kept, candidate, divergence, found);
+  found.remedy =
+      fmt::format("Have recomputation see `{}`{} as the forward did, and leave no trace. {}",
+                  candidate.change.slot.name,
+                  kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "",
+                  entry(candidate.cause).remedy);
   return found;
 }
 

@@ -14,8 +14,8 @@ namespace {
 /// The module whose forward loops over `block`.
 std::string caller_of(const Observation& run, const std::string& block) {
   std::string path = parent_of(block);
-  const auto is_list = [&](const ModuleInfo& one) {
-    return one.path == path && one.kind == ModuleKind::list;
+  const auto is_list = [&](const ModuleInfo& module) {
+    return module.path == path && module.kind == ModuleKind::list;
   };
   while (!path.empty() && std::ranges::any_of(run.modules, is_list)) path = parent_of(path);
   return path;
@@ -131,7 +131,8 @@ Found activations_retained(DiagnosisContext& context) {
                                 describe_bytes(largest->bytes), made->name)};
   if (found.site.file.empty()) {
     const std::vector<Write>& writes = context.writes({largest->slot.name}).steps.at(0).writes;
-    const auto inner = std::ranges::find_if(writes, [](const Write& one) { return one.span >= 0; });
+    const auto inner =
+        std::ranges::find_if(writes, [](const Write& write) { return write.span >= 0; });
     found.site = inner == writes.end() ? made->site : inner->site;
     if (inner != writes.end()) found.module = trace.path(inner->module);
   }

@@ -39,8 +39,9 @@ std::string describe_site(const Site& site) {
 
 bool runs_reentrant(const Observation& run) {
   return std::ranges::any_of(run.steps, [](const StepRecord& step) {
-    return std::ranges::any_of(
-        step.regions, [](const Region& one) { return one.is_checkpoint() && one.reentrant(); });
+    return std::ranges::any_of(step.regions, [](const Region& region) {
+      return region.is_checkpoint() && region.reentrant();
+    });
   });
 }
 

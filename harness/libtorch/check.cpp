@@ -20,7 +20,7 @@ constexpr const char* kServing = "GRADPARITY_SERVING";
 [[noreturn]] void become_host() {
   std::ifstream arguments("/proc/self/cmdline");
   std::string last;
-  for (std::string one; std::getline(arguments, one, '\0');) last = one;
+  for (std::string argument; std::getline(arguments, argument, '\0');) last = argument;
   native::serve_subjects(std::stoi(last));
   _exit(0);
 }

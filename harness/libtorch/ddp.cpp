@@ -65,11 +65,11 @@ Ddp::Ddp(const Tree& tree, Parallel kind, Exchange& exchange) : traits_(traits(k
   std::vector<at::Tensor> parameters;
   std::unordered_map<size_t, std::string> names;
   int64_t bytes = 0;
-  for (const Tree::Leaf& one : tree.parameters) {
-    if (!one.tensor.requires_grad()) continue;
-    names[parameters.size()] = one.name;
-    parameters.push_back(one.tensor);
-    bytes += static_cast<int64_t>(one.tensor.nbytes());
+  for (const Tree::Leaf& parameter : tree.parameters) {
+    if (!parameter.tensor.requires_grad()) continue;
+    names[parameters.size()] = parameter.name;
+    parameters.push_back(parameter.tensor);
+    bytes += static_cast<int64_t>(parameter.tensor.nbytes());
   }
   const int64_t cap = std::min<int64_t>(bytes / kDdpBuckets, c10d::kDefaultBucketBytesCap);
   auto buckets =

@@ -66,10 +66,10 @@ int64_t allocated_for(const std::vector<at::Tensor>& tensors) {
   constexpr size_t kGrain = 512;  // The allocator rounds each block up to this.
   std::set<const void*> seen;
   size_t bytes = 0;
-  for (const at::Tensor& one : tensors) {
-    if (!one.defined() || !one.is_cuda() || !one.has_storage()) continue;
-    if (seen.insert(one.storage().data()).second) {
-      bytes += (one.storage().nbytes() + kGrain - 1) / kGrain * kGrain;
+  for (const at::Tensor& tensor : tensors) {
+    if (!tensor.defined() || !tensor.is_cuda() || !tensor.has_storage()) continue;
+    if (seen.insert(tensor.storage().data()).second) {
+      bytes += (tensor.storage().nbytes() + kGrain - 1) / kGrain * kGrain;
     }
   }
   return static_cast<int64_t>(bytes);

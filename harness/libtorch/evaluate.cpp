@@ -17,11 +17,11 @@ Snapshot exported(Role role, const std::string& name, const at::Tensor& tensor) 
       role, name, View(tensor.detach().to(at::promote_types(tensor.scalar_type(), least))).get());
 }
 
-at::Tensor imported(const Snapshot& one) {
-  const at::ScalarType type = !one.floating()       ? at::kLong
-                              : one.type.bits == 64 ? at::kDouble
-                                                    : at::kFloat;
-  return at::from_blob(const_cast<char*>(one.bytes.data()), one.shape, type);
+at::Tensor imported(const Snapshot& snapshot) {
+  const at::ScalarType type = !snapshot.floating()       ? at::kLong
+                              : snapshot.type.bits == 64 ? at::kDouble
+                                                         : at::kFloat;
+  return at::from_blob(const_cast<char*>(snapshot.bytes.data()), snapshot.shape, type);
 }
 
 /// Records what enters and leaves each module that is run through call(), and its gradient.
@@ -46,7 +46,7 @@ class Boundaries : ModuleObserver {
   void leave(const torch::nn::Module& module, const Tensors* outputs) override {
     if (outputs == nullptr) return record(module, /*entering=*/false, {});
     const auto first =
-        std::ranges::find_if(*outputs, [](auto& one) { return one.is_floating_point(); });
+        std::ranges::find_if(*outputs, [](auto& tensor) { return tensor.is_floating_point(); });
     record(module, /*entering=*/false, first == outputs->end() ? at::Tensor() : *first);
   }
 
@@ -79,10 +79,10 @@ void survey(const Subject& subject, const Tree& tree, uint64_t seed, port::Evalu
   seen.modules = tree.module_infos();
   seen.parameters = tree.parameter_infos();
   seen.tied = tree.tied;
-  for (const auto& one : tree.parameters)
-    seen.weights.push_back(exported(Role::weight, one.name, one.tensor));
-  for (const auto& one : tree.buffers)
-    seen.weights.push_back(exported(Role::buffer, one.name, one.tensor));
+  for (const auto& parameter : tree.parameters)
+    seen.weights.push_back(exported(Role::weight, parameter.name, parameter.tensor));
+  for (const auto& buffer : tree.buffers)
+    seen.weights.push_back(exported(Role::buffer, buffer.name, buffer.tensor));
   for (const auto& [name, tensor] : draw_batch(subject, seed, 0, /*float64=*/false)) {
     if (!tensor.defined()) continue;
     seen.inputs.push_back({exported(Role::buffer, name, tensor), type_name(tensor.scalar_type()),
@@ -92,11 +92,11 @@ void survey(const Subject& subject, const Tree& tree, uint64_t seed, port::Evalu
 
 void load(const Tree& tree, const std::vector<Snapshot>& weights) {
   Batch targets;
-  for (const auto& one : tree.parameters) targets[one.name] = one.tensor.detach();
-  for (const auto& one : tree.buffers) targets[one.name] = one.tensor.detach();
-  for (const Snapshot& one : weights) {
-    const at::Tensor& target = targets.at(one.name);
-    (target.is_complex() ? at::view_as_real(target) : target).copy_(imported(one));
+  for (const auto& parameter : tree.parameters) targets[parameter.name] = parameter.tensor.detach();
+  for (const auto& buffer : tree.buffers) targets[buffer.name] = buffer.tensor.detach();
+  for (const Snapshot& snapshot : weights) {
+    const at::Tensor& target = targets.at(snapshot.name);
+    (target.is_complex() ? at::view_as_real(target) : target).copy_(imported(snapshot));
   }
 }
 
@@ -137,15 +137,15 @@ void evaluate_subject(const Subject& subject, uint64_t seed, const port::Given& 
 
   Tensors roots;
   Tensors gradients;
-  for (const Snapshot& one : given.output_gradients) {
-    const at::Tensor& output = outputs.at(one.name);
+  for (const Snapshot& snapshot : given.output_gradients) {
+    const at::Tensor& output = outputs.at(snapshot.name);
     if (!output.requires_grad()) continue;
     roots.push_back(output);
-    gradients.push_back(imported(one).to(output.options()).view(output.sizes()));
+    gradients.push_back(imported(snapshot).to(output.options()).view(output.sizes()));
   }
   if (!roots.empty()) torch::autograd::backward(roots, gradients);
-  for (const auto& one : tree.parameters)
-    seen.gradients.push_back(exported(Role::gradient, one.name, one.tensor.grad()));
+  for (const auto& parameter : tree.parameters)
+    seen.gradients.push_back(exported(Role::gradient, parameter.name, parameter.tensor.grad()));
   for (const auto& [name, tensor] : batch) {
     if (tensor.requires_grad())
       seen.gradients.push_back(exported(Role::gradient, "input " + name, tensor.grad()));

@@ -23,8 +23,8 @@ bool names_a_type(const c10::Argument& argument) {
 }  // namespace
 
 void widen_model(const Tree& tree) {
-  for (const Tree::Leaf& one : tree.parameters) widen_in_place(one.tensor);
-  for (const Tree::Leaf& one : tree.buffers) widen_in_place(one.tensor);
+  for (const Tree::Leaf& parameter : tree.parameters) widen_in_place(parameter.tensor);
+  for (const Tree::Leaf& buffer : tree.buffers) widen_in_place(buffer.tensor);
 }
 
 void run_in_float64(Operator& call) {

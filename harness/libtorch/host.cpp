@@ -36,7 +36,8 @@ class LibTorchHost : public Host {
     if (!recipe_.self_contained && options.device != Device::cpu) return false;
     guarded(FailureKind::bad_subject, [&] { build(); });
     int64_t parameters = 0;
-    for (const Tree::Leaf& one : Tree(*built_->model).parameters) parameters += one.tensor.numel();
+    for (const Tree::Leaf& parameter : Tree(*built_->model).parameters)
+      parameters += parameter.tensor.numel();
     large_ = parameters > kLargestSmallModel;
     // A fork shares a large model's weights, where building it again would take long.
     return recipe_.self_contained && !large_;

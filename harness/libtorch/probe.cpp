@@ -9,19 +9,20 @@ namespace gradparity::native {
 namespace {
 
 bool any_requires_grad(const Tensors& tensors) {
-  return std::ranges::any_of(tensors, [](const at::Tensor& one) { return one.requires_grad(); });
+  return std::ranges::any_of(tensors,
+                             [](const at::Tensor& tensor) { return tensor.requires_grad(); });
 }
 
 Tensors copies(Tensors tensors) {
   const Unseen unseen;
-  for (at::Tensor& one : tensors) one = one.defined() ? one.clone() : one;
+  for (at::Tensor& tensor : tensors) tensor = tensor.defined() ? tensor.clone() : tensor;
   return tensors;
 }
 
 /// What a hook on the embeddings does: the first floating input requires a gradient.
 void feed(Tensors& inputs) {
   const auto first = std::ranges::find_if(
-      inputs, [](auto& one) { return one.defined() && one.is_floating_point(); });
+      inputs, [](auto& input) { return input.defined() && input.is_floating_point(); });
   if (first != inputs.end() && !any_requires_grad(inputs))
     *first = first->detach().set_requires_grad(true);
 }
@@ -87,8 +88,8 @@ void Probe::plan(CheckpointCall& call, Tensors& inputs) {
                 .bypassed = call.bypass,
                 .grad_enabled = c10::GradMode::is_enabled(),
                 .any_input_requires_grad = any_requires_grad(inputs)};
-  for (const at::Tensor& one : inputs)
-    region.input_bytes += one.defined() ? one.numel() * one.element_size() : 0;
+  for (const at::Tensor& tensor : inputs)
+    region.input_bytes += tensor.defined() ? tensor.numel() * tensor.element_size() : 0;
   if (trial_.tracing == Tracing::full) region.inputs = tracer_.values_of(inputs);
   regions_[call.id] = {recorder_.add_region(std::move(region)), recorder_.step_number()};
   opening_ = true;
@@ -153,8 +154,8 @@ void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs)
   const int region = region_of(call);
   if (region < 0) return;
   end_function(outputs == nullptr);
-  for (const at::Tensor& one : outputs != nullptr && !call.bypass ? *outputs : Tensors()) {
-    if (one.defined()) recorder_.span_result(fingerprint_of(one));
+  for (const at::Tensor& tensor : outputs != nullptr && !call.bypass ? *outputs : Tensors()) {
+    if (tensor.defined()) recorder_.span_result(fingerprint_of(tensor));
   }
   // A reentrant region's outputs get their graph in the recomputation.
   if (outputs != nullptr) watch_gradients(region, *outputs);

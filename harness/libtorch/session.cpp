@@ -83,10 +83,10 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
     if (trial.checkpointing) switch_on();
     if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);
   });
-  for (const Tree::Leaf& one : tree_.parameters) {
-    recorder.initial_weight(one.name, *View(one.tensor).get());
-    if (!one.tensor.requires_grad()) continue;
-    one.tensor.register_hook([&recorder, name = one.name](const at::Tensor& gradient) {
+  for (const Tree::Leaf& parameter : tree_.parameters) {
+    recorder.initial_weight(parameter.name, *View(parameter.tensor).get());
+    if (!parameter.tensor.requires_grad()) continue;
+    parameter.tensor.register_hook([&recorder, name = parameter.name](const at::Tensor& gradient) {
       if (gradient.defined()) recorder.accumulated(name);
     });
   }
@@ -163,13 +163,13 @@ void Session::run_pass(const std::vector<Batch>& batches, const Pass& pass,
   std::optional<AutocastBlock> autocast(std::in_place, trial_, device_.type());
   at::Tensor loss;
   for (const Batch& batch : batches) {
-    const at::Tensor one =
+    const at::Tensor input =
         ddp_ ? ddp_->run([&] { return forward(batch); }, pass.last) : forward(batch);
-    loss = loss.defined() ? loss + one : one;
+    loss = loss.defined() ? loss + input : input;
   }
   if (trial_.mode.backward == Backward::outside) autocast.reset();
   recorder_.end_forward(before ? std::optional(*allocated_bytes(device_) - *before) : before);
-  const auto trains = [](const Tree::Leaf& one) { return one.tensor.requires_grad(); };
+  const auto trains = [](const Tree::Leaf& parameter) { return parameter.tensor.requires_grad(); };
   if (loss.requires_grad() || !inputs_.empty() || std::ranges::any_of(tree_.parameters, trains)) {
     (loss * pass.loss_scale).backward();
   }
@@ -182,9 +182,10 @@ void Session::collect(double divisor) {
         Role::gradient, name,
         View(gradient.defined() && divisor != 1 ? gradient / divisor : gradient).get());
   };
-  for (const Tree::Leaf& one : tree_.parameters) {
-    if (one.tensor.requires_grad() || one.tensor.grad().defined()) hand_over(one.name, one.tensor);
-    recorder_.tensor(Role::weight, one.name, View(one.tensor).get());
+  for (const Tree::Leaf& parameter : tree_.parameters) {
+    if (parameter.tensor.requires_grad() || parameter.tensor.grad().defined())
+      hand_over(parameter.name, parameter.tensor);
+    recorder_.tensor(Role::weight, parameter.name, View(parameter.tensor).get());
   }
   Tensors inputs;
   for (const auto& [name, tensor] : std::exchange(inputs_, {})) {
@@ -193,17 +194,17 @@ void Session::collect(double divisor) {
   }
   for (const auto& [name, tensor] : state_->leaves(inputs)) hand_over(name, tensor);
   state_->record_changes(recorder_);
-  for (const Tree::Leaf& one : tree_.buffers)
-    recorder_.tensor(Role::buffer, one.name, View(one.tensor).get());
+  for (const Tree::Leaf& buffer : tree_.buffers)
+    recorder_.tensor(Role::buffer, buffer.name, View(buffer.tensor).get());
   forwards_ = 0;
 }
 
 void Session::update(std::optional<uint64_t> seed) {
   reset_state_();
   if (!seed) return;
-  for (const Tree::Leaf& one : tree_.parameters) {
-    if (one.tensor.requires_grad()) move_tensor(one.tensor, (*seed)++);
-    recorder_.initial_weight(one.name, *View(one.tensor).get());
+  for (const Tree::Leaf& parameter : tree_.parameters) {
+    if (parameter.tensor.requires_grad()) move_tensor(parameter.tensor, (*seed)++);
+    recorder_.initial_weight(parameter.name, *View(parameter.tensor).get());
   }
   for (const auto& [name, tensor] : state_->leaves()) move_tensor(tensor, (*seed)++);
 }

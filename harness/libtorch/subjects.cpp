@@ -47,7 +47,7 @@ Recipe pick(const Registry& among, const std::string& name) {
   const auto found = std::ranges::find(among, name, &Registered::name);
   if (found == among.end()) {
     std::vector<std::string> names;
-    for (const Registered& one : among) names.push_back(one.name);
+    for (const Registered& subject : among) names.push_back(subject.name);
     throw unknown("registered subject", name, names);
   }
   if (std::ranges::count(among, name, &Registered::name) > 1) {
@@ -57,10 +57,11 @@ Recipe pick(const Registry& among, const std::string& name) {
     throw UsageError{fmt::format("{} was built with torch {}, and gradparity with {}", name,
                                  found->torch_version, TORCH_VERSION)};
   }
-  return {[one = *found] {
-    Subject subject = one.build();
+  return {[registered = *found] {
+    Subject subject = registered.build();
     if (!subject.model || !subject.batch || !subject.forward) {
-      throw UsageError{fmt::format("the subject {} must set model, batch and forward", one.name)};
+      throw UsageError{
+          fmt::format("the subject {} must set model, batch and forward", registered.name)};
     }
     return subject;
   }};
@@ -79,8 +80,8 @@ std::vector<std::string> expand_subject(const std::string& subject) {
   if (subject == "native:all") {
     for (const std::string& type : zoo::model_types()) subjects.push_back("native:" + type);
   } else if (parsed.source == Source::plugin && parsed.function.empty()) {
-    for (const Registered& one : load_plugin(parsed.place)) {
-      subjects.push_back(subject + ":" + one.name);
+    for (const Registered& registered : load_plugin(parsed.place)) {
+      subjects.push_back(subject + ":" + registered.name);
     }
   } else {
     find_subject(subject, {});

@@ -61,8 +61,8 @@ void seed_generators(uint64_t seed, at::Device device) {
 Batch draw_batch(const Subject& subject, uint64_t seed, int index, bool float64,
                  at::Device device) {
   std::vector<std::pair<at::Generator, at::Tensor>> states;
-  for (const at::Generator& one : default_generators(device))
-    states.emplace_back(one, one.get_state());
+  for (const at::Generator& generator : default_generators(device))
+    states.emplace_back(generator, generator.get_state());
   // The generator reads 32 bits, and these must differ from the seeds of weights and dropout.
   seed_generators(seed + 0x9e3779b9ULL * (index + 1), device);
   Batch batch = subject.batch(index);
@@ -77,8 +77,9 @@ Batch draw_batch(const Subject& subject, uint64_t seed, int index, bool float64,
 
 Batch floating_outputs(const Outputs& outputs) {
   Batch tensors = outputs.tensors;
-  std::erase_if(tensors,
-                [](auto& one) { return !one.second.defined() || !one.second.is_floating_point(); });
+  std::erase_if(tensors, [](auto& item) {
+    return !item.second.defined() || !item.second.is_floating_point();
+  });
   TORCH_CHECK(!tensors.empty(), "the subject's forward gives no floating tensor");
   return tensors;
 }

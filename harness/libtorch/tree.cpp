@@ -76,8 +76,9 @@ std::vector<ModuleInfo> Tree::module_infos() const {
 std::vector<ParameterInfo> Tree::parameter_infos() const {
   std::vector<ParameterInfo> infos;
   infos.reserve(parameters.size());
-  for (const Leaf& one : parameters) {
-    infos.push_back({one.name, one.tensor.numel(), significand_bits(one.tensor.scalar_type())});
+  for (const Leaf& parameter : parameters) {
+    infos.push_back({parameter.name, parameter.tensor.numel(),
+                     significand_bits(parameter.tensor.scalar_type())});
   }
   return infos;
 }

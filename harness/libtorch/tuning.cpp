@@ -14,15 +14,16 @@ Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
   const Tree tree(model);
   const bool lora = trial.mode.tuning == Tuning::lora;
   if (!lora && trial.mode.tuning != Tuning::freeze_bottom) throw not_applied(trial.mode.tuning);
-  for (const Tree::Leaf& one : tree.parameters) {
-    if (lora || std::ranges::count(trial.layout.frozen, one.name) > 0) {
-      one.tensor.set_requires_grad(false);
+  for (const Tree::Leaf& parameter : tree.parameters) {
+    if (lora || std::ranges::count(trial.layout.frozen, parameter.name) > 0) {
+      parameter.tensor.set_requires_grad(false);
     }
   }
   for (const Tree::Node& node : tree.modules) {
     if (lora && std::ranges::count(trial.layout.adapted, node.path) > 0) attach(*node.module);
   }
-  if (std::ranges::none_of(model.parameters(), [](auto& one) { return one.requires_grad(); })) {
+  if (std::ranges::none_of(model.parameters(),
+                           [](auto& parameter) { return parameter.requires_grad(); })) {
     throw HostError({FailureKind::unsupported, lora ? kNothingToAdapt : kNothingToTrain});
   }
 }
@@ -66,9 +67,9 @@ void move_tensor(const at::Tensor& weight, uint64_t seed) {
 
 void jitter_weights(const Tree& tree, double share, int seed) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
-  for (const Tree::Leaf& one : tree.parameters) {
-    if (!one.tensor.is_floating_point()) continue;
-    const at::Tensor weight = one.tensor.detach();
+  for (const Tree::Leaf& parameter : tree.parameters) {
+    if (!parameter.tensor.is_floating_point()) continue;
+    const at::Tensor weight = parameter.tensor.detach();
     const at::Tensor moves = at::rand(weight.sizes(), generator, at::kDouble) * 4 - 2;
     weight.copy_(weight * (1 + share * moves.to(weight.device())));
   }

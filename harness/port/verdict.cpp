@@ -14,14 +14,14 @@ namespace {
 using TensorVerdicts = std::vector<TensorVerdict>;
 
 TensorVerdicts those(TensorVerdicts verdicts, const auto& wanted) {
-  std::erase_if(verdicts, [&](const TensorVerdict& one) { return !wanted(one); });
+  std::erase_if(verdicts, [&](const TensorVerdict& verdict) { return !wanted(verdict); });
   return verdicts;
 }
 
 std::vector<Delta> deltas_of(const TensorVerdicts& verdicts) {
   std::vector<Delta> all;
   all.reserve(verdicts.size());
-  for (const TensorVerdict& one : verdicts) all.push_back(one.delta);
+  for (const TensorVerdict& verdict : verdicts) all.push_back(verdict.delta);
   return all;
 }
 
@@ -41,14 +41,15 @@ std::string how(const Delta& delta) {
 }
 
 const TensorVerdict& largest(const TensorVerdicts& verdicts) {
-  return *std::ranges::max_element(verdicts, {}, [](const TensorVerdict& one) {
-    return std::pair{one.delta.relation != Relation::differs, one.delta.difference.error_norm};
+  return *std::ranges::max_element(verdicts, {}, [](const TensorVerdict& verdict) {
+    return std::pair{verdict.delta.relation != Relation::differs,
+                     verdict.delta.difference.error_norm};
   });
 }
 
 Finding finding_of(Kind kind, const TensorVerdicts& faults, std::string message) {
   Finding finding{.kind = kind, .message = std::move(message)};
-  for (const TensorVerdict& one : faults) finding.tensors.push_back(one.delta.key.name);
+  for (const TensorVerdict& verdict : faults) finding.tensors.push_back(verdict.delta.key.name);
   if (const Delta& example = largest(faults).delta; example.relation == Relation::differs)
     finding.error = example.relative();
   if (const std::string proof = largest(faults).proof; !proof.empty()) {
@@ -91,8 +92,8 @@ Finding forward_finding(const TensorVerdicts& outputs,
 void add_backward_findings(const TensorVerdicts& faults,
                            const std::optional<FirstDivergence>& divergence, CaseResult& result) {
   for (const bool missing : {true, false}) {
-    const TensorVerdicts some = those(faults, [&](const TensorVerdict& one) {
-      return (one.delta.relation == Relation::missing) == missing;
+    const TensorVerdicts some = those(faults, [&](const TensorVerdict& verdict) {
+      return (verdict.delta.relation == Relation::missing) == missing;
     });
     if (some.empty()) continue;
     const Delta& example = largest(some).delta;
@@ -110,19 +111,20 @@ void add_backward_findings(const TensorVerdicts& faults,
 
 std::string why_inconclusive(const TensorVerdicts& verdicts) {
   const auto any = [&](const auto& holds) { return std::ranges::any_of(verdicts, holds); };
-  if (any([](const TensorVerdict& one) {
-        return one.delta.key.role == Role::gradient &&
-               one.delta.difference.non_finite_reference > 0;
+  if (any([](const TensorVerdict& verdict) {
+        return verdict.delta.key.role == Role::gradient &&
+               verdict.delta.difference.non_finite_reference > 0;
       })) {
     return "the reference's gradients are not finite";
   }
-  if (!any([](const TensorVerdict& one) {
-        return one.delta.key.role == Role::gradient && one.delta.difference.reference_norm > 0;
+  if (!any([](const TensorVerdict& verdict) {
+        return verdict.delta.key.role == Role::gradient &&
+               verdict.delta.difference.reference_norm > 0;
       })) {
     return "no gradient carries a signal: each is zero or absent";
   }
-  const TensorVerdicts undecided = those(verdicts, [](const TensorVerdict& one) {
-    return one.difference_class == DifferenceClass::undecided;
+  const TensorVerdicts undecided = those(verdicts, [](const TensorVerdict& verdict) {
+    return verdict.difference_class == DifferenceClass::undecided;
   });
   if (undecided.empty()) return "";
   const Delta& example = largest(undecided).delta;
@@ -136,8 +138,9 @@ std::string why_inconclusive(const TensorVerdicts& verdicts) {
 void judge(const Evidence& evidence, const Renames& rename, const std::vector<std::string>& blocks,
            CaseResult& result) {
   const TensorVerdicts& all = evidence.verdicts;
-  const TensorVerdicts faults = those(
-      all, [](const TensorVerdict& one) { return one.difference_class == DifferenceClass::fault; });
+  const TensorVerdicts faults = those(all, [](const TensorVerdict& verdict) {
+    return verdict.difference_class == DifferenceClass::fault;
+  });
   result.grads = count_gradients(deltas_of(all), deltas_of(faults));
   result.layers = layer_errors(deltas_of(all), blocks);
   const DifferenceClass worst =
@@ -146,13 +149,13 @@ void judge(const Evidence& evidence, const Renames& rename, const std::vector<st
   if (worst >= DifferenceClass::rounding) {
     const std::optional<FirstDivergence> divergence =
         first_divergence(evidence.edges(/*backward=*/false, rename, blocks));
-    TensorVerdicts outputs =
-        those(faults, [](const TensorVerdict& one) { return one.delta.key.role == Role::loss; });
+    TensorVerdicts outputs = those(
+        faults, [](const TensorVerdict& verdict) { return verdict.delta.key.role == Role::loss; });
     // A slight fault is plain in its own module, and may be as small as rounding by the end.
     if (outputs.empty() && divergence && divergence->subtle()) {
-      outputs = those(all, [](const TensorVerdict& one) {
-        return one.delta.key.role == Role::loss &&
-               one.difference_class >= DifferenceClass::rounding;
+      outputs = those(all, [](const TensorVerdict& verdict) {
+        return verdict.delta.key.role == Role::loss &&
+               verdict.difference_class >= DifferenceClass::rounding;
       });
     }
     if (!outputs.empty()) {

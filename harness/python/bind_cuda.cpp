@@ -17,8 +17,9 @@ NB_MODULE(_cuda, module) {  // NOLINT(performance-unnecessary-value-param)
     for (const auto& [reference, other] : capsules)
       pairs.push_back({tensor(reference), tensor(other)});
     std::vector<std::tuple<bool, uint64_t, double>> results;
-    for (const Difference& one : compare_cuda(pairs, reinterpret_cast<CUstream_st*>(stream))) {
-      results.emplace_back(one.equal_bits, one.fingerprint, one.error_norm);
+    for (const Difference& difference :
+         compare_cuda(pairs, reinterpret_cast<CUstream_st*>(stream))) {
+      results.emplace_back(difference.equal_bits, difference.fingerprint, difference.error_norm);
     }
     return results;
   });

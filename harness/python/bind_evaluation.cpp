@@ -14,17 +14,18 @@ namespace {
 
 using port::Evaluation;
 
-nb::tuple shown(const Snapshot& one) {
+nb::tuple shown(const Snapshot& snapshot) {
   constexpr int kWritable = 0x200;  // PyBUF_WRITE, which the stable ABI has only from 3.11.
-  const auto bytes = nb::steal(PyMemoryView_FromMemory(const_cast<char*>(one.bytes.data()),
-                                                       std::ssize(one.bytes), kWritable));
-  return nb::make_tuple(bytes, (one.floating() ? "float" : "int") + std::to_string(one.type.bits),
-                        one.shape);
+  const auto bytes = nb::steal(PyMemoryView_FromMemory(const_cast<char*>(snapshot.bytes.data()),
+                                                       std::ssize(snapshot.bytes), kWritable));
+  return nb::make_tuple(
+      bytes, (snapshot.floating() ? "float" : "int") + std::to_string(snapshot.type.bits),
+      snapshot.shape);
 }
 
 nb::dict by_name(const std::vector<Snapshot>& tensors) {
   nb::dict all;
-  for (const Snapshot& one : tensors) all[one.name.c_str()] = shown(one);
+  for (const Snapshot& snapshot : tensors) all[snapshot.name.c_str()] = shown(snapshot);
   return all;
 }
 
@@ -32,8 +33,9 @@ nb::dict by_name(const std::vector<Snapshot>& tensors) {
 
 nb::dict members(const port::Given& given) {
   nb::list inputs;
-  for (const port::Input& one : given.inputs) {
-    inputs.append(nb::make_tuple(one.values.name, shown(one.values), one.type, one.requires_grad));
+  for (const port::Input& input : given.inputs) {
+    inputs.append(
+        nb::make_tuple(input.values.name, shown(input.values), input.type, input.requires_grad));
   }
   nb::dict all;
   all["survey"] = given.survey;

@@ -105,8 +105,9 @@ void Group::on_message(int rank, Run& run) {
   }
   member.answered = true;
   // A kill or a death comes first, since the other ranks raise when they lose it.
-  const auto order = [](const Failure& one) {
-    return std::tuple{is_subjects_fault(one.kind), one.kind != FailureKind::died, one.rank};
+  const auto order = [](const Failure& candidate) {
+    return std::tuple{is_subjects_fault(candidate.kind), candidate.kind != FailureKind::died,
+                      candidate.rank};
   };
   if (failure && (!run.failure || order(*failure) < order(*run.failure))) run.failure = failure;
 }
@@ -114,8 +115,8 @@ void Group::on_message(int rank, Run& run) {
 /// Every rank waits for the one that hangs, and that one has come least far.
 Failure Group::hang(double timeout) {
   const auto reached = [&](int rank) {
-    const Progress& one = progress_[rank];
-    return std::tuple{members_[rank].answered, one.step, one.backward, one.events};
+    const Progress& reached = progress_[rank];
+    return std::tuple{members_[rank].answered, reached.step, reached.backward, reached.events};
   };
   int last = 0;
   for (int rank = 1; rank < std::ssize(members_); ++rank) {

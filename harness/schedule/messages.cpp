@@ -83,22 +83,27 @@ namespace gradparity {
 void serialize(auto& archive, Mode& mode) {
   each_axis([&](auto axis) { archive(mode.*axis); });
 }
-void serialize(auto& archive, Options& one) {
-  archive(one.device, one.size, one.pretrained, one.trust_remote_code, one.seed, one.ranks,
-          one.batches, one.steps, one.timeout, one.python, one.deepspeed_config,
-          one.deepspeed_json);
+void serialize(auto& archive, Options& options) {
+  archive(options.device, options.size, options.pretrained, options.trust_remote_code, options.seed,
+          options.ranks, options.batches, options.steps, options.timeout, options.python,
+          options.deepspeed_config, options.deepspeed_json);
 }
-void serialize(auto& archive, Request& one) { archive(one.subject, one.modes, one.options); }
-void serialize(auto& archive, Command& one) { archive(one.verb, one.requests, one.pid); }
-void serialize(auto& archive, Reply& one) {
-  archive(one.error, one.subjects, one.environment, one.number);
+void serialize(auto& archive, Request& request) {
+  archive(request.subject, request.modes, request.options);
 }
-void serialize(auto& archive, Assignment& one) {
-  archive(one.subject, one.options, one.threads, one.evaluate);
+void serialize(auto& archive, Command& command) {
+  archive(command.verb, command.requests, command.pid);
 }
-void serialize(auto& archive, Opened& one) { archive(one.bad_subject, one.sources); }
-void serialize(auto& archive, Surveyed& one) {
-  archive(one.model_class, one.parameters, one.notes, one.configuration, one.activity);
+void serialize(auto& archive, Reply& reply) {
+  archive(reply.error, reply.subjects, reply.environment, reply.number);
+}
+void serialize(auto& archive, Assignment& assignment) {
+  archive(assignment.subject, assignment.options, assignment.threads, assignment.evaluate);
+}
+void serialize(auto& archive, Opened& opened) { archive(opened.bad_subject, opened.sources); }
+void serialize(auto& archive, Surveyed& surveyed) {
+  archive(surveyed.model_class, surveyed.parameters, surveyed.notes, surveyed.configuration,
+          surveyed.activity);
 }
 
 template <class Message>

@@ -1,5 +1,5 @@
 "use strict";
-const one = (selector) => document.querySelector(selector);
+const element = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
 
 function indexPage(grid) {
@@ -12,8 +12,8 @@ function indexPage(grid) {
   const pressed = (tile) => tile.getAttribute("aria-pressed") === "true";
 
   function filter() {
-    const words = one("#search").value.toLowerCase().split(/\s+/);
-    const cause = one("#cause").value;
+    const words = element("#search").value.toLowerCase().split(/\s+/);
+    const cause = element("#cause").value;
     const statuses = tiles.filter(pressed).map((tile) => tile.dataset.status);
     let shown = 0;
     for (const { row, causes, text } of rows) {
@@ -24,11 +24,11 @@ function indexPage(grid) {
       row.hidden = !matches;
       shown += matches;
     }
-    one("#shown").textContent = `${shown} of ${rows.length} shown`;
-    one("#none").hidden = shown > 0;
+    element("#shown").textContent = `${shown} of ${rows.length} shown`;
+    element("#none").hidden = shown > 0;
   }
-  one("#search").addEventListener("input", filter);
-  one("#cause").addEventListener("change", filter);
+  element("#search").addEventListener("input", filter);
+  element("#cause").addEventListener("change", filter);
   for (const tile of tiles) {
     tile.addEventListener("click", () => {
       tile.setAttribute("aria-pressed", !pressed(tile));
@@ -57,9 +57,9 @@ function modelPage() {
   openTarget();
 
   function choosePlot() {
-    all(".choice").forEach((plot, i) => (plot.hidden = i !== one("#plotted").selectedIndex));
+    all(".choice").forEach((plot, i) => (plot.hidden = i !== element("#plotted").selectedIndex));
   }
-  one("#plotted")?.addEventListener("change", choosePlot);
+  element("#plotted")?.addEventListener("change", choosePlot);
   addEventListener("pageshow", choosePlot);
 
   for (const button of all(".command button")) {
@@ -75,5 +75,5 @@ function modelPage() {
   }
 }
 
-if (one("#grid")) indexPage(one("#grid"));
+if (element("#grid")) indexPage(element("#grid"));
 else modelPage();

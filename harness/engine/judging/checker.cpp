@@ -259,12 +259,12 @@ CaseResult Checker::decide(const Mode& mode) {
 CaseResult Checker::check(const Mode& mode) {
   const auto start = std::chrono::steady_clock::now();
   // A control serves each flavour, and a plain float64 trial each precision.
-  const auto still_needed = [&](const Trial& one) {
-    const Mode& m = one.mode;
-    if (one.float64 && m.precision == Precision::fp32) {
+  const auto still_needed = [&](const Trial& trial) {
+    const Mode& m = trial.mode;
+    if (trial.float64 && m.precision == Precision::fp32) {
       return training_setup(m) == training_setup(mode);
     }
-    return !one.checkpointing && share_control(m, mode);
+    return !trial.checkpointing && share_control(m, mode);
   };
   trials_.keep_only(still_needed);
   CaseResult result = decide(mode);

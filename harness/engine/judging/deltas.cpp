@@ -24,8 +24,8 @@ Difference measure(const Snapshot& reference, const Snapshot& other) {
   const DLTensor b = other.view();
   const TensorPair pair{&a, &b};
   const Difference difference = compare({&pair, 1}).front();
-  for (const Snapshot* one : {&reference, &other})
-    spill_file::release(one->stored.get(), packed_size(a));
+  for (const Snapshot* snapshot : {&reference, &other})
+    spill_file::release(snapshot->stored.get(), packed_size(a));
   return difference;
 }
 
@@ -118,15 +118,18 @@ std::vector<Delta> deltas(const Run& control, const Run& other) {
     for (int step = 0; step < std::min(std::ssize(ours), std::ssize(theirs)); ++step) {
       if (!ours[step].complete || !theirs[step].complete) break;
       std::map<Name, const Snapshot*> unmatched;
-      for (const Snapshot& one : theirs[step].tensors) unmatched[{one.role, one.name}] = &one;
-      for (const Snapshot& one : ours[step].tensors) {
-        const auto match = unmatched.extract({one.role, one.name});
+      for (const Snapshot& snapshot : theirs[step].tensors)
+        unmatched[{snapshot.role, snapshot.name}] = &snapshot;
+      for (const Snapshot& snapshot : ours[step].tensors) {
+        const auto match = unmatched.extract({snapshot.role, snapshot.name});
         const Snapshot* twin = match ? match.mapped() : nullptr;
-        all.push_back(described(relate({one.role, one.name, step, rank}, &one, twin), &one, twin));
+        all.push_back(described(relate({snapshot.role, snapshot.name, step, rank}, &snapshot, twin),
+                                &snapshot, twin));
       }
-      for (const auto& [name, one] : unmatched) {
+      for (const auto& [name, snapshot] : unmatched) {
         all.push_back(
-            described(relate({one->role, one->name, step, rank}, nullptr, one), nullptr, one));
+            described(relate({snapshot->role, snapshot->name, step, rank}, nullptr, snapshot),
+                      nullptr, snapshot));
       }
     }
   }
@@ -143,7 +146,7 @@ uint64_t hash_tensors(const Run& run, uint64_t seed) {
   std::vector<uint64_t> words{seed};
   for (const Observation& rank : run.ranks) {
     for (const StepRecord& step : rank.steps) {
-      for (const Snapshot& one : step.tensors) words.push_back(one.fingerprint);
+      for (const Snapshot& snapshot : step.tensors) words.push_back(snapshot.fingerprint);
     }
   }
   int64_t size = std::ssize(words);
@@ -163,12 +166,12 @@ GradientStats signal(const Run& run) {
   std::map<std::string, bool> carries;
   for (const Observation& rank : run.ranks) {
     for (const StepRecord& step : rank.steps) {
-      for (const Snapshot& one : step.tensors) {
-        if (!one.present || is_state(one.role)) continue;
-        result.finite = result.finite && one.non_finite == 0;
-        if (one.role != Role::gradient) continue;
-        carries[one.name] |= one.norm > 0;
-        result.largest_norm = std::max(result.largest_norm, one.norm);
+      for (const Snapshot& snapshot : step.tensors) {
+        if (!snapshot.present || is_state(snapshot.role)) continue;
+        result.finite = result.finite && snapshot.non_finite == 0;
+        if (snapshot.role != Role::gradient) continue;
+        carries[snapshot.name] |= snapshot.norm > 0;
+        result.largest_norm = std::max(result.largest_norm, snapshot.norm);
       }
     }
   }
@@ -178,15 +181,16 @@ GradientStats signal(const Run& run) {
 
 std::vector<std::string> disagreements(const Run& run) {
   std::set<std::string> parameters;
-  for (const ParameterInfo& one : run.main().parameters) parameters.insert(one.name);
+  for (const ParameterInfo& parameter : run.main().parameters) parameters.insert(parameter.name);
   std::map<std::pair<size_t, std::string>, uint64_t> first;
   std::set<std::string> names;
   for (const Observation& rank : run.ranks) {
     for (size_t step = 0; step < rank.steps.size(); ++step) {
-      for (const Snapshot& one : rank.steps[step].tensors) {
-        if (one.role != Role::gradient || !parameters.contains(one.name)) continue;
-        const uint64_t seen = first.try_emplace({step, one.name}, one.fingerprint).first->second;
-        if (seen != one.fingerprint) names.insert(one.name);
+      for (const Snapshot& snapshot : rank.steps[step].tensors) {
+        if (snapshot.role != Role::gradient || !parameters.contains(snapshot.name)) continue;
+        const uint64_t seen =
+            first.try_emplace({step, snapshot.name}, snapshot.fingerprint).first->second;
+        if (seen != snapshot.fingerprint) names.insert(snapshot.name);
       }
     }
   }

@@ -22,8 +22,8 @@ bool replays_exactly(const Run& control, const Run& run) {
   for (size_t rank = 0; rank < run.ranks.size(); ++rank) {
     if (own_function(run.ranks[rank], control.ranks[rank]) != nullptr) return false;
     for (const StepRecord& step : run.ranks[rank].steps) {
-      const auto coarse = [](const Snapshot& one) {
-        return one.role == Role::loss && !is_fine(one);
+      const auto coarse = [](const Snapshot& snapshot) {
+        return snapshot.role == Role::loss && !is_fine(snapshot);
       };
       const auto same = [&](const Span& span) {
         const Region& region = step.regions[span.region];

@@ -96,7 +96,8 @@ GradCounts count_gradients(const Deltas& all, const Deltas& faults) {
   const auto size = [](const std::set<std::string>& names) {
     return static_cast<int>(names.size());
   };
-  const int used = size(gradients(all, [](Relation one) { return one != Relation::unused; }));
+  const int used =
+      size(gradients(all, [](Relation relation) { return relation != Relation::unused; }));
   const int missing = size(missing_gradients(faults));
   return {used - missing, missing, size(gradients(faults, any)) - missing,
           size(gradients(all, any)) - used};
@@ -136,8 +137,8 @@ std::vector<LayerError> layer_errors(const Deltas& all, const std::vector<std::s
     Delta total;
     std::set<std::string> missing;
   };
-  const auto differs = [](Relation one) {
-    return one != Relation::equal && one != Relation::unused;
+  const auto differs = [](Relation relation) {
+    return relation != Relation::equal && relation != Relation::unused;
   };
   if (gradients(all, differs).empty()) return {};
   std::vector<std::string> order;

@@ -21,7 +21,8 @@ class Tree {
  public:
   explicit Tree(const Observation& model) {
     std::set<std::string> weighted;
-    for (const ParameterInfo& one : model.parameters) add_lineage(weighted, parent_of(one.name));
+    for (const ParameterInfo& parameter : model.parameters)
+      add_lineage(weighted, parent_of(parameter.name));
     for (const ModuleInfo& module : model.modules) {
       modules_[module.path] = &module;
       if (module.path.empty()) continue;
@@ -203,8 +204,8 @@ Paths accumulated_again(const StepRecord& step, const StepRecord& control) {
 bool trains_inside(const Observation& run, const StepRecord& step, const Region& region) {
   return std::ranges::any_of(step.calls, [&](const Call& call) {
     if (call.span < 0 || !inside(step, call.span, region.span)) return false;
-    return std::ranges::any_of(step.tensors, [&](const Snapshot& one) {
-      return one.role == Role::gradient && within(one.name, run.path(call.module));
+    return std::ranges::any_of(step.tensors, [&](const Snapshot& snapshot) {
+      return snapshot.role == Role::gradient && within(snapshot.name, run.path(call.module));
     });
   });
 }

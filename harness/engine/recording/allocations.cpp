@@ -31,8 +31,8 @@ struct Tracker {
 
 // Never destroyed: tensors may be freed after static destructors have run.
 Tracker& tracker() {
-  static auto* const one = new Tracker;
-  return *one;
+  static auto* const instance = new Tracker;
+  return *instance;
 }
 
 std::atomic<bool> counting{false};

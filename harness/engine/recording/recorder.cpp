@@ -271,7 +271,8 @@ void Recorder::accumulated(const std::string& parameter) {
   if (!partial_.empty() && partial_.back()) return;
   // A reentrant region's backward comes right after its recomputation, with no span still open.
   const std::vector<Span>& spans = step().spans;
-  const auto last = std::find_if(spans.rbegin(), spans.rend(), [](auto& one) { return one.again; });
+  const auto last =
+      std::find_if(spans.rbegin(), spans.rend(), [](auto& span) { return span.again; });
   step().accumulations[parameter].push_back(
       backwards_ > 1 ? static_cast<int>(spans.rend() - last) - 1 : -1);
 }

@@ -96,9 +96,10 @@ std::shared_ptr<const char> adopt(int64_t offset, int64_t size, uint64_t fingerp
 void adopt_tensors(Run& run) {
   for (Observation& rank : run.ranks) {
     for (StepRecord& step : rank.steps) {
-      for (Snapshot& one : step.tensors) {
-        if (one.offset >= 0)
-          one.stored = adopt(one.offset, packed_size(one.view()), one.fingerprint);
+      for (Snapshot& snapshot : step.tensors) {
+        if (snapshot.offset >= 0)
+          snapshot.stored =
+              adopt(snapshot.offset, packed_size(snapshot.view()), snapshot.fingerprint);
       }
     }
   }

@@ -12,8 +12,9 @@ Trial control_of(Trial trial) {
   trial.mode.checkpoint = Mode{}.checkpoint;
   trial.only_region = -1;
   trial.restored.clear();
-  std::erase_if(trial.interventions, [](Intervention one) {
-    return one != Intervention::cast_cache_off && one != Intervention::kv_cache_off;
+  std::erase_if(trial.interventions, [](Intervention intervention) {
+    return intervention != Intervention::cast_cache_off &&
+           intervention != Intervention::kv_cache_off;
   });
   return trial;
 }

@@ -111,8 +111,8 @@ struct Trial {
   std::vector<std::string> reset_between_steps;
   Layout layout;
 
-  [[nodiscard]] bool has(Intervention one) const {
-    return std::ranges::count(interventions, one) > 0;
+  [[nodiscard]] bool has(Intervention intervention) const {
+    return std::ranges::count(interventions, intervention) > 0;
   }
   /// Factors between 1/2 and 1 that stay well apart, and so cannot overflow what did not before.
   [[nodiscard]] double jitter_factor() const;

@@ -61,7 +61,7 @@ def _survey(subject: Subject, seen: Evaluation) -> None:
 def _batch(subject: Subject, inputs: dict[str, Tensor]) -> Any:
     """The subject's own batch with the given tensors, and a mapping with no others."""
     own = batches.batch(subject, 0, lambda tensor: tensor)
-    memo: dict[int, Any] = {id(one): one for one in subject.model.modules()}
+    memo: dict[int, Any] = {id(module): module for module in subject.model.modules()}
     paths = dict(tensors_in(own))
     batch = copy.deepcopy(own, memo | {id(paths[path]): inputs[path] for path in paths if path in inputs})
     if not isinstance(batch, Mapping):
@@ -91,7 +91,7 @@ def _enter(seen: Evaluation, path: str, _: nn.Module, args: Any, kwargs: Any) ->
 
 
 def _leave(seen: Evaluation, path: str, _: nn.Module, args: Any, output: Any) -> None:
-    _record(seen, path, False, next((one for _, one in tensors_in(output) if _floating(one)), None))
+    _record(seen, path, False, next((tensor for _, tensor in tensors_in(output) if _floating(tensor)), None))
 
 
 def _forward(subject: Subject, batch: Any, seen: Evaluation) -> dict[str, Tensor]:
@@ -105,10 +105,10 @@ def _forward(subject: Subject, batch: Any, seen: Evaluation) -> dict[str, Tensor
     for hook in hooks:
         hook.remove()
     return {
-        path or ("loss" if one.numel() == 1 else "output"): torch.view_as_real(one)
-        if one.is_complex()
-        else one
-        for path, one in outputs.items()
+        path or ("loss" if tensor.numel() == 1 else "output"): torch.view_as_real(tensor)
+        if tensor.is_complex()
+        else tensor
+        for path, tensor in outputs.items()
     }
 
 
@@ -135,10 +135,12 @@ def evaluate(subject: Subject, given: dict[str, Any], seen: Evaluation) -> None:
             seen.output(name, _exported(output))
         roots = [(outputs[name], values) for name, values in given["output_gradients"].items()]
         terms = [
-            (one.flatten() * _imported(values, one.dtype)).sum() for one, values in roots if one.requires_grad
+            (tensor.flatten() * _imported(values, tensor.dtype)).sum()
+            for tensor, values in roots
+            if tensor.requires_grad
         ]
         if terms:
             delegate(torch.autograd.backward, terms)
-    trained = [(f"input {name}", one) for name, one in inputs.items() if one.requires_grad]
+    trained = [(f"input {name}", tensor) for name, tensor in inputs.items() if tensor.requires_grad]
     for name, tensor in (*model.named_parameters(), *trained) if roots else ():
         seen.gradient(name, _exported(tensor.grad))

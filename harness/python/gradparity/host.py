@@ -100,7 +100,11 @@ class Host:
             return False
         subject = self._build()
         self.large = (
-            sum(one.numel() for one in subject.model.parameters() if not nn.parameter.is_lazy(one))
+            sum(
+                parameter.numel()
+                for parameter in subject.model.parameters()
+                if not nn.parameter.is_lazy(parameter)
+            )
             > _engine.LARGEST_SMALL_MODEL
         )
         gc.freeze()

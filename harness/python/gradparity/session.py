@@ -199,9 +199,9 @@ class Session:
         self.forwards += 1
         suffix = f" of forward {self.forwards}" if self.forwards > 1 else ""
         self.inputs += [
-            (f"input {path}{suffix}", one)
-            for path, one in tensors_in(batch)
-            if one.requires_grad and not isinstance(one, nn.Parameter)
+            (f"input {path}{suffix}", tensor)
+            for path, tensor in tensors_in(batch)
+            if tensor.requires_grad and not isinstance(tensor, nn.Parameter)
         ]
 
         def hand_batch() -> Any:
@@ -233,7 +233,11 @@ class Session:
             self.recorder.end_forward(torch.cuda.memory_allocated() - before if cuda else self.wrapper.held)
             with torch._C.DisableTorchFunction():
                 loss = loss * scale
-            if loss.requires_grad or self.inputs or any(one.requires_grad for one in self.model.parameters()):
+            if (
+                loss.requires_grad
+                or self.inputs
+                or any(parameter.requires_grad for parameter in self.model.parameters())
+            ):
                 self.wrapper.backward(loss)
         # The engine now counts what the pass has left, which its own graph and garbage are no part of.
         del loss, given

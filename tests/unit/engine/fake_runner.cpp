@@ -42,7 +42,7 @@ Tensors compute(const FakeRunner& script, const Trial& trial, int step) {
   Tensors made{std::sqrt(2.0 + step), {{kSpare, {}}}, {{"blocks.0.mean", {0.25, 0.5}}}};
   for (const std::string& name : {kFirst, kSecond, kScalar, kKeyBias, kHead}) {
     made.gradients[name].resize(name == kScalar ? 1 : 8);
-    for (double& one : made.gradients[name]) one = element(name == kKeyBias);
+    for (double& value : made.gradients[name]) value = element(name == kKeyBias);
   }
   return made;
 }
@@ -96,11 +96,11 @@ StepRecord record_step(const Trial& trial, const Tensors& made) {
     if (trial.checkpointing) run_block(trial, block, true, step);
   }
   step.tensors.push_back(snapshot(Role::loss, "loss", {made.loss}, trial.float64));
-  for (const auto& [name, one] : made.gradients) {
-    step.tensors.push_back(snapshot(Role::gradient, name, one, trial.float64));
+  for (const auto& [name, values] : made.gradients) {
+    step.tensors.push_back(snapshot(Role::gradient, name, values, trial.float64));
   }
-  for (const auto& [name, one] : made.buffers) {
-    step.tensors.push_back(snapshot(Role::buffer, name, one, trial.float64));
+  for (const auto& [name, values] : made.buffers) {
+    step.tensors.push_back(snapshot(Role::buffer, name, values, trial.float64));
   }
   return step;
 }

@@ -207,7 +207,8 @@ TEST(Rounding, AnyFaultFromOneInAMillionIsFoundAtAnyScaleAndRoundingNeverIs) {
     };
     const CaseResult result = script.check(mode);
     EXPECT_EQ(name(result.status), "fail");
-    for (const Finding& one : result.findings) EXPECT_THAT(one.tensors, ElementsAre(faulty));
+    for (const Finding& finding : result.findings)
+      EXPECT_THAT(finding.tensors, ElementsAre(faulty));
   }
 }
 

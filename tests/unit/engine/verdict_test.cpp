@@ -87,7 +87,7 @@ TEST(Verdict, GradientsThatShowNothingAreInconclusive) {
   silent.scale = 0;
   FakeRunner silent_inside;
   silent_inside.values = [](auto&, int, Tensors& made) {
-    for (auto& [name, one] : made.gradients) multiply(one, name == kHead ? 1 : 0);
+    for (auto& [name, gradient] : made.gradients) multiply(gradient, name == kHead ? 1 : 0);
   };
   FakeRunner not_finite;
   not_finite.values = [](auto&, int, Tensors& made) { made.gradients[kFirst][0] = NAN; };

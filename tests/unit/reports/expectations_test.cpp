@@ -17,7 +17,7 @@ class Expect : public testing::Test {
   int judge(Report report) {
     apply(read_expectations(file), report);
     marks.clear();
-    for (const CaseResult& one : report.models.at(0).cases) ++marks[one.expectation];
+    for (const CaseResult& result : report.models.at(0).cases) ++marks[result.expectation];
     return exit_status(report);
   }
   Scratch scratch;
@@ -72,9 +72,9 @@ TEST_F(Expect, AnEntryForAFlavourHoldsForAnAsConfiguredCaseThatRanIt) {
   list(R"({"subject": "a.py", "cause": "state-mutated", "checkpoint": "non-reentrant"},
           {"subject": "a.py", "cause": "frozen-inputs", "checkpoint": "reentrant"})");
   Report report = report_of({passing("a.py", {{"checkpoint", "as-configured"}})});
-  for (CaseResult& one : report.models[0].cases) {
-    one.flavours = {Checkpoint::non_reentrant};
-    set(one, Status::fail, {Cause::state_mutated});
+  for (CaseResult& result : report.models[0].cases) {
+    result.flavours = {Checkpoint::non_reentrant};
+    set(result, Status::fail, {Cause::state_mutated});
   }
   EXPECT_EQ(judge(report), 0);
   Report mended = report;
@@ -127,7 +127,7 @@ TEST_F(Expect, AKnownFailureDoesNotExcuseAnErrorNorAKnownErrorAFailure) {
 }
 
 TEST_F(Expect, KnownErrorsAloneAreNoPass) {
-  for (CaseResult& one : vit.models[0].cases) set(one, Status::error);
+  for (CaseResult& result : vit.models[0].cases) set(result, Status::error);
   update_expectations(file, vit);
   EXPECT_EQ(judge(vit), 3);
   vit.models.push_back(passing("hf:llama"));
@@ -148,8 +148,8 @@ TEST_F(Expect, AnUpdateWritesOneShortLineForEachCause) {
 TEST_F(Expect, AnUpdateKeepsWhatTheRunDidNotJudge) {
   update_expectations(file, report_of({frozen("hf:vit"), frozen("hf:other")}));
   Report mended = report_of({passing("hf:vit", {{"precision", "fp32,bf16"}})});
-  for (CaseResult& one : mended.models[0].cases) {
-    if (one.mode.precision == Precision::bf16) set(one, Status::unsupported);
+  for (CaseResult& result : mended.models[0].cases) {
+    if (result.mode.precision == Precision::bf16) set(result, Status::unsupported);
   }
   update_expectations(file, mended);
   EXPECT_EQ(judge(report_of({frozen("hf:vit", {{"precision", "bf16,fp16"}}), frozen("hf:other")})),

@@ -8,8 +8,8 @@ namespace {
 const LocalFolders kInHome{"/home/ann/project", "/home/ann/project/build/package", "/home/ann"};
 const LocalFolders kElsewhere{"/srv/project", "/opt/package", "/home/ann"};
 
-CaseResult rewritten(const CaseResult& one, const LocalFolders& folders) {
-  Report report = report_of({{.subject = "model.py", .cases = {one}}});
+CaseResult rewritten(const CaseResult& result, const LocalFolders& folders) {
+  Report report = report_of({{.subject = "model.py", .cases = {result}}});
   make_paths_relative(report, folders);
   return report.models[0].cases[0];
 }
@@ -44,10 +44,10 @@ TEST(Paths, ThoseInTracebacksAndMessagesAreRewrittenAndOtherTextIsNot) {
 }
 
 TEST(Paths, ACommandStillRunsFromTheProject) {
-  const CaseResult one{
+  const CaseResult result{
       .reproduce =
           "gradparity run '/home/ann/my model.py' --python /home/ann/project/.venv/bin/python"};
-  EXPECT_EQ(rewritten(one, kInHome).reproduce,
+  EXPECT_EQ(rewritten(result, kInHome).reproduce,
             "gradparity run ~/'my model.py' --python .venv/bin/python");
 }
 

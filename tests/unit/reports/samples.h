@@ -27,11 +27,11 @@ inline Finding finding_of(Cause cause) {
           Remedy{"make the inputs require gradients", true}};
 }
 
-inline void set(CaseResult& one, Status status, const std::vector<Cause>& causes = {}) {
-  one.status = status;
-  one.findings.clear();
-  for (const Cause cause : causes) one.findings.push_back(finding_of(cause));
-  one.reason = judged(one) ? "" : "some reason";
+inline void set(CaseResult& result, Status status, const std::vector<Cause>& causes = {}) {
+  result.status = status;
+  result.findings.clear();
+  for (const Cause cause : causes) result.findings.push_back(finding_of(cause));
+  result.reason = judged(result) ? "" : "some reason";
 }
 
 inline ModelResult passing(const std::string& subject, const Axes& axes = {}) {
@@ -51,10 +51,11 @@ inline ModelResult passing(const std::string& subject, const Axes& axes = {}) {
 /// Fails with frozen-inputs wherever LoRA meets the reentrant flavour.
 inline ModelResult frozen(const std::string& subject, const Axes& axes = {}) {
   ModelResult model = passing(subject, axes);
-  for (CaseResult& one : model.cases) {
-    if (one.mode.tuning != Tuning::lora || one.mode.checkpoint != Checkpoint::reentrant) continue;
-    set(one, Status::fail, {Cause::frozen_inputs});
-    one.layers = {{"layers.0", 0.5, 24}};
+  for (CaseResult& result : model.cases) {
+    if (result.mode.tuning != Tuning::lora || result.mode.checkpoint != Checkpoint::reentrant)
+      continue;
+    set(result, Status::fail, {Cause::frozen_inputs});
+    result.layers = {{"layers.0", 0.5, 24}};
   }
   return model;
 }

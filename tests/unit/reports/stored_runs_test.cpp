@@ -117,9 +117,9 @@ TEST(Diff, AFailureWithAFurtherKindOfFindingHasChanged) {
 TEST(Diff, AnAsConfiguredCasePairsWithTheFlavourThatItRan) {
   const Report before = report_of({frozen("a", {{"checkpoint", "reentrant"}})});
   Report after = before;
-  for (CaseResult& one : after.models[0].cases) {
-    one.mode.checkpoint = Checkpoint::as_configured;
-    one.flavours = {Checkpoint::reentrant};
+  for (CaseResult& result : after.models[0].cases) {
+    result.mode.checkpoint = Checkpoint::as_configured;
+    result.flavours = {Checkpoint::reentrant};
   }
   EXPECT_EQ(diff_text(diff(before, after), false),
             "20 cases judged in both runs; no result changed\n");

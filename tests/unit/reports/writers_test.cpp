@@ -16,11 +16,11 @@ Report with_text(const std::string& text) {
   ModelResult model = frozen(text);
   model.model_class = model.output = text;
   model.notes = {text};
-  for (CaseResult& one : model.cases) {
-    one.output = one.reproduce = one.cleared = text;
-    one.uncovered = one.unreached = one.notes = {text};
-    one.layers = {{text, 0.1}};
-    for (Finding& finding : one.findings) {
+  for (CaseResult& result : model.cases) {
+    result.output = result.reproduce = result.cleared = text;
+    result.uncovered = result.unreached = result.notes = {text};
+    result.layers = {{text, 0.1}};
+    for (Finding& finding : result.findings) {
       finding = {Kind::crash, Cause::unknown, text, text, text, 1, text, {text}, {text}, {{text}}};
     }
   }
@@ -84,7 +84,7 @@ TEST(ModePatterns, CoverTheWantedModesAndNoOther) {
     std::ranges::sample(all, std::inserter(wanted, wanted.end()), round % 41, random);
     const std::vector<ModePattern> patterns = cover(wanted, {all.begin(), all.end()});
     for (const Mode& mode : all) {
-      const auto matches = [&](const ModePattern& one) { return one.matches(mode); };
+      const auto matches = [&](const ModePattern& pattern) { return pattern.matches(mode); };
       ASSERT_EQ(std::ranges::any_of(patterns, matches), wanted.contains(mode));
     }
   }
@@ -127,7 +127,7 @@ TEST(Markdown, FitsAJobSummaryHoweverManyModelsFail) {
 
 TEST(Compatibility, GroupsModelsByCauseAndByReason) {
   Report report = report_of({frozen("hf:a"), passing("hf:b"), frozen("hf:c"), passing("hf:d")});
-  for (CaseResult& one : report.models[3].cases) set(one, Status::error);
+  for (CaseResult& result : report.models[3].cases) set(result, Status::error);
   const std::string page = render(report, Format::compatibility);
   EXPECT_THAT(page, HasSubstr("Of 4 models, 3 were judged"));
   EXPECT_THAT(page, HasSubstr("### frozen-inputs: 2 models"));

@@ -32,5 +32,7 @@ def fingerprint(tensor: Tensor) -> int:
 
 
 def allocated_for(tensors: list[Tensor]) -> int:
-    storages = [one.untyped_storage() for one in tensors if one.is_cuda and one.layout is torch.strided]
-    return sum({one.data_ptr(): -(-one.nbytes() // _GRAIN) * _GRAIN for one in storages}.values())
+    storages = [
+        tensor.untyped_storage() for tensor in tensors if tensor.is_cuda and tensor.layout is torch.strided
+    ]
+    return sum({storage.data_ptr(): -(-storage.nbytes() // _GRAIN) * _GRAIN for storage in storages}.values())

@@ -34,12 +34,12 @@ class Bmtrain(Wrapper):
         super().__init__(objective, setting)
         self._start()
         self.shapes: dict[nn.Parameter, torch.Size] = {}
-        named = [one for _, one in objective.named_parameters(remove_duplicate=False)]
+        named = [weight for _, weight in objective.named_parameters(remove_duplicate=False)]
         blocks = dict.fromkeys(objective.model.get_submodule(path) for path in setting.trial.layout.blocks)
         for block in blocks:
             for module in block.modules():
                 for key, plain in list(module.named_parameters(recurse=False)):
-                    if sum(one is plain for one in named) > 1:
+                    if sum(weight is plain for weight in named) > 1:
                         raise Unsupported("a BMTrain block cannot share a parameter")
                     flat = bmt.DistributedParameter(plain.data, requires_grad=plain.requires_grad)
                     module._parameters[key], self.shapes[flat] = flat, plain.shape

@@ -39,7 +39,7 @@ def _offloading(plain: Any, item: Any, device: Any, criterion_func: Any) -> Any:
     if not isinstance(device, torch.device):
         return plain(item, device, criterion_func)
     _shimmed("inputs are cloned where a GPU would copy them to the host")
-    return tuple(one.clone() if criterion_func(one) else one for one in item)
+    return tuple(value.clone() if criterion_func(value) else value for value in item)
 
 
 if _accelerator.device_name() == "cpu":
@@ -97,7 +97,7 @@ class _WeightMover(torch.optim.SGD):
 class Zero(Wrapper):
     def __init__(self, objective: nn.Module, setting: Setting) -> None:
         trial, options, recorder = setting
-        trained = [one for one in objective.parameters() if one.requires_grad]
+        trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
         elements = sum(parameter.numel() for parameter in trained)
         config = _settings(_engine.zero_setup(trial, options, elements), recorder)
         self.whole = trial.wrapper.zero_stage < 3

@@ -57,7 +57,9 @@ def start(rank: Rank, setting: Setting) -> torch.device:
 class Ddp(Wrapper):
     def __init__(self, objective: Objective, setting: Setting) -> None:
         trial = setting.trial
-        size = sum(size_in_bytes(one) for one in objective.parameters() if one.requires_grad)
+        size = sum(
+            size_in_bytes(parameter) for parameter in objective.parameters() if parameter.requires_grad
+        )
         self.static = trial.wrapper.static_graph
         self.module = delegate(
             nn.parallel.DistributedDataParallel,

@@ -79,7 +79,7 @@ def _call_switch(switch: Callable[..., Any], reentrant: bool) -> bool:
         except AssertionError as refusal:
             raise NotImplementedError(str(refusal)) from None
         return False
-    elif options or any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+    elif options or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         delegate(switch, **{options or "gradient_checkpointing_kwargs": {"use_reentrant": reentrant}})
     elif parameters and next(iter(parameters.values())).default is None:
         delegate(switch, {"use_reentrant": reentrant})

@@ -36,7 +36,11 @@ def describe(model: nn.Module, recorder: Recorder | Evaluation) -> None:
     named = list(model.named_modules())
     modules = [(path, type(module).__name__, _kind(module, head)) for path, module in named]
     parameters = [
-        (name, 0 if nn.parameter.is_lazy(one) else one.numel(), SIGNIFICANDS.get(one.dtype, 0))
-        for name, one in model.named_parameters()
+        (
+            name,
+            0 if nn.parameter.is_lazy(parameter) else parameter.numel(),
+            SIGNIFICANDS.get(parameter.dtype, 0),
+        )
+        for name, parameter in model.named_parameters()
     ]
     recorder.describe(modules, parameters)

@@ -34,20 +34,22 @@ Arguments = tuple[Any, ...]
 
 def _direct(values: Any) -> list[Tensor]:
     """The tensors that autograd sees among a Function's arguments or results."""
-    return [one for one in (values if isinstance(values, tuple) else (values,)) if isinstance(one, Tensor)]
+    return [
+        value for value in (values if isinstance(values, tuple) else (values,)) if isinstance(value, Tensor)
+    ]
 
 
 def _copies(args: Arguments) -> Arguments:
     with torch._C.DisableTorchFunction():
-        return tuple(one.clone() if isinstance(one, Tensor) else one for one in args)
+        return tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
 
 
 def _fed(args: Arguments) -> Arguments:
     """What a hook on the embeddings does: the first floating input requires a gradient."""
-    if any(one.requires_grad for one in _direct(args)):
+    if any(arg.requires_grad for arg in _direct(args)):
         return args
-    first = [id(one) for one in _direct(args) if one.is_floating_point()][:1]
-    return tuple(one.detach().requires_grad_() if id(one) in first else one for one in args)
+    first = [id(arg) for arg in _direct(args) if arg.is_floating_point()][:1]
+    return tuple(arg.detach().requires_grad_() if id(arg) in first else arg for arg in args)
 
 
 def _set_flavour(options: dict[str, Any], reentrant: bool, kwargs: dict[str, Any]) -> None:
@@ -262,7 +264,7 @@ class Probe:
             return delegate(apply, *args, **kwargs)
         trial, name = self.trial, cls.__name__
         # Whether it is a checkpoint shows only in its backward, but a checkpoint is handed code.
-        code = next((one for one in args if callable(one)), None)
+        code = next((arg for arg in args if callable(arg)), None)
         if code is not None and trial.has("inputs-require-grad") and torch.is_grad_enabled():
             args = _fed(args)
         inlined = (trial.disables or trial.bypasses_all) and name in trial.layout.disabling.inlined_functions

@@ -77,7 +77,7 @@ def _settings(device: str) -> Iterator[Store]:
         ("global", {"default_dtype": "get"}),
     ):
         readers = {name: getattr(torch, f"{verb}_{name}") for name, verb in names.items()}
-        read = functools.partial(lambda each: {name: one() for name, one in each.items()}, readers)
+        read = functools.partial(lambda each: {name: reader() for name, reader in each.items()}, readers)
         yield Store("torch.", holder, -1, read, lambda name, value: getattr(torch, f"set_{name}")(value))
 
 
@@ -167,7 +167,9 @@ def find(
 
     With `wanted`, only those that may hold slots of these names.
     """
-    prefixes = {name[: end + 1] for name in wanted or () for end, one in enumerate(name) if one == "."} | {""}
+    prefixes = {name[: end + 1] for name in wanted or () for end, char in enumerate(name) if char == "."} | {
+        ""
+    }
     walk = _Walk()
     named = list(model.named_modules())
     walk.seen.update(id(module) for _, module in named)
@@ -192,6 +194,11 @@ def find(
             walk.stores += [_of_dict(prefix, holder, index, items) for holder, items in tables.items()]
         if id(type(module)) not in walk.seen:
             walk.visit(type(module), "", "global", -1, 1)
-    on_gpu = any(one.is_cuda for _, module in named for one in module._parameters.values() if one is not None)
+    on_gpu = any(
+        parameter.is_cuda
+        for _, module in named
+        for parameter in module._parameters.values()
+        if parameter is not None
+    )
     stores = [*walk.stores, *_settings("cuda" if on_gpu else "cpu")]
     return [store for store in stores if wanted is None or store.prefix in prefixes]

@@ -212,7 +212,7 @@ class LineWatcher:
 
     def adopt(self, stores: list[Store]) -> None:
         self.check()
-        self.stores = [one for one in stores if any(name.startswith(one.prefix) for name in self.names)]
+        self.stores = [scope for scope in stores if any(name.startswith(scope.prefix) for name in self.names)]
         self.last = _read(self.stores, self.names)
 
     def check(self) -> None:

@@ -51,7 +51,9 @@ def values_of(tensors: Iterable[Tensor]) -> list[Value]:
 
 
 def _leaves(values: Iterable[Any]) -> list[Any]:
-    return [leaf for one in values for leaf in (_leaves(one) if isinstance(one, list | tuple) else [one])]
+    return [
+        leaf for value in values for leaf in (_leaves(value) if isinstance(value, list | tuple) else [value])
+    ]
 
 
 def _tensors(leaves: list[Any]) -> list[Tensor]:
@@ -100,7 +102,9 @@ class Tracer(TorchFunctionMode):
     ) -> None:
         after = values_of(_tensors(given))
         edited = [index for index, (old, new) in enumerate(zip(inputs, after)) if old[2] != new[2]]
-        plain = ", ".join(repr(one) for one in given if isinstance(one, int | float | str | torch.dtype))
+        plain = ", ".join(
+            repr(value) for value in given if isinstance(value, int | float | str | torch.dtype)
+        )
         site = frames.here()
         self.recorder.op(
             name.strip("_") if name.startswith("__") else name,

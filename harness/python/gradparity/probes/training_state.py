@@ -85,8 +85,8 @@ def record_changes(
             continue
         values = value if type(value) is list else [value]
         parts = list(map(_as_numbers, values))
-        tensors = [one for one in values if isinstance(one, Tensor)]
-        in_graph = bool(tensors) and all(one.grad_fn is not None for one in tensors)
+        tensors = [item for item in values if isinstance(item, Tensor)]
+        in_graph = bool(tensors) and all(tensor.grad_fn is not None for tensor in tensors)
         words = _words(walk.containers.get(name, value))
         for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
             if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:

@@ -126,7 +126,7 @@ def memory(folder: Path) -> None:
     baseline, _ = peak_bytes(sys.executable, "-c", PLAIN_STEP)
     flags = ["--size", "full", "--pretrained", *ONE_MODE, "--out", folder]
     own, took = peak_bytes(GRADPARITY, "run", "hf:openai-community/gpt2", *flags)
-    print(f"GPT-2 at full size, both flavours: {own / 1e9:.2f} GB in {took:.0f} s")
+    print(f"GPT-2 at full size, both variants: {own / 1e9:.2f} GB in {took:.0f} s")
     print(f"  a plain step takes {baseline / 1e9:.2f} GB: {own / baseline:.2f} times that")
 
 

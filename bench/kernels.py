@@ -61,7 +61,7 @@ def main() -> None:
     print(f"Two tensors of {size >> 20} MiB, {args.threads} thread(s), {args.clock} time")
     print(f"Memory reads at {2 * size / memory / 1e9:.1f} GB/s")
     print("Targets: 25 times assert_close, 80% of memory")
-    print(f"{'type':10}{'values':8}{'kernel ms':>10}{'assert_close ms':>17}{'times':>8}{'of memory':>11}")
+    print(f"{'dtype':10}{'values':8}{'kernel ms':>10}{'assert_close ms':>17}{'times':>8}{'of memory':>11}")
     for name in DTYPES:
         baseline = torch_seconds(getattr(torch, name), size, args.clock)
         for noisy, values in enumerate(("equal", "noisy")):

@@ -57,7 +57,7 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
     {Cause::autocast_not_restored, "autocast-not-restored",
      "Recomputation runs under another autocast state",
      "The checkpoint does not put back the autocast state of the forward, so recomputation runs "
-     "in another precision. That raises on mixed types, or silently differentiates other values.",
+     "in another precision. That raises on mixed dtypes, or silently differentiates other values.",
      "Record autocast in the forward and enter it again for the recomputation.",
      "ctx.autocast = torch.autocast(device, torch.get_autocast_dtype(device),\n"
      "                              enabled=torch.is_autocast_enabled(device))  # in forward\n"
@@ -68,7 +68,7 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "A reentrant forward runs without a graph, and autocast caches the weights that it casts "
      "there. A backward inside the same autocast block reuses those casts, so the weights get no "
      "gradient.",
-     "Call backward after the autocast block, or turn the cast cache off.",
+     "Call backward after the autocast block, or turn the autocast cache off.",
      "with torch.autocast(device, cache_enabled=False):\n"
      "    model(**batch).loss.backward()"},
     {Cause::inplace_edit, "inplace-edit", "A region's input is edited in place",
@@ -76,10 +76,11 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "it, edits one in place, the value that the forward saw is gone.",
      "Use the out-of-place operator, or give the region a copy.", "x = x * 1.5  # not x *= 1.5"},
     {Cause::leaf_edited, "leaf-edited",
-     "The switch makes a leaf of a tensor that the model edits in place",
-     "So that reentrant regions get a gradient, the switch has the output of a frozen embedding "
-     "require one. That makes it a leaf, and autograd refuses an in-place edit of a leaf, in "
-     "either flavour.",
+     "The enable method makes a leaf of a tensor that the model edits in place",
+     "So that reentrant regions get a gradient, gradient_checkpointing_enable() makes the output "
+     "of "
+     "a frozen embedding require one. That makes it a leaf, and autograd refuses an in-place edit "
+     "of a leaf, whatever use_reentrant is.",
      "Use the out-of-place operator, or clone the embedding's output before editing it.",
      "hidden = self.embed(ids)\nhidden = hidden + positions  # not hidden += positions"},
     {Cause::custom_function, "custom-function", "A custom Function or custom checkpoint misbehaves",
@@ -130,20 +131,20 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "Hand shared keys from layer to layer as arguments and results, not through the cache.",
      "hidden, keys = checkpoint(first, hidden, use_reentrant=False)\n"
      "hidden = checkpoint(second, hidden, keys, use_reentrant=False)"},
-    {Cause::switch_ignored, "switch-ignored", "The switch does nothing",
+    {Cause::switch_ignored, "switch-ignored", "The enable method does nothing",
      "The model accepts the request to checkpoint, but no code on the path that ran reads it.",
-     "Have the switch reach the module that loops over the blocks, and checkpoint them there.",
+     "Pass the setting to the module that loops over the blocks, and checkpoint them there.",
      "for block in self.blocks:\n"
      "    hidden = checkpoint(block, hidden, **self.options) if self.options else block(hidden)"},
-    {Cause::switch_raises, "switch-raises", "The switch raises",
-     "The model does not decline checkpointing, yet its switch raises before any step. In "
-     "transformers, the class declares support and none of its modules takes the setting.",
-     "Mend the switch, or leave it alone and put torch's checkpoint around each block.",
+    {Cause::switch_raises, "switch-raises", "The enable method raises",
+     "The model does not decline checkpointing, yet its enable method raises before any step. "
+     "In transformers, the class declares support and none of its modules takes the setting.",
+     "Fix the enable method, or do not call it and put torch's checkpoint around each block.",
      "class Block(GradientCheckpointingLayer):  # in transformers, in the place of nn.Module\n"
      "    ..."},
-    {Cause::flavour_ignored, "flavour-ignored", "The flavour that was asked for is ignored",
-     "The switch drops or overrides use_reentrant, or the call to checkpoint fixes it. Models "
-     "with the old _set_gradient_checkpointing(value=...) never see it.",
+    {Cause::flavour_ignored, "flavour-ignored", "The requested use_reentrant is ignored",
+     "The enable method drops or overrides use_reentrant, or the call to checkpoint hard-codes it. "
+     "Models with the old _set_gradient_checkpointing(value=...) never see it.",
      "Hand the requested options on to checkpoint.",
      "hidden = checkpoint(block, hidden, **self.gradient_checkpointing_kwargs)"},
     {Cause::reduced_twice, "reduced-twice", "A gradient is reduced more than once in a step",

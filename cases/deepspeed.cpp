@@ -177,7 +177,7 @@ DeepSpeedSetup checkpoint_setup(const std::string& config, Checkpoint flavour, i
   const int64_t regions = std::max(block.value("number_checkpoints", int64_t{0}), 4 * blocks);
   Notes notes;
   if (block.value("cpu_checkpointing", offload) != offload) {
-    notes.push_back(fmt::format("cpu_checkpointing is {}, as the flavour {} has it",
+    notes.push_back(fmt::format("cpu_checkpointing is {}, as --checkpoint {} requires",
                                 offload ? "on" : "off", name(flavour)));
   }
   if (partition)

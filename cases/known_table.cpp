@@ -79,7 +79,7 @@ std::vector<KnownFailure> table() {
        {deepspeed, transformers},
        reduced_twice(zero2, reduced)},
       {"old-switch",
-       "A model with the old switch ignores use_reentrant=False, and ZeRO-2 raises",
+       "A model with the old enable method ignores use_reentrant=False, and ZeRO-2 raises",
        "baichuan",
        "shared",
        {deepspeed, transformers},

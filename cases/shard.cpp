@@ -81,8 +81,8 @@ std::optional<Shard> slurm_shard() {
 Share take_shard(std::vector<Request>& requests, Shard shard) {
   std::map<std::string, int> owners;
   for (const Request& request : requests) owners.emplace(request.subject, 0);
-  int dealt = 0;
-  for (auto& [subject, owner] : owners) owner = dealt++ % shard.count + 1;
+  int assigned = 0;
+  for (auto& [subject, owner] : owners) owner = assigned++ % shard.count + 1;
 
   Share share{.shard = shard, .plan = plan_digest(requests)};
   std::vector<Request> kept;

@@ -16,8 +16,8 @@ namespace {
 using Subjects = std::vector<std::string>;
 
 std::string totals_table(const Report& report) {
-  StatusCounts models = tally_models(report);
-  StatusCounts cases = tally_cases(report);
+  StatusCounts models = count_models(report);
+  StatusCounts cases = count_cases(report);
   std::string out = "| Status | Models | Cases |\n| --- | ---: | ---: |\n";
   for (const Status status : every<Status>()) {
     out += fmt::format("| {} | {} | {} |\n", name(status), models[status], cases[status]);
@@ -54,7 +54,7 @@ std::string failing(const Report& report) {
       for (const Cause cause : causes(result)) failed[cause].insert(result.mode);
     }
     for (const auto& [cause, modes] : failed) {
-      rows[cause][say_modes(modes, among)].push_back(markdown_text(model.subject));
+      rows[cause][describe_modes(modes, among)].push_back(markdown_text(model.subject));
       ++counts[cause];
     }
   }
@@ -91,7 +91,7 @@ std::string not_judged(const Report& report) {
   for (const ModelResult& model : report.models) {
     if (status(model) == Status::pass || status(model) == Status::fail) continue;
     std::string subject = markdown_text(model.subject);
-    if (const size_t passed = tally_cases(model)[Status::pass]) {
+    if (const size_t passed = count_cases(model)[Status::pass]) {
       subject += fmt::format(" ({} of {} cases pass)", passed, model.cases.size());
     }
     rows[{status(model), common_reason(model)}].push_back(subject);
@@ -116,7 +116,7 @@ std::string passing(const Report& report) {
 }  // namespace
 
 std::string compatibility_markdown(const Report& report) {
-  StatusCounts models = tally_models(report);
+  StatusCounts models = count_models(report);
   return fmt::format(
       "<!-- {} -->\n# Compatibility\n\n"
       "Of {}, {} were judged: {} pass in every mode that they support, and {} fail in at least "

@@ -36,7 +36,7 @@ void pair_as_configured(Pairs& pairs) {
   for (auto& [key, pair] : pairs) {
     if ((pair[0] == nullptr) == (pair[1] == nullptr)) continue;
     const size_t absent = pair[0] == nullptr ? 0 : 1;
-    for (const Mode& mode : flavoured_modes(*pair[1 - absent])) {
+    for (const Mode& mode : explicit_variant_modes(*pair[1 - absent])) {
       const auto other = pairs.find({mode, key.second});
       if (other == pairs.end() || other->second[1 - absent] != nullptr) continue;
       pair[absent] = other->second[absent];
@@ -51,7 +51,7 @@ bool has(const CaseResult* result, Status status) {
 }
 bool was_judged(const CaseResult* result) { return result != nullptr && judged(*result); }
 
-std::string standing(const CaseResult* result) {
+std::string describe_status(const CaseResult* result) {
   if (result == nullptr) return "not run";
   if (result->status != Status::fail) return std::string(name(result->status));
   return fmt::format("fail ({})", findings_list(*result));
@@ -62,10 +62,10 @@ Shift shift_of(const CaseResult* before, const CaseResult* after) {
   if (after->status == Status::fail) {
     return has(before, Status::fail) ? Shift::changed_cause : Shift::broke;
   }
-  if (after->status == Status::pass && has(before, Status::fail)) return Shift::mended;
+  if (after->status == Status::pass && has(before, Status::fail)) return Shift::fixed;
   if (was_judged(before)) return Shift::lost;
-  const bool was_calm = before == nullptr || before->status == Status::unsupported;
-  if (was_calm && after->status < Status::pass) return Shift::lost;
+  const bool was_skipped = before == nullptr || before->status == Status::unsupported;
+  if (was_skipped && after->status < Status::pass) return Shift::lost;
   return before == nullptr ? Shift::added : Shift::other;
 }
 
@@ -75,15 +75,15 @@ void add_changes(Diff& all, const std::string& subject, const Pairs& pairs) {
   for (const auto& [key, pair] : pairs) {
     among.insert(key.first);
     all.compared += was_judged(pair[0]) && was_judged(pair[1]) ? 1 : 0;
-    const std::pair words{standing(pair[0]), standing(pair[1])};
+    const std::pair words{describe_status(pair[0]), describe_status(pair[1])};
     if (words.first != words.second) groups[words].push_back(pair);
   }
   for (const auto& [words, group] : groups) {
     std::set<Mode> modes;
     for (const auto& [before, after] : group) modes.insert((after ? after : before)->mode);
     const auto [before, after] = group.front();
-    CaseChange change{shift_of(before, after), subject,     words.first, words.second,
-                      say_modes(modes, among), group.size()};
+    CaseChange change{shift_of(before, after),      subject,     words.first, words.second,
+                      describe_modes(modes, among), group.size()};
     if (change.shift <= Shift::lost) {
       change.detail = after->findings.empty() ? after->reason : after->findings.front().message;
       change.reproduce = after->reproduce;
@@ -94,13 +94,13 @@ void add_changes(Diff& all, const std::string& subject, const Pairs& pairs) {
 
 struct Heading {
   std::string_view words;
-  Status tone;
+  Status status;
 };
 /// In the order of Shift.
 constexpr std::array<Heading, 7> kHeadings{{{"broke", Status::fail},
                                             {"changed cause", Status::fail},
                                             {"not judged now", Status::inconclusive},
-                                            {"mended", Status::pass},
+                                            {"fixed", Status::pass},
                                             {"changed status", Status::unsupported},
                                             {"only in the new run", Status::unsupported},
                                             {"only in the old run", Status::unsupported}}};
@@ -151,7 +151,7 @@ std::string diff_text(const Diff& changes, bool colour) {
   for (const CaseChange& change : changes.changes) {
     if (!counts.contains(change.shift)) {
       const Heading& heading = kHeadings.at(static_cast<size_t>(change.shift));
-      out += (out.empty() ? "" : "\n") + style(heading.tone, heading.words) + '\n';
+      out += (out.empty() ? "" : "\n") + style(heading.status, heading.words) + '\n';
     }
     counts[change.shift] += change.cases;
     out += change_text(change, style);

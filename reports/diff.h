@@ -12,7 +12,7 @@ enum class Shift {
   broke,          ///< It fails, and did not before; it may be new.
   changed_cause,  ///< It fails in both, with other causes.
   lost,           ///< It was judged, and now it is not; or it newly ends in error or inconclusive.
-  mended,         ///< It failed, and now it passes.
+  fixed,          ///< It failed, and now it passes.
   other,          ///< Any other change of status.
   added,
   removed

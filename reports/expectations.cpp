@@ -67,7 +67,8 @@ std::map<std::string, SeenSubject> seen_in(const Report& report) {
     for (const CaseResult& result : model.cases) {
       subject.by_mode[result.mode].found.merge(outcomes(result));
       subject.by_mode[result.mode].judged |= judged(result);
-      for (const Mode& mode : flavoured_modes(result)) subject.as_configured[mode] = result.mode;
+      for (const Mode& mode : explicit_variant_modes(result))
+        subject.as_configured[mode] = result.mode;
     }
   }
   return all;

@@ -35,7 +35,7 @@ Grid grid_of(const ModelResult& model) {
     if (std::is_same_v<Enum, Precision> || std::is_same_v<Enum, Backward>) return;
     const Enum first = rows.begin()->first.*axis;
     if (std::ranges::all_of(rows, [&](const auto& row) { return row.first.*axis == first; })) {
-      fixed.push_back(say_value(Names<Enum>::what, name(first)));
+      fixed.push_back(describe_value(Names<Enum>::what, name(first)));
       return;
     }
     grid.axes.emplace_back(Names<Enum>::what);

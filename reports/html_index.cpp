@@ -73,15 +73,15 @@ std::string grid_row(const ModelResult& model, const std::string& stem,
       out += "<td>";
       continue;
     }
-    const std::string_view look = html::look(*found->second);
-    out.append("<td class=").append(look).append(">").append(html::sign(look));
+    const std::string_view css_class = html::css_class(*found->second);
+    out.append("<td class=").append(css_class).append(">").append(html::sign(css_class));
   }
   return out + '\n';
 }
 
 std::string tiles(const Report& report) {
-  StatusCounts models = tally_models(report);
-  StatusCounts cases = tally_cases(report);
+  StatusCounts models = count_models(report);
+  StatusCounts cases = count_cases(report);
   std::string out;
   for (const Status status : every<Status>()) {
     out += fmt::format(
@@ -149,7 +149,7 @@ std::string html_index(const Report& report) {
   }
   std::ranges::sort(order);
   std::string rows;
-  for (const auto& [standing, status, i] : order)
+  for (const auto& [effective_status, status, i] : order)
     rows += grid_row(report.models[i], stems[i], modes);
 
   std::string cols;
@@ -159,10 +159,10 @@ std::string html_index(const Report& report) {
     options += fmt::format("<option>{}</option>", name(group.cause));
   }
   const int exit = exit_status(report);
-  const std::string_view tone = exit == 0 ? "pass" : (exit == 1 ? "fail" : "inconclusive");
+  const std::string_view verdict_class = exit == 0 ? "pass" : (exit == 1 ? "fail" : "inconclusive");
   const std::string body = fmt::format(
-      fmt::runtime(html::assets::index_html), fmt::arg("tone", tone),
-      fmt::arg("sign", html::sign(tone)), fmt::arg("verdict", verdict_line(report)),
+      fmt::runtime(html::assets::index_html), fmt::arg("tone", verdict_class),
+      fmt::arg("sign", html::sign(verdict_class)), fmt::arg("verdict", verdict_line(report)),
       fmt::arg("totals", totals_line(report)), fmt::arg("tiles", tiles(report)),
       fmt::arg("causes", cause_section(groups)), fmt::arg("options", options),
       fmt::arg("legend", legend()), fmt::arg("count", modes.size()), fmt::arg("cols", cols),

@@ -100,11 +100,11 @@ std::string reason_card(const Reason& reason) {
 }
 
 std::string case_details(const CaseResult& result) {
-  std::string gist = result.status == Status::fail ? cause_list(causes(result)) : result.cleared;
-  if (!judged(result)) gist = one_line(result.reason, 80);
+  std::string brief = result.status == Status::fail ? cause_list(causes(result)) : result.cleared;
+  if (!judged(result)) brief = one_line(result.reason, 80);
   std::string out = fmt::format(
       R"(<details id="{}"><summary>{}<code>{}</code><span class="soft">{}</span></summary>)",
-      html::anchor(result.mode), html::badge(result), label(result.mode), escape(gist));
+      html::anchor(result.mode), html::badge(result), label(result.mode), escape(brief));
   out += element(R"(p class="expectation")", expectation_text(result));
   out += element(R"(p class="message")", result.reason);
   if (judged(result)) {
@@ -134,7 +134,7 @@ std::string card(std::string_view markup) {
 
 std::string html_model(const Report& report, const ModelResult& model) {
   const std::string_view word = name(status(model));
-  std::vector<std::string> about{say(tally_cases(model))};
+  std::vector<std::string> about{describe_counts(count_cases(model))};
   if (!identity(model).empty()) about.insert(about.begin(), identity(model));
   std::string body = fmt::format(
       R"(<nav><a href="../index.html">← All models</a></nav><h1>{} {}</h1><p class="soft">{}</p>)",

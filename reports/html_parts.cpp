@@ -32,12 +32,12 @@ std::string page(std::string_view title, std::string_view body, const Report& re
                      fmt::arg("script", assets::script_js));
 }
 
-std::string_view look(const CaseResult& result) {
+std::string_view css_class(const CaseResult& result) {
   if (result.expectation == Expectation::known) return "known";
   return result.expectation == Expectation::unexpected_pass ? "unexpected" : name(result.status);
 }
 
-std::string_view sign(std::string_view look) {
+std::string_view sign(std::string_view css_class) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kSigns{
       {{"pass", "✓"},
        {"fail", "✕"},
@@ -46,20 +46,20 @@ std::string_view sign(std::string_view look) {
        {"known", "k"},
        {"unexpected", "u"}}};
   for (const auto& [known, sign] : kSigns) {
-    if (known == look) return sign;
+    if (known == css_class) return sign;
   }
   return "–";
 }
 
-std::string badge(std::string_view look, std::string_view word) {
-  return fmt::format(R"(<span class="badge {}">{} {}</span>)", look, sign(look), word);
+std::string badge(std::string_view css_class, std::string_view word) {
+  return fmt::format(R"(<span class="badge {}">{} {}</span>)", css_class, sign(css_class), word);
 }
 
 std::string badge(const CaseResult& result) {
   std::string word(name(result.status));
   if (result.expectation == Expectation::known) word = "known " + word;
   if (result.expectation == Expectation::unexpected_pass) word = "unexpected pass";
-  return badge(look(result), word);
+  return badge(css_class(result), word);
 }
 
 std::string anchor(const Mode& mode) {

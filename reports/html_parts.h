@@ -14,13 +14,13 @@ std::string escape(std::string_view text);
 std::string page(std::string_view title, std::string_view body, const Report& report);
 
 /// The class that gives a case its look and its sign: its status, "known" or "unexpected".
-std::string_view look(const CaseResult& result);
+std::string_view css_class(const CaseResult& result);
 
 /// A sign that tells a look from the others without colour.
-std::string_view sign(std::string_view look);
+std::string_view sign(std::string_view css_class);
 
 /// A sign and a word.
-std::string badge(std::string_view look, std::string_view word);
+std::string badge(std::string_view css_class, std::string_view word);
 std::string badge(const CaseResult& result);
 
 /// The id of a case on its model's page.

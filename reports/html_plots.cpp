@@ -21,11 +21,11 @@ double error_percent(double error) {
   return std::clamp(100 * (power - kLowestPower) / (kHighestPower - kLowestPower), 0.5, 100.0);
 }
 
-std::string bar(std::string_view label, std::string_view look, double percent,
+std::string bar(std::string_view label, std::string_view css_class, double percent,
                 std::string_view value) {
   return fmt::format(
       R"(<tr><th>{}<td><span class="track"><i class="{}" style="width:{:.1f}%"></i></span><td>{})",
-      label, look, percent, value);
+      label, css_class, percent, value);
 }
 
 std::string layer_bars(const CaseResult& result) {
@@ -35,9 +35,10 @@ std::string layer_bars(const CaseResult& result) {
     if (layer.missing > 0) parts.push_back(fmt::format("{} missing", layer.missing));
     if (layer.error != 0) parts.push_back(fmt::format("{:.1e}", layer.error));
     const std::string value = parts.empty() ? "0" : join(parts, ", ");
-    const std::string_view look = result.status == Status::fail ? "wrong" : "";
-    out += layer.missing > 0 ? bar(escape(layer.layer), "missing", 100, value)
-                             : bar(escape(layer.layer), look, error_percent(layer.error), value);
+    const std::string_view css_class = result.status == Status::fail ? "wrong" : "";
+    out += layer.missing > 0
+               ? bar(escape(layer.layer), "missing", 100, value)
+               : bar(escape(layer.layer), css_class, error_percent(layer.error), value);
   }
   out += R"(<tr><th><td class="scale">)";
   for (int power = kLowestPower; power <= kHighestPower; power += 2) {

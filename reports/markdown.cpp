@@ -105,16 +105,16 @@ std::string markdown_report(const Report& report) {
   std::ranges::sort(models);
 
   if (!models.empty()) out += table_head({"Subject", "Status", "Cases", "Causes", "Notes"});
-  for (const auto& [standing, model] : models) {
+  for (const auto& [effective_status, model] : models) {
     out += table_row({markdown_text(model->subject), std::string(name(status(*model))),
-                      say(tally_cases(*model)), cause_list(causes(*model)),
+                      describe_counts(count_cases(*model)), cause_list(causes(*model)),
                       markdown_text(one_line(join(notes_on_passes(*model), "; "), kNotesLimit))});
   }
   out += '\n';
 
   size_t left_out = 0;
-  for (const auto& [standing, model] : models) {
-    if (models.size() > kModelsInFull && standing >= Status::pass) break;
+  for (const auto& [effective_status, model] : models) {
+    if (models.size() > kModelsInFull && effective_status >= Status::pass) break;
     const std::string details = model_text(*model);
     if (out.size() + details.size() > kPageLimit) {
       ++left_out;

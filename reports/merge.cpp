@@ -52,7 +52,7 @@ std::vector<ModelResult> join_shards(std::vector<NamedReport>& parts) {
     if (!names.emplace(index, name).second) {
       refuse("{} and {} are both shard {}/{}", names.at(index), name, index, count);
     }
-    const size_t cases = total(tally_cases(report));
+    const size_t cases = total(count_cases(report));
     if (report.models.size() != share.places.size() || std::cmp_not_equal(cases, share.cases)) {
       refuse("{} is incomplete: it has {} of {} models and {} of {} cases", name,
              report.models.size(), share.places.size(), cases, share.cases);

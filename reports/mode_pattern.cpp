@@ -90,19 +90,19 @@ std::vector<ModePattern> cover(const std::set<Mode>& wanted, const std::set<Mode
   return patterns;
 }
 
-std::string say_modes(const std::set<Mode>& wanted, const std::set<Mode>& among) {
-  std::vector<std::string> said;
+std::string describe_modes(const std::set<Mode>& wanted, const std::set<Mode>& among) {
+  std::vector<std::string> descriptions;
   for (const ModePattern& pattern : cover(wanted, among)) {
     std::vector<std::string> axes;
     for (const AxisChoice& choice : choices(pattern)) {
-      axes.push_back(say_value(choice.axis, join(choice.values, "|")));
+      axes.push_back(describe_value(choice.axis, join(choice.values, "|")));
     }
-    said.push_back(axes.empty() ? "every mode" : join(axes, ", "));
+    descriptions.push_back(axes.empty() ? "every mode" : join(axes, ", "));
   }
-  return join(said, "; ");
+  return join(descriptions, "; ");
 }
 
-std::string say_value(std::string_view axis, std::string_view value) {
+std::string describe_value(std::string_view axis, std::string_view value) {
   // Words such as "inside", "full" and "none" say nothing without their axis.
   bool unclear = axis == Names<Backward>::what;
   if (axis != Names<Checkpoint>::what && axis != Names<Precision>::what) {

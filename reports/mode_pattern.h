@@ -31,9 +31,9 @@ std::vector<AxisChoice> choices(const ModePattern& pattern);
 std::vector<ModePattern> cover(const std::set<Mode>& wanted, const std::set<Mode>& among);
 
 /// Says which of `among` are `wanted`: "reentrant, bf16|fp16, backward inside", or "every mode".
-std::string say_modes(const std::set<Mode>& wanted, const std::set<Mode>& among);
+std::string describe_modes(const std::set<Mode>& wanted, const std::set<Mode>& among);
 
 /// A value alone, or with its axis where it would be unclear: "bf16", "parallel none".
-std::string say_value(std::string_view axis, std::string_view value);
+std::string describe_value(std::string_view axis, std::string_view value);
 
 }  // namespace gradparity

@@ -45,7 +45,7 @@ void rewrite_text(std::string& text, const LocalFolders& folders) {
   replace_folder(text, folders.home, "~/");
 }
 
-bool lies_in(const fs::path& path, const fs::path& folder) {
+bool is_inside(const fs::path& path, const fs::path& folder) {
   return folder.has_relative_path() && path.string().starts_with((folder / "").string());
 }
 
@@ -54,7 +54,7 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
 void rewrite_file(std::string& file, const LocalFolders& folders) {
   if (!file.starts_with('/')) return;
   const bool shows_home =
-      lies_in(file, folders.home) && !lies_in(folders.project / "", folders.home);
+      is_inside(file, folders.home) && !is_inside(folders.project / "", folders.home);
   std::string quoted = '"' + file;
   remove_installation_folders(quoted);
   replace_folder(quoted, folders.package, "");

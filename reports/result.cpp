@@ -38,7 +38,7 @@ std::vector<Kind> kinds_with(const CaseResult& result, Cause cause) {
   return {found.begin(), found.end()};
 }
 
-std::vector<Mode> flavoured_modes(const CaseResult& result) {
+std::vector<Mode> explicit_variant_modes(const CaseResult& result) {
   std::vector<Mode> modes;
   if (result.mode.checkpoint != Checkpoint::as_configured) return modes;
   for (const Checkpoint flavour : {Checkpoint::reentrant, Checkpoint::non_reentrant}) {

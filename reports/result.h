@@ -162,7 +162,7 @@ std::vector<Kind> kinds_with(const CaseResult& result, Cause cause);
 
 /// The modes with a named flavour that an `as-configured` case stands for. Stored expectations and
 /// reports from before that value existed know the case by these. Empty for any other case.
-std::vector<Mode> flavoured_modes(const CaseResult& result);
+std::vector<Mode> explicit_variant_modes(const CaseResult& result);
 
 /// What the case counts as for the run: an unexpected pass as `fail`, a known failure as `pass`,
 /// and a known error or inconclusive case as `unsupported`, since it shows nothing.

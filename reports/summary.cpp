@@ -22,7 +22,7 @@ std::string touched(const Cases& cases, const ModelResult& model) {
   std::set<Mode> modes;
   for (const CaseResult* result : cases) modes.insert(result->mode);
   return fmt::format("{} of {} cases: {}", cases.size(), model.cases.size(),
-                     say_modes(modes, modes_of(model)));
+                     describe_modes(modes, modes_of(model)));
 }
 
 /// The flags that turn `from` into the closest passing mode. Of equally close ones it takes another
@@ -62,8 +62,9 @@ void choose_findings(FailureGroup& failure) {
   failure.example = all.empty() ? failure.cases.front() : all.front().first;
   for (const auto& found : all) {
     const Finding& next = *found.second;
-    const auto repeats = [&](const Finding* told) {
-      return told->kind == next.kind && (next.file.empty() || location(*told) == location(next));
+    const auto repeats = [&](const Finding* listed) {
+      return listed->kind == next.kind &&
+             (next.file.empty() || location(*listed) == location(next));
     };
     if (std::ranges::none_of(failure.findings, repeats)) failure.findings.push_back(&next);
   }
@@ -75,7 +76,7 @@ void choose_remedy(FailureGroup& failure) {
   const Remedy remedy = offered != failure.findings.end()
                             ? *(*offered)->remedy
                             : Remedy{std::string(entry(failure.cause).remedy), false};
-  const size_t mended = std::ranges::count_if(failure.cases, [&](const CaseResult* result) {
+  const size_t fixed = std::ranges::count_if(failure.cases, [&](const CaseResult* result) {
     return std::ranges::any_of(result->findings, [&](const Finding& f) {
       return f.cause == failure.cause && f.remedy == remedy;
     });
@@ -83,8 +84,8 @@ void choose_remedy(FailureGroup& failure) {
   failure.remedy = remedy.text;
   failure.verified = remedy.verified;
   failure.proof = remedy.verified ? "verified" : "advice, not verified";
-  if (remedy.verified && mended < failure.cases.size()) {
-    failure.proof += fmt::format(" in {} of {} cases", mended, failure.cases.size());
+  if (remedy.verified && fixed < failure.cases.size()) {
+    failure.proof += fmt::format(" in {} of {} cases", fixed, failure.cases.size());
   }
 }
 
@@ -158,12 +159,12 @@ std::string coverage(const ModelResult& model) {
   const CaseResult* shown = nullptr;
   std::vector<std::string> uncovered;
   std::vector<std::string> unreached;
-  const auto worth = [](const CaseResult& result) {
+  const auto priority = [](const CaseResult& result) {
     return std::tuple{result.status == Status::pass, result.memory.has_value(), result.regions > 0};
   };
   for (const CaseResult& result : model.cases) {
     if (!judged(result)) continue;
-    if (shown == nullptr || worth(result) > worth(*shown)) shown = &result;
+    if (shown == nullptr || priority(result) > priority(*shown)) shown = &result;
     add_new(uncovered, result.uncovered);
     add_new(unreached, result.unreached);
   }

@@ -138,13 +138,13 @@ std::string reason_text(const Reason& reason, const AnsiStyle& style) {
   return '\n' + out;
 }
 
-std::string model_text(const ModelResult& model, std::set<std::string>& told,
+std::string model_text(const ModelResult& model, std::set<std::string>& printed,
                        const AnsiStyle& style) {
-  const StatusCounts status_counts = tally_cases(model);
+  const StatusCounts status_counts = count_cases(model);
   const std::string what = one_line(identity(model));
   std::string out = fmt::format(
       "{}{}: {}\n", style.bold(one_line(model.subject)), what.empty() ? "" : " (" + what + ")",
-      style(status(model), status_counts.empty() ? "no cases" : say(status_counts)));
+      style(status(model), status_counts.empty() ? "no cases" : describe_counts(status_counts)));
   if (has_modes(model) && (status_counts.size() > 1 || status_counts.contains(Status::pass) ||
                            status_counts.contains(Status::fail))) {
     out += grid_text(model, style);
@@ -152,7 +152,7 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told,
   out += paragraph("  ", one_line(coverage(model)));
   for (const std::string& note : notes(model)) {
     // A note that another model had is worth a reminder, not the same paragraph again.
-    const size_t limit = told.insert(note).second ? kMessageLimit : 85;
+    const size_t limit = printed.insert(note).second ? kMessageLimit : 85;
     out += paragraph("  note: ", one_line(note, limit));
   }
   for (const FailureGroup& failure : failures(model)) out += failure_text(failure, style);
@@ -161,7 +161,7 @@ std::string model_text(const ModelResult& model, std::set<std::string>& told,
 }
 
 std::string model_line(const ModelResult& model, const AnsiStyle& style) {
-  std::string detail = say(tally_cases(model));
+  std::string detail = describe_counts(count_cases(model));
   std::string_view word = name(status(model));
   if (status(model) < Status::pass) word = "known";
   if (status(model) == Status::unsupported && !model.cases.empty()) {
@@ -182,20 +182,21 @@ std::string terminal_summary(const Report& report, bool colour) {
   const AnsiStyle style{colour};
   std::string brief;
   std::string full;
-  std::set<std::string> told;
+  std::set<std::string> printed;
   for (const ModelResult& model : report.models) {
     if (report.models.size() > kFewModels && counts_as(model) >= Status::pass) {
       brief += model_line(model, style);
     } else {
-      full += model_text(model, told, style) + '\n';
+      full += model_text(model, printed, style) + '\n';
     }
   }
   const int exit = exit_status(report);
-  const Status tone = exit == 0 ? Status::pass : (exit == 1 ? Status::fail : Status::inconclusive);
+  const Status overall =
+      exit == 0 ? Status::pass : (exit == 1 ? Status::fail : Status::inconclusive);
   std::string totals = paragraph("", totals_line(report));
-  if (report.models.size() > 1) totals += "models: " + say(tally_models(report)) + '\n';
-  return brief + (brief.empty() ? "" : "\n") + full + totals + style(tone, verdict_line(report)) +
-         '\n';
+  if (report.models.size() > 1) totals += "models: " + describe_counts(count_models(report)) + '\n';
+  return brief + (brief.empty() ? "" : "\n") + full + totals +
+         style(overall, verdict_line(report)) + '\n';
 }
 
 std::string case_line(const std::string& subject, const CaseResult& result) {

@@ -24,7 +24,7 @@ std::pair<char32_t, size_t> first_character(std::string_view text) {
 }
 
 /// Controls, the marks that break or reorder a line, and the two codes that XML forbids.
-bool acts(char32_t c) {
+bool is_control_character(char32_t c) {
   return (c < 0x20 && c != '\n' && c != '\t') || (c >= 0x7f && c <= 0x9f) ||
          (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069) || c == 0xfffe || c == 0xffff;
 }
@@ -43,7 +43,7 @@ std::string printable(std::string_view text) {
   out.reserve(valid.size());
   for (std::string_view rest = valid; !rest.empty();) {
     auto [code, size] = first_character(rest);
-    if (!acts(code)) {
+    if (!is_control_character(code)) {
       out += rest.substr(0, size);
     } else if (const size_t colour = colour_code_size(rest)) {
       size = colour;
@@ -74,11 +74,11 @@ std::string one_line(std::string_view text, size_t limit) {
 }
 
 std::string paragraph(std::string_view lead, std::string_view text) {
-  const size_t room = kColumns - std::min(lead.size(), kColumns / 2);
+  const size_t available = kColumns - std::min(lead.size(), kColumns / 2);
   std::string out;
   for (const std::string& line : lines_of(printable(text))) {
     for (std::string_view rest = line; !rest.empty();) {
-      size_t end = rest.size() > room ? rest.rfind(' ', room) : rest.size();
+      size_t end = rest.size() > available ? rest.rfind(' ', available) : rest.size();
       if (end == std::string_view::npos) end = std::min(rest.find(' '), rest.size());
       out += out.empty() ? std::string(lead) : std::string(lead.size(), ' ');
       out.append(rest.substr(0, end)) += '\n';

@@ -7,7 +7,7 @@
 namespace gradparity {
 namespace {
 
-std::map<Expectation, size_t> tally_expectations(const Report& report) {
+std::map<Expectation, size_t> count_expectations(const Report& report) {
   std::map<Expectation, size_t> status_counts;
   for (const ModelResult& model : report.models) {
     for (const CaseResult& result : model.cases) ++status_counts[result.expectation];
@@ -18,13 +18,13 @@ std::map<Expectation, size_t> tally_expectations(const Report& report) {
 
 }  // namespace
 
-StatusCounts tally_cases(const ModelResult& model) {
+StatusCounts count_cases(const ModelResult& model) {
   StatusCounts status_counts;
   for (const CaseResult& result : model.cases) ++status_counts[result.status];
   return status_counts;
 }
 
-StatusCounts tally_cases(const Report& report) {
+StatusCounts count_cases(const Report& report) {
   StatusCounts status_counts;
   for (const ModelResult& model : report.models) {
     for (const CaseResult& result : model.cases) ++status_counts[result.status];
@@ -32,7 +32,7 @@ StatusCounts tally_cases(const Report& report) {
   return status_counts;
 }
 
-StatusCounts tally_models(const Report& report) {
+StatusCounts count_models(const Report& report) {
   StatusCounts status_counts;
   for (const ModelResult& model : report.models) ++status_counts[status(model)];
   return status_counts;
@@ -44,7 +44,7 @@ size_t total(const StatusCounts& status_counts) {
   return sum;
 }
 
-std::string say(const StatusCounts& status_counts) {
+std::string describe_counts(const StatusCounts& status_counts) {
   std::vector<std::string> parts;
   for (const auto& [status, count] : status_counts) {
     parts.push_back(fmt::format("{} {}", count, name(status)));
@@ -53,11 +53,11 @@ std::string say(const StatusCounts& status_counts) {
 }
 
 std::string totals_line(const Report& report) {
-  const StatusCounts cases = tally_cases(report);
+  const StatusCounts cases = count_cases(report);
   std::string line = counted(report.models.size(), "model") + ", " + counted(total(cases), "case");
-  if (!cases.empty()) line += ": " + say(cases);
+  if (!cases.empty()) line += ": " + describe_counts(cases);
   std::vector<std::string> marks;
-  for (const auto& [expectation, count] : tally_expectations(report)) {
+  for (const auto& [expectation, count] : count_expectations(report)) {
     marks.push_back(fmt::format("{} {}", count, name(expectation)));
   }
   if (!marks.empty()) line += fmt::format(" ({})", join(marks, ", "));
@@ -68,8 +68,8 @@ std::string totals_line(const Report& report) {
 }
 
 std::string verdict_line(const Report& report) {
-  const bool expectations = !tally_expectations(report).empty();
-  const StatusCounts cases = tally_cases(report);
+  const bool expectations = !count_expectations(report).empty();
+  const StatusCounts cases = count_cases(report);
   switch (exit_status(report)) {
     case 0:
       return expectations ? "PASS: every judged case did what the expectations say"
@@ -77,7 +77,7 @@ std::string verdict_line(const Report& report) {
     case 1:
       return expectations ? "FAIL: the run differs from the expectations"
                           : "FAIL: faults were found in " +
-                                counted(tally_models(report)[Status::fail], "model");
+                                counted(count_models(report)[Status::fail], "model");
     default:
       return cases.contains(Status::pass) || cases.contains(Status::fail)
                  ? "INCOMPLETE: some cases could not be judged"

@@ -18,13 +18,13 @@ constexpr size_t kBarWidth = 24;
 constexpr const char* kClearLine = "\r\x1b[K";
 
 bool is_terminal(int fd) {
-  const char* kind = std::getenv("TERM");
-  return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+  const char* term = std::getenv("TERM");
+  return isatty(fd) != 0 && (term == nullptr || std::string_view(term) != "dumb");
 }
 
 }  // namespace
 
-void complain(const std::string& message) noexcept {
+void print_error(const std::string& message) noexcept {
   std::fprintf(stderr, "gradparity: %s\n", one_line(message).c_str());
 }
 

@@ -8,7 +8,7 @@
 namespace gradparity::cli {
 
 /// One line on standard error.
-void complain(const std::string& message) noexcept;
+void print_error(const std::string& message) noexcept;
 
 /// Whether standard output is a terminal that wants colour.
 bool wants_colour();

@@ -14,11 +14,11 @@ bool as_recorded(const CaseResult& result, const Record& record) {
   const auto shows = [&](const Finding& finding) {
     return finding.message.find(record.symptom) != std::string::npos;
   };
-  const auto mended = [&](const Finding& finding) {
+  const auto has_verified_remedy = [&](const Finding& finding) {
     return finding.cause == record.cause && finding.remedy && finding.remedy->verified;
   };
   return std::ranges::any_of(result.findings, shows) &&
-         std::ranges::all_of(result.findings, mended);
+         std::ranges::all_of(result.findings, has_verified_remedy);
 }
 
 void mark(CaseResult& result, const Record& record, bool holds) {

@@ -64,7 +64,7 @@ int main(int argc, char** argv) {
   try {
     return gradparity::cli::dispatch({argv, argv + argc});
   } catch (const std::exception& error) {
-    gradparity::cli::complain(error.what());
+    gradparity::cli::print_error(error.what());
     return 2;
   }
 }

@@ -121,7 +121,7 @@ std::vector<Request> plan(const std::vector<std::string>& subjects, const Argume
   }
   if (arguments.has("deepspeed-config") && std::ranges::none_of(given, uses_deepspeed)) {
     throw UsageError{
-        "no case would use --deepspeed-config: choose a zero wrapper or a deepspeed flavour"};
+        "no case would use --deepspeed-config: choose a zero wrapper or a deepspeed variant"};
   }
   if (const auto rank = torchrun_rank()) take_ranks_from(*rank, arguments, given);
   std::vector<Request> requests;

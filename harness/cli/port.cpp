@@ -18,18 +18,18 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A config.json that lasts for as long as this object.
-class LentConfig {
+class SharedConfig {
  public:
-  explicit LentConfig(const std::string& text) {
+  explicit SharedConfig(const std::string& text) {
     std::string pattern = fs::temp_directory_path() / "gradparity-XXXXXX";
     if (mkdtemp(pattern.data()) == nullptr)
       throw UsageError{"cannot make a folder like " + pattern};
     file = fs::path(pattern) / "config.json";
     std::ofstream(file) << text;
   }
-  LentConfig(const LentConfig&) = delete;
-  LentConfig& operator=(const LentConfig&) = delete;
-  ~LentConfig() {
+  SharedConfig(const SharedConfig&) = delete;
+  SharedConfig& operator=(const SharedConfig&) = delete;
+  ~SharedConfig() {
     std::error_code ignored;
     fs::remove_all(file.parent_path(), ignored);
   }
@@ -47,8 +47,8 @@ std::string library_name(const std::string& subject) {
 
 /// Whether the port is to be built from the reference's config: it names only the same model type,
 /// or it names the same file, which the reference has shrunk.
-bool borrows_config(const Request& port, const Request& reference,
-                    const port::Evaluation& original) {
+bool shares_config(const Request& port, const Request& reference,
+                   const port::Evaluation& original) {
   const std::string own = library_name(port.subject);
   if (own.empty() || original.config.empty()) return false;
   if (own == original.model_type) return true;
@@ -87,8 +87,8 @@ ModelResult compare_sides(Request& own, const Request& reference, const port::Re
   const port::Side reference_side = side_of(reference, hosts);
   port::Evaluation original = reference_side({.survey = true});
   Request built = own;
-  std::optional<LentConfig> config;
-  if (borrows_config(own, reference, original)) {
+  std::optional<SharedConfig> config;
+  if (shares_config(own, reference, original)) {
     if (library_name(own.subject) == original.model_type) own.options.size = Size::shrunk;
     built.options.size = Size::full;
     built.options.pretrained = own.options.pretrained = false;
@@ -103,7 +103,7 @@ ModelResult compare_sides(Request& own, const Request& reference, const port::Re
   return model;
 }
 
-std::string command_again(const Arguments& arguments) {
+std::string reproduce_command(const Arguments& arguments) {
   std::string command = "gradparity port " + shell_word(arguments.operands.at(0));
   for (const char* flag :
        {"against", "rename", "size", "pretrained", "trust-remote-code", "python", "seed"}) {
@@ -134,7 +134,7 @@ int check_port(const Arguments& arguments) {
   CaseResult& result =
       report.models.emplace_back(compare_sides(own, reference, rename, hosts)).cases.at(0);
   result.compared = Compared::port;
-  result.reproduce = command_again(arguments);
+  result.reproduce = reproduce_command(arguments);
   result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (!own.modes.empty()) {
     const std::vector<Job> jobs{{own, &hosts.parent(own)}};

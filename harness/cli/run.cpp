@@ -26,7 +26,7 @@ std::optional<Shard> shard_of(const Arguments& arguments) {
 }
 
 /// Workers and ranks end by themselves when this process is gone.
-void say_how_to_resume(int signal) {
+void print_resume_hint(int signal) {
   constexpr std::string_view kText =
       "\ngradparity: stopped; the same command with --resume finishes the run\n";
   [[maybe_unused]] const auto written = write(STDERR_FILENO, kText.data(), kText.size());
@@ -92,16 +92,16 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   prepare_folder(conclusion.folder());
   Journal journal(conclusion.folder(), requests, report.environment, arguments.has("resume"));
   if (!arguments.has("watch") && !arguments.has(kSingleCommand)) {
-    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, say_how_to_resume);
+    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, print_resume_hint);
   }
   const std::vector<std::string> bad = run_the_rest(requests, workers, hosts, journal, watch);
   if (arguments.has("watch") && !watch.changed().empty()) return 3;
   report.models = in_order(journal.saved(), requests);
-  if (report.share) report.share->cases = static_cast<int>(total(tally_cases(report)));
+  if (report.share) report.share->cases = static_cast<int>(total(count_cases(report)));
   const int status = bad.empty() || bad.size() < requests.size() ? conclusion.publish(report) : 2;
   journal.remove();
   std::fflush(stdout);
-  for (const std::string& line : bad) complain(line);
+  for (const std::string& line : bad) print_error(line);
   return bad.empty() ? status : 2;
 }
 
@@ -128,7 +128,7 @@ int run_subjects(const Arguments& arguments) {
     try {
       run_once(arguments, conclusion, hosts, watch);
     } catch (const UsageError& error) {
-      complain(error.what());
+      print_error(error.what());
     }
   }
   return status;

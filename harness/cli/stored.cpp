@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-int render_again(const Arguments& arguments) {
+int render_stored_run(const Arguments& arguments) {
   const auto format = parse<Format>(arguments.text("format", "markdown"));
   const fs::path source = arguments.operands.front();
   const Report report = read_folder(source);
@@ -58,7 +58,7 @@ Command report_command() {
             "html, markdown, junit, json or compatibility (default: markdown)",
             {Names<Format>::values.begin(), Names<Format>::values.end()}},
            {"out", "DIR", "write there (default: standard output, and for html the run's folder)"}},
-          render_again};
+          render_stored_run};
 }
 
 Command merge_command() {
@@ -67,7 +67,7 @@ Command merge_command() {
 }
 
 Command diff_command() {
-  return {"diff", "OLD_DIR NEW_DIR", "Show what broke and what was mended between two runs", 2, 2,
+  return {"diff", "OLD_DIR NEW_DIR", "Show what broke and what was fixed between two runs", 2, 2,
           {},     compare_runs};
 }
 

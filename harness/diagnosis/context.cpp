@@ -80,10 +80,10 @@ const Observation& DiagnosisContext::trace(Trial of) {
   return trials.run(of).main();
 }
 
-const Observation& DiagnosisContext::writes(const std::vector<std::string>& slots) {
+const Observation& DiagnosisContext::writes(const std::vector<std::string>& names) {
   Trial watched = trial;
   watched.mode.parallel = Parallel::none;
-  watched.watched = slots;
+  watched.watched = names;
   watched.steps = steps_to_fault(trials, trial);
   return trials.run(watched).main();
 }

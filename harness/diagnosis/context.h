@@ -50,7 +50,7 @@ class DiagnosisContext {
   const Observation& trace(Trial of);
   const Observation& trace() { return trace(trial); }
   /// The same for the lines that write to `slots`.
-  const Observation& writes(const std::vector<std::string>& slots);
+  const Observation& writes(const std::vector<std::string>& names);
 
   /// `change` completes the sentence "It still fails ...".
   Attempt attempt(const Trial& changed, const std::string& change);

@@ -36,7 +36,7 @@ Found inplace_edit(DiagnosisContext& context);
 Found early_stop(DiagnosisContext& context);
 
 // slots.cpp: the same, for state outside autograd's sight.
-Found changed_slot(DiagnosisContext& context);
+Found changed_state(DiagnosisContext& context);
 
 // edges.cpp: the graph is cut at the edge of a reentrant region.
 Found frozen_inputs(DiagnosisContext& context);

@@ -5,7 +5,7 @@ namespace gradparity::detectors {
 namespace {
 
 /// Blames the first region, and tries torch_xla's checkpoint in the place of the subject's.
-Diagnosis mended_by_torch_xla(DiagnosisContext& context, Diagnosis found) {
+Diagnosis with_torch_xla_remedy(DiagnosisContext& context, Diagnosis found) {
   const Observation& run = context.run();
   bool custom = true;
   for (const Region& region : run.steps.at(0).regions) {
@@ -33,7 +33,7 @@ Found device_unknown(DiagnosisContext& context) {
       failure->message.find("'torch' has no attribute 'xla'") == std::string::npos) {
     return {};
   }
-  return mended_by_torch_xla(
+  return with_torch_xla_remedy(
       context, {.cause = Cause::device_unknown,
                 .evidence = {"The checkpoint looks for torch.xla, which does not exist."},
                 .kinds = {Kind::crash}});
@@ -45,8 +45,8 @@ Found recomputation_removed(DiagnosisContext& context) {
   if (!context.has(Kind::ineffective) || !run || !control || !compiler_removed(*run, *control)) {
     return {};
   }
-  return mended_by_torch_xla(context,
-                             {.cause = Cause::recomputation_removed, .kinds = {Kind::ineffective}});
+  return with_torch_xla_remedy(
+      context, {.cause = Cause::recomputation_removed, .kinds = {Kind::ineffective}});
 }
 
 Found emptied_input(DiagnosisContext& context) {

@@ -22,12 +22,12 @@ constexpr std::array kDetectors{detectors::device_unknown,  detectors::recomputa
                                 detectors::leaf_edited,     detectors::different_path,
                                 detectors::frozen_inputs,   detectors::autocast_cache,
                                 detectors::reentrant_grad,  detectors::inplace_edit,
-                                detectors::early_stop,      detectors::changed_slot,
+                                detectors::early_stop,      detectors::changed_state,
                                 detectors::custom_function, detectors::activations_retained,
                                 detectors::grad_mode,       detectors::unused_output,
                                 detectors::hidden_tensor};
 
-Diagnosis inquire(DiagnosisContext& context) {
+Diagnosis run_detectors(DiagnosisContext& context) {
   if (context.run().steps.empty()) return detectors::untraceable(context);
   for (const auto detector : kDetectors) {
     if (detectors::Found found = detector(context)) return *found;
@@ -40,7 +40,7 @@ std::vector<Diagnosis> chain_of(TrialCache& trials, Trial trial, CaseResult fail
   std::vector<Diagnosis> chain;
   while (!failed.findings.empty() && chain.size() < kMostCauses) {
     DiagnosisContext context(trials, trial, failed);
-    const Diagnosis& found = chain.emplace_back(inquire(context));
+    const Diagnosis& found = chain.emplace_back(run_detectors(context));
     if (found.fix) {
       trial = found.fix->trial;
       failed = found.fix->result;
@@ -66,7 +66,7 @@ std::vector<Trial> simplifications(const Trial& trial) {
 }
 
 /// `trial` with all the chain's cures, or nothing if it has none.
-std::optional<Trial> cured(Trial trial, const std::vector<Diagnosis>& chain) {
+std::optional<Trial> with_fixes(Trial trial, const std::vector<Diagnosis>& chain) {
   const auto last = std::find_if(chain.rbegin(), chain.rend(),
                                  [](auto& diagnosis) { return diagnosis.fix.has_value(); });
   if (last == chain.rend()) return {};
@@ -85,7 +85,7 @@ std::string source_line(const std::string& path, int line) {
   return text.substr(0, text.find_last_not_of(" \r") + 1);
 }
 
-void tell(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
+void attach_diagnosis(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
   auto found = std::ranges::find_if(
       chain, [&](auto& diagnosis) { return diagnosis.explains(finding.kind); });
   // Another mode may show the same fault as another kind: DDP raises where a gradient is missing.
@@ -112,22 +112,22 @@ void tell(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
 
 }  // namespace
 
-const Diagnoser::Study& Diagnoser::study(TrialCache& trials, const Trial& trial) {
-  if (const auto known = studies_.find(trial); known != studies_.end()) return known->second;
+const Diagnoser::Analysis& Diagnoser::analyze(TrialCache& trials, const Trial& trial) {
+  if (const auto known = analyses_.find(trial); known != analyses_.end()) return known->second;
   const CaseResult result = judge(trials, against_control(trial));
-  return studies_[trial] = {kinds_of(result), chain_of(trials, trial, result)};
+  return analyses_[trial] = {kinds_of(result), chain_of(trials, trial, result)};
 }
 
 bool Diagnoser::restoring_is_enough(TrialCache& trials, const Trial& trial, CaseResult& result) {
   Trial plainest = simplifications(trial).front();
   if (trial.enables()) plainest.mode.checkpoint = Checkpoint::non_reentrant;
   plainest.mode.tuning = Tuning::full;
-  const std::vector<Diagnosis>& chain = study(trials, plainest).chain;
+  const std::vector<Diagnosis>& chain = analyze(trials, plainest).chain;
   if (chain.size() != 1 || !chain[0].fix || chain[0].fix->trial.restored.empty()) return false;
   Trial remedied = trial;
   remedied.restored = chain[0].fix->trial.restored;
   if (judge(trials, against_control(remedied)).status != Status::pass) return false;
-  for (Finding& finding : result.findings) tell(chain, true, finding);
+  for (Finding& finding : result.findings) attach_diagnosis(chain, true, finding);
   return true;
 }
 
@@ -135,16 +135,16 @@ void Diagnoser::diagnose(TrialCache& trials, const Trial& trial, CaseResult& res
   const bool drift_alone = kinds_of(result) == std::set{Kind::state_drift};
   if (drift_alone && restoring_is_enough(trials, trial, result)) return;
   for (const Trial& simpler : simplifications(trial)) {
-    const Study& known = study(trials, simpler);
+    const Analysis& known = analyze(trials, simpler);
     if (known.chain.empty()) continue;
-    const std::optional<Trial> remedied = cured(trial, known.chain);
+    const std::optional<Trial> remedied = with_fixes(trial, known.chain);
     const bool passed =
         remedied && judge(trials, against_control(*remedied)).status == Status::pass;
     const Diagnosis& last = known.chain.back();
     const bool passed_there = last.fix && last.fix->result.status == Status::pass;
     const bool same = passed || (!passed_there && known.kinds == kinds_of(result));
     if (!same && simpler != trial) continue;
-    for (Finding& finding : result.findings) tell(known.chain, passed, finding);
+    for (Finding& finding : result.findings) attach_diagnosis(known.chain, passed, finding);
     return;
   }
 }

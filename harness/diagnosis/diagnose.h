@@ -17,17 +17,17 @@ class Diagnoser {
   void operator()(TrialCache& trials, const Trial& trial, CaseResult& result);
 
  private:
-  struct Study {
+  struct Analysis {
     std::set<Kind> kinds;
     std::vector<Diagnosis> chain;  ///< Each cure includes those before it.
   };
 
-  const Study& study(TrialCache& trials, const Trial& trial);
+  const Analysis& analyze(TrialCache& trials, const Trial& trial);
   /// State drifts alike in every flavour and tuning, so one study can serve them all.
   bool restoring_is_enough(TrialCache& trials, const Trial& trial, CaseResult& result);
   void diagnose(TrialCache& trials, const Trial& trial, CaseResult& result);
 
-  std::map<Trial, Study> studies_;
+  std::map<Trial, Analysis> analyses_;
 };
 
 }  // namespace gradparity

@@ -65,11 +65,11 @@ std::vector<Crossing> passed_through(const StepRecord& step) {
 }
 
 /// " by keyword, as `memory`", or nothing if no slot was seen to hold it.
-std::string way(const StepRecord& step, const Crossing& crossing) {
-  for (const RetainedTensor& retained : step.holdings) {
-    if (crossing.inward && retained.slot.name.starts_with("result[")) continue;
+std::string describe_route(const StepRecord& step, const Crossing& crossing) {
+  for (const RetainedTensor& retained : step.retained) {
+    if (crossing.inward && retained.state.name.starts_with("result[")) continue;
     if (retained.tensor == crossing.tensor && &step.regions[retained.region] == crossing.region) {
-      return fmt::format(" by {}, as `{}`", name(retained.slot.holder), retained.slot.name);
+      return fmt::format(" by {}, as `{}`", name(retained.state.kind), retained.state.name);
     }
   }
   return "";
@@ -104,10 +104,10 @@ Found frozen_inputs(DiagnosisContext& context) {
            !region.any_input_requires_grad;
   });
   if (without_gradient == step.regions.end()) return {};
-  const auto feeds = [&](const Crossing& crossing) {
+  const auto enters_region = [&](const Crossing& crossing) {
     return crossing.inward && crossing.region == &*without_gradient;
   };
-  if (std::ranges::any_of(hidden, feeds)) return {};
+  if (std::ranges::any_of(hidden, enters_region)) return {};
 
   Diagnosis found{Cause::frozen_inputs, trace.path(without_gradient->module),
                   without_gradient->site};
@@ -174,7 +174,7 @@ Found hidden_tensor(DiagnosisContext& context) {
     const std::string text = fmt::format(
         "The result of `{}` in {} {} {}{}, and {}.", crossing.made->name,
         describe_module(trace, crossing.made->module), crossing.inward ? "enters" : "leaves",
-        describe_region(trace, step, *crossing.region), way(step, crossing), use);
+        describe_region(trace, step, *crossing.region), describe_route(step, crossing), use);
     return Diagnosis{Cause::hidden_tensor,
                      trace.path(crossing.inward ? crossing.region->module : crossing.made->module),
                      crossing.inward || crossing.made->site.file.empty() ? crossing.region->site

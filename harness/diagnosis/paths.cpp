@@ -82,10 +82,10 @@ Found leaf_edited(DiagnosisContext& context) {
     return {};
   Diagnosis found{Cause::leaf_edited, trace.path(edit.module), edit.site};
   found.kinds = {Kind::crash};
-  found.evidence = {
-      fmt::format("With the switch on, the result of `{}` in {} is made to require a gradient, and "
-                  "`{}` then edits it.",
-                  (*made)->name, describe_module(trace, (*made)->module), edit.name)};
+  found.evidence = {fmt::format(
+      "With checkpointing on, the result of `{}` in {} is made to require a gradient, and "
+      "`{}` then edits it.",
+      (*made)->name, describe_module(trace, (*made)->module), edit.name)};
   return found;
 }
 
@@ -154,7 +154,7 @@ Found custom_function(DiagnosisContext& context) {
   // The last line of its backward is where the gradients are handed back.
   const StepRecord& step = trace.steps.front();
   for (const Op& op : step.ops) {
-    if (op.span < 0 || !step.spans[op.span].again) continue;
+    if (op.span < 0 || !step.spans[op.span].is_recompute) continue;
     if (&step.regions[step.spans[op.span].region] == own && op.module == own->module) {
       found.site = op.site;
     }

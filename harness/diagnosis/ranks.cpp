@@ -22,7 +22,7 @@ Found reduced_twice(DiagnosisContext& context, const Trial& alone) {
   const Observation& control = context.trials.run(control_of(alone)).main();
   if (trace.steps.empty()) return {};
   const StepRecord& step = trace.steps.back();
-  const std::vector<std::string> repeated = accumulated_again(step, control.steps.back());
+  const std::vector<std::string> repeated = accumulated_repeatedly(step, control.steps.back());
   if (repeated.empty()) return {};
   const std::string& parameter = repeated.front();
   const std::vector<int>& spans = step.accumulations.at(parameter);

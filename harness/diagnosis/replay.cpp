@@ -41,8 +41,8 @@ Found autocast_cache(DiagnosisContext& context) {
     return {};
   }
   Diagnosis found{Cause::autocast_cache, parent_of(missing->tensors.front())};
-  found.fix =
-      context.attempt(with(context.trial, Intervention::cast_cache_off), "with the cast cache off");
+  found.fix = context.attempt(with(context.trial, Intervention::cast_cache_off),
+                              "with the autocast cache off");
   if (!found.fix->fixed.contains(Kind::missing_grad)) return {};
   const Observation& trace = context.trace();
   for (const Op& op : trace.steps.at(0).ops) {
@@ -86,16 +86,16 @@ Found early_stop(DiagnosisContext& context) {
                               "when recomputation runs to its end");
   if (!*found.fix) return {};
   found.remedy = "Run the forward under torch.utils.checkpoint.set_checkpoint_early_stop(False).";
-  const int culprit = culprit_region(context);
+  const int faulty = faulty_region(context);
   const StepRecord& step = trace.steps.front();
   for (int span = 0; span < std::ssize(step.spans); ++span) {
     const Ops ops = ops_of(step, span);
-    if (step.spans[span].region != culprit || !step.spans[span].stopped_early || ops.empty())
+    if (step.spans[span].region != faulty || !step.spans[span].stopped_early || ops.empty())
       continue;
     found.module = trace.path(ops.back()->module);
-    found.site = ops.back()->site.file.empty() ? step.regions[culprit].site : ops.back()->site;
+    found.site = ops.back()->site.file.empty() ? step.regions[faulty].site : ops.back()->site;
     found.evidence = {fmt::format("Recomputation of {} stops at `{}`.",
-                                  describe_region(trace, step, step.regions[culprit]),
+                                  describe_region(trace, step, step.regions[faulty]),
                                   ops.back()->name)};
   }
   return found;

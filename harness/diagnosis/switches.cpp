@@ -51,15 +51,15 @@ Found switch_ignored(DiagnosisContext& context) {
   if (!uncovered.empty()) found.module = caller_of(run, uncovered.front());
   if (const std::vector<Write> writes = switch_writes(context); !writes.empty()) {
     found.site = writes.back().site;
-    found.evidence.push_back(
-        fmt::format("The switch sets {}, and no block that the loss depends on is checkpointed.",
-                    writes.back().slot));
+    found.evidence.push_back(fmt::format(
+        "The enable method sets {}, and no block that the loss depends on is checkpointed.",
+        writes.back().state));
   } else {
     for (const Op& op : context.trace().steps.at(0).ops) {
       if (found.site.file.empty() && run.path(op.module) == found.module) found.site = op.site;
     }
     found.evidence.emplace_back(
-        "With the switch on, no block that the loss depends on is checkpointed.");
+        "After the enable method, no block that the loss depends on is checkpointed.");
   }
   if (Attempt wrapped = context.attempt(with(context.trial, Intervention::wrap_blocks), "")) {
     found.fix = std::move(wrapped);
@@ -115,22 +115,22 @@ Found activations_retained(DiagnosisContext& context) {
   }
   const RetainedTensor* largest = nullptr;
   const Op* made = nullptr;
-  for (const RetainedTensor& holding : step.holdings) {
-    const Op* op = producer(step, holding.tensor);
+  for (const RetainedTensor& retained : step.retained) {
+    const Op* op = producer(step, retained.tensor);
     const int around = op == nullptr ? -1 : checkpoint_around(step, op->span);
-    if (around < 0 || holding.slot.name.starts_with("result[")) continue;
-    if (std::ranges::count(step.regions[around].outputs, holding.tensor, &Value::id) > 0) continue;
-    if (largest != nullptr && holding.bytes <= largest->bytes) continue;
-    largest = &holding;
+    if (around < 0 || retained.state.name.starts_with("result[")) continue;
+    if (std::ranges::count(step.regions[around].outputs, retained.tensor, &Value::id) > 0) continue;
+    if (largest != nullptr && retained.bytes <= largest->bytes) continue;
+    largest = &retained;
     made = op;
   }
   if (largest == nullptr) return {};
   Diagnosis found{Cause::activations_retained, trace.path(made->module), largest->site};
   found.kinds = {Kind::ineffective};
-  found.evidence = {fmt::format("{} keeps {} that `{}` made inside a region.", largest->slot.name,
+  found.evidence = {fmt::format("{} keeps {} that `{}` made inside a region.", largest->state.name,
                                 describe_bytes(largest->bytes), made->name)};
   if (found.site.file.empty()) {
-    const std::vector<Write>& writes = context.writes({largest->slot.name}).steps.at(0).writes;
+    const std::vector<Write>& writes = context.writes({largest->state.name}).steps.at(0).writes;
     const auto inner =
         std::ranges::find_if(writes, [](const Write& write) { return write.span >= 0; });
     found.site = inner == writes.end() ? made->site : inner->site;

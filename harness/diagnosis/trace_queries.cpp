@@ -46,10 +46,10 @@ bool runs_reentrant(const Observation& run) {
 }
 
 std::vector<Write> switch_writes(DiagnosisContext& context) {
-  std::vector<std::string> slots;
-  for (const Change& change : context.trace().setup.changes) slots.push_back(change.slot.name);
-  if (slots.empty()) return {};
-  std::vector<Write> writes = context.writes(slots).setup.writes;
+  std::vector<std::string> names;
+  for (const Change& change : context.trace().setup.changes) names.push_back(change.state.name);
+  if (names.empty()) return {};
+  std::vector<Write> writes = context.writes(names).setup.writes;
   std::erase_if(writes, [](const Write& write) { return write.site.file.empty(); });
   return writes;
 }
@@ -58,11 +58,11 @@ std::optional<Site> line_that_sets(DiagnosisContext& context, const std::string&
                                    const std::string& value) {
   std::optional<Site> line;
   for (const Write& write : switch_writes(context)) {
-    const bool own_slot = write.slot.ends_with(option);
-    if (!own_slot && write.value.find('\'' + option + '\'') == std::string::npos) continue;
+    const bool is_option = write.state.ends_with(option);
+    if (!is_option && write.value.find('\'' + option + '\'') == std::string::npos) continue;
     const bool sets =
-        own_slot ? write.value == value
-                 : write.value.find(fmt::format("'{}': {}", option, value)) != std::string::npos;
+        is_option ? write.value == value
+                  : write.value.find(fmt::format("'{}': {}", option, value)) != std::string::npos;
     if (!sets) {
       line.reset();
     } else if (!line) {
@@ -72,7 +72,7 @@ std::optional<Site> line_that_sets(DiagnosisContext& context, const std::string&
   return line;
 }
 
-int culprit_region(DiagnosisContext& context) {
+int faulty_region(DiagnosisContext& context) {
   if (context.run().steps.empty()) return -1;
   // Custom Functions cannot be bypassed, so the host does not count them.
   std::vector<int> counted;

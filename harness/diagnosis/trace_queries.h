@@ -32,6 +32,6 @@ std::optional<Site> line_that_sets(DiagnosisContext& context, const std::string&
                                    const std::string& value);
 
 /// The last region that fails when it alone is checkpointed, or -1.
-int culprit_region(DiagnosisContext& context);
+int faulty_region(DiagnosisContext& context);
 
 }  // namespace gradparity

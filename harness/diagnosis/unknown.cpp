@@ -16,7 +16,7 @@ Diagnosis untraceable(DiagnosisContext& context) {
     found.cause = Cause::switch_raises;
     found.site = context.run().failure->site;
     found.fix = std::move(wrapped);
-    found.remedy = "Leave the switch alone, and put torch's checkpoint around each block.";
+    found.remedy = "Do not call the enable method, and put torch's checkpoint around each block.";
   }
   return found;
 }
@@ -30,7 +30,7 @@ Diagnosis unknown(DiagnosisContext& context) {
     divergence =
         forward_divergence(context.trace(control_of(context.trial)), trace, Sought::values);
   }
-  if (const int index = culprit_region(context); index >= 0) {
+  if (const int index = faulty_region(context); index >= 0) {
     const StepRecord& step = context.run().steps.front();
     const Region& region = step.regions[index];
     found.module = trace.path(block_of(step, region));

@@ -26,10 +26,10 @@ void load_cuda() {
         fmt::format("--device cuda: torch {} finds no GPU: {}", TORCH_VERSION, dlerror())};
   }
   // Asking starts the driver, which no later fork could use.
-  const pid_t asker = fork();
-  if (asker == 0) _exit(at::hasCUDA() ? 0 : 1);
+  const pid_t child = fork();
+  if (child == 0) _exit(at::hasCUDA() ? 0 : 1);
   int status = 1;
-  if (asker < 0 || waitpid(asker, &status, 0) < 0 || status != 0) {
+  if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0) {
     throw UsageError{fmt::format("--device cuda: torch {} finds no GPU", TORCH_VERSION)};
   }
 }

@@ -21,44 +21,46 @@ void expect(bool done, const char* what) {
 }  // namespace
 
 /// The start of the file, which is all zeros at first. The ranks' bytes follow it.
-struct Exchange::Board {
+struct Exchange::SharedMemory {
   std::atomic<uint32_t> arrivals;
   std::array<size_t, 64> sizes;
 };
 
 Exchange::Exchange(const Rank& rank)
     : rank(rank), file_(open(rank.store.c_str(), O_RDWR | O_CLOEXEC), "the ranks' file") {
-  expect(fallocate(file_.get(), 0, 0, sizeof(Board)) == 0, "fallocate");
-  void* memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  expect(fallocate(file_.get(), 0, 0, sizeof(SharedMemory)) == 0, "fallocate");
+  void* memory =
+      mmap(nullptr, sizeof(SharedMemory), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   expect(memory != MAP_FAILED, "mmap");
-  board_ = static_cast<Board*>(memory);
+  shared_ = static_cast<SharedMemory*>(memory);
 }
 
-Exchange::~Exchange() { munmap(board_, sizeof(Board)); }
+Exchange::~Exchange() { munmap(shared_, sizeof(SharedMemory)); }
 
 /// std::atomic::wait does not reach other processes. The engine keeps the time.
 void Exchange::meet() {
   const uint32_t all = ++meetings_ * rank.count;
-  if (++board_->arrivals == all) syscall(SYS_futex, &board_->arrivals, FUTEX_WAKE, INT_MAX);
-  for (uint32_t seen = 0; (seen = board_->arrivals) < all;) {
-    syscall(SYS_futex, &board_->arrivals, FUTEX_WAIT, seen, nullptr);
+  if (++shared_->arrivals == all) syscall(SYS_futex, &shared_->arrivals, FUTEX_WAKE, INT_MAX);
+  for (uint32_t seen = 0; (seen = shared_->arrivals) < all;) {
+    syscall(SYS_futex, &shared_->arrivals, FUTEX_WAIT, seen, nullptr);
   }
 }
 
 std::vector<std::string> Exchange::gather(std::string_view own) {
-  board_->sizes.at(rank.index) = own.size();
+  shared_->sizes.at(rank.index) = own.size();
   meet();
   for (int other = 0; other < rank.count; ++other) {
-    if (board_->sizes.at(other) == own.size()) continue;
+    if (shared_->sizes.at(other) == own.size()) continue;
     throw std::runtime_error(
         fmt::format("the collectives do not match: rank {} has {} bytes, and rank {} has {}",
-                    rank.index, own.size(), other, board_->sizes.at(other)));
+                    rank.index, own.size(), other, shared_->sizes.at(other)));
   }
   // One call moves at most 2 GiB.
   const auto transfer = [&](auto move, auto* bytes, int index) {
     for (size_t done = 0; done < own.size();) {
-      const ssize_t moved = move(file_.get(), bytes + done, own.size() - done,
-                                 static_cast<off_t>(sizeof(Board) + index * own.size() + done));
+      const ssize_t moved =
+          move(file_.get(), bytes + done, own.size() - done,
+               static_cast<off_t>(sizeof(SharedMemory) + index * own.size() + done));
       expect(moved > 0, "the ranks' file");
       done += moved;
     }

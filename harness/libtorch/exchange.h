@@ -24,12 +24,12 @@ class Exchange {
   const Rank rank;
 
  private:
-  struct Board;
+  struct SharedMemory;
 
   void meet();
 
   Fd file_;
-  Board* board_ = nullptr;
+  SharedMemory* shared_ = nullptr;
   uint32_t meetings_ = 0;
 };
 

@@ -20,7 +20,7 @@ uint64_t last_node() { return at::sequence_number::peek() - 1; }
 void Probe::end_function(bool raised) {
   const OpenSpan& span = spans_.back();
   if (!span.function || backwards_ != span.backwards) return;
-  if (span.again) {
+  if (span.is_recompute) {
     const auto node = torch::autograd::get_current_node();
     if (!node || node->sequence_nr() != span.function) close_span(raised, {});
   } else if (c10::GradMode::is_enabled() || last_node() != last_node_) {
@@ -44,13 +44,13 @@ void Probe::follow_functions() {
         recorder_.add_region({.kind = RegionKind::function, .any_input_requires_grad = true});
     last_node_ = last_node();
     functions_[last_node_] = region;
-    return open_span(region, /*again=*/false, last_node_);
+    return open_span(region, /*is_recompute=*/false, last_node_);
   }
   const auto node = functions_.empty() ? nullptr : torch::autograd::get_current_node();
   const auto found = node ? functions_.find(node->sequence_nr()) : functions_.end();
   if (found == functions_.end() || !node->name().starts_with("torch::autograd::CppNode")) return;
   recorder_.region(found->second).function = node->name();
-  open_span(found->second, /*again=*/true, found->first);
+  open_span(found->second, /*is_recompute=*/true, found->first);
 }
 
 }  // namespace gradparity::native

@@ -20,7 +20,7 @@ Tensors copies(Tensors tensors) {
 }
 
 /// What a hook on the embeddings does: the first floating input requires a gradient.
-void feed(Tensors& inputs) {
+void require_grad_on_first(Tensors& inputs) {
   const auto first = std::ranges::find_if(
       inputs, [](auto& input) { return input.defined() && input.is_floating_point(); });
   if (first != inputs.end() && !any_requires_grad(inputs))
@@ -69,7 +69,7 @@ void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
   call.bypass |= trial_.bypasses(planned_++);
   if (trial_.has(Intervention::inputs_require_grad) && flavour == Flavour::reentrant &&
       !call.bypass) {
-    feed(inputs);
+    require_grad_on_first(inputs);
   }
   if (trial_.has(Intervention::copy_inputs)) {
     inputs = copies(inputs);
@@ -102,13 +102,13 @@ int Probe::region_of(const CheckpointCall& call) const {
              : -1;
 }
 
-void Probe::open_span(int region, bool again, std::optional<uint64_t> function) {
+void Probe::open_span(int region, bool is_recompute, std::optional<uint64_t> function) {
   const Unseen unseen;
-  state_.begin(region, again);
-  recorder_.open_span(region, again);
+  state_.begin(region, is_recompute);
+  recorder_.open_span(region, is_recompute);
   modules_.push_back(recorder_.region(region).module);
-  spans_.push_back(
-      {region, again, backwards_, c10::GradMode::is_enabled(), function, allocated_bytes(device_)});
+  spans_.push_back({region, is_recompute, backwards_, c10::GradMode::is_enabled(), function,
+                    allocated_bytes(device_)});
 }
 
 Probe::Results::Results(const Tensors& tensors)
@@ -120,11 +120,11 @@ void Probe::close_span(bool raised, const Results& results) {
   spans_.pop_back();
   modules_.pop_back();
   recorder_.close_span(raised, /*stopped_early=*/false, results.addresses);
-  if (span.allocated && !span.again) {
+  if (span.allocated && !span.is_recompute) {
     recorder_.region_memory(span.region, *allocated_bytes(device_) - *span.allocated,
                             results.device_bytes);
   }
-  state_.end(span.region, span.again);
+  state_.end(span.region, span.is_recompute);
 }
 
 void Probe::begin(const CheckpointCall& call, Phase phase, const Tensors& /*inputs*/) {
@@ -246,7 +246,7 @@ void Probe::run(Operator& call) {
     trial_.tracing == Tracing::off ? plain() : tracer_.trace(call, plain);
   };
   // A custom Function's own formula may read a weight, which is no call of its module.
-  const bool formula = span.function && span.again && !c10::GradMode::is_enabled();
+  const bool formula = span.function && span.is_recompute && !c10::GradMode::is_enabled();
   const int module = formula ? -1 : unannounced_module(call);
   module < 0 ? traced() : within_module(module, traced);
   if (span.function) ran_in_function(call);

@@ -46,7 +46,7 @@ class Probe : RegionObserver, ModuleObserver {
     int64_t device_bytes = 0;
   };
 
-  void open_span(int region, bool again, std::optional<uint64_t> function = {});
+  void open_span(int region, bool is_recompute, std::optional<uint64_t> function = {});
   void close_span(bool raised, const Results& results);
   /// Before each event: ends and begins the spans of custom Functions. See functions.cpp.
   void follow_functions();
@@ -67,7 +67,7 @@ class Probe : RegionObserver, ModuleObserver {
 
   struct OpenSpan {
     int region = -1;
-    bool again = false;
+    bool is_recompute = false;
     int backwards = 0;
     bool grad_enabled = true;          ///< As it began.
     std::optional<uint64_t> function;  ///< The sequence number of a custom Function's node.

@@ -70,9 +70,10 @@ void StateWatcher::add_leaf(const Tree::Leaf& leaf) {
 }
 
 void StateWatcher::add_watched(const Watched& watched, const Tree& tree) {
-  ExternalState slot{watched.name, watched.generator ? StateKind::generator : StateKind::attribute};
+  ExternalState state{watched.name,
+                      watched.generator ? StateKind::generator : StateKind::attribute};
   for (int index = 0; index < std::ssize(tree.modules); ++index) {
-    if (within(parent_of(watched.name), tree.modules[index].path)) slot.module = index;
+    if (within(parent_of(watched.name), tree.modules[index].path)) state.module = index;
   }
   at::Tensor* tensor = watched.tensor;
   if (tensor == nullptr) {
@@ -80,10 +81,10 @@ void StateWatcher::add_watched(const Watched& watched, const Tree& tree) {
       const std::string text = watched.text();
       return Reading{text, watched.generator ? "a generator" : text.substr(0, 60)};
     };
-    places_.push_back({slot, read, [&watched](bool) { return watched.keep(); }});
+    places_.push_back({state, read, [&watched](bool) { return watched.keep(); }});
     return;
   }
-  places_.push_back({slot, [this, tensor] { return read_tensor(*tensor); },
+  places_.push_back({state, [this, tensor] { return read_tensor(*tensor); },
                      [tensor](bool copy) -> Restore {
                        copy = copy && tensor->defined() && !tensor->requires_grad();
                        const at::Tensor value = copy ? tensor->clone() : *tensor;
@@ -96,7 +97,7 @@ StateWatcher::Edge StateWatcher::take(bool copy) {
   Edge edge;
   for (const Place& place : places_) {
     if (trial_.tracing == Tracing::full) edge.readings.push_back(place.read());
-    if (std::ranges::count(trial_.restored, place.slot.name) > 0)
+    if (std::ranges::count(trial_.restored, place.state.name) > 0)
       edge.kept.push_back(place.keep(copy));
   }
   return edge;
@@ -110,18 +111,18 @@ void StateWatcher::record(int region, Moment moment, const Edge& before, const E
     const bool changed = old.token != now.token;
     if (changed) {
       const bool in_place = now.tensor != 0 && now.tensor == old.tensor;
-      recorder_.change({place.slot, region, moment, old.text, now.text, in_place});
+      recorder_.change({place.state, region, moment, old.text, now.text, in_place});
     }
     if (moment == Moment::forward && place.held != nullptr && now.tensor != 0 &&
         (changed || place.held->requires_grad())) {
-      recorder_.holding(
-          {place.slot, region, now.tensor, place.held->numel() * place.held->element_size()});
+      recorder_.retained(
+          {place.state, region, now.tensor, place.held->numel() * place.held->element_size()});
     }
   }
 }
 
-void StateWatcher::begin(int region, bool again) {
-  if (!again) {
+void StateWatcher::begin(int region, bool is_recompute) {
+  if (!is_recompute) {
     entries_[region] = take(/*copy=*/true);
     return;
   }
@@ -130,8 +131,9 @@ void StateWatcher::begin(int region, bool again) {
   for (const Restore& restore : entries_.at(region).kept) restore();
 }
 
-void StateWatcher::end(int region, bool again) {
-  if (!again) return record(region, Moment::forward, entries_.at(region), take(/*copy=*/false));
+void StateWatcher::end(int region, bool is_recompute) {
+  if (!is_recompute)
+    return record(region, Moment::forward, entries_.at(region), take(/*copy=*/false));
   const Edge found = std::move(recomputations_.back());
   recomputations_.pop_back();
   record(region, Moment::recomputation, found, take(/*copy=*/false));

@@ -16,8 +16,8 @@ class StateWatcher {
                Tracer& tracer, Recorder& recorder);
 
   /// Around each run of a region's code. Runs nest.
-  void begin(int region, bool again);
-  void end(int region, bool again);
+  void begin(int region, bool is_recompute);
+  void end(int region, bool is_recompute);
 
  private:
   using Restore = std::function<void()>;
@@ -27,7 +27,7 @@ class StateWatcher {
     uint64_t tensor = 0;
   };
   struct Place {
-    ExternalState slot;
+    ExternalState state;
     std::function<Reading()> read;
     /// With `copy`, a tensor comes back as a copy, which may then be changed.
     std::function<Restore(bool copy)> keep;

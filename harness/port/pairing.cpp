@@ -79,7 +79,7 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
   WeightPairing result;
   std::map<std::string, std::string> claimed_names;
   std::map<const Snapshot*, std::string> claimed;
-  std::set<std::string> mistied;
+  std::set<std::string> tying_mismatches;
   NameList unpaired_buffers;
   for (const Snapshot& own : port.weights) {
     const bool parameter = own.role == Role::weight;
@@ -99,8 +99,9 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
         std::pair names{tied_only_in_port ? matched_as : earlier->second, name};
         // The finding names the module of the second name, so put the reference's alias second.
         if (!reference.tied.contains(found->first)) std::swap(names.first, names.second);
-        result.mistied.push_back(tie_finding(names.first, names.second, tied_only_in_port));
-        mistied.insert({own.name, earlier->second});
+        result.tying_mismatches.push_back(
+            tie_finding(names.first, names.second, tied_only_in_port));
+        tying_mismatches.insert({own.name, earlier->second});
       }
       if (match == nullptr) std::tie(match, matched_as) = std::tie(found->second, name);
     }
@@ -113,13 +114,14 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
     } else if (match == nullptr) {
       result.port_only.push_back(own.name);
     } else {
-      result.misshapen.push_back({.kind = Kind::wrong_grad,
-                                  .message = describe_shape(own, *match),
-                                  .module = parent_of(own.name),
-                                  .tensors = {own.name}});
+      result.shape_mismatches.push_back({.kind = Kind::wrong_grad,
+                                         .message = describe_shape(own, *match),
+                                         .module = parent_of(own.name),
+                                         .tensors = {own.name}});
     }
   }
-  std::erase_if(result.compared, [&](const Pair& pair) { return mistied.contains(pair.port); });
+  std::erase_if(result.compared,
+                [&](const Pair& pair) { return tying_mismatches.contains(pair.port); });
   for (const Snapshot& other : reference.weights) {
     NameList& unpaired = other.role == Role::weight ? result.reference_only : unpaired_buffers;
     if (!claimed.contains(&other)) unpaired.push_back(other.name);

@@ -28,12 +28,12 @@ port::Evaluation evaluate(WarmParent& parent, const Request& request, const port
     answer = channel.poll();
   }
   const bool died = channel.closed();
-  const std::string kind = parent.reap(worker).words;
+  const std::string exit_status = parent.reap(worker).words;
   port::Evaluation seen;
   if (answer) {
     seen = decode<port::Evaluation>(std::move(*answer));
   } else if (died) {
-    seen.failure = {FailureKind::died, "the process ended with " + kind};
+    seen.failure = {FailureKind::died, "the process ended with " + exit_status};
   } else {
     seen.failure = {FailureKind::hung,
                     fmt::format("no result after {} s", 2 * request.options.timeout)};

@@ -47,9 +47,9 @@ void settle_child(int fd, pid_t parent, int signal) {
 }
 
 void collect_later(pid_t pid) {
-  static std::vector<pid_t> kind;
-  std::erase_if(kind, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
-  kind.push_back(pid);
+  static std::vector<pid_t> unreaped;
+  std::erase_if(unreaped, [](pid_t old) { return waitpid(old, nullptr, WNOHANG) != 0; });
+  unreaped.push_back(pid);
 }
 
 std::string describe_exit(int status) {

@@ -186,12 +186,12 @@ class Scheduler {
   void on_worker_exit(Worker& worker, const std::string& how, bool killed = false) {
     const std::string output = worker.output.take();
     const bool checking = worker.stage == Worker::Stage::checking;
-    const bool again =
+    const bool retry =
         killed && retried_.emplace(worker.job, checking ? worker.unit.front() : SIZE_MAX).second;
-    if (checking && !again)
+    if (checking && !retry)
       finish_case(worker.job, worker.unit, {.reason = "its worker " + how, .output = output});
     if (!worker.unit.empty()) pending_[worker.job].push_front(worker.unit);
-    if (checking || again) return;
+    if (checking || retry) return;
     result_.models[worker.job].output = output;
     give_up(worker.job, "it cannot be built: the process " + how);
   }
@@ -218,12 +218,12 @@ class Scheduler {
     }
     const bool late = worker.stage == Worker::Stage::opening && Clock::now() > worker.deadline;
     if (!late && !worker.channel.closed()) return true;
-    const WarmParent::Exit kind = parent.reap(worker.pid);
+    const WarmParent::Exit ended = parent.reap(worker.pid);
     on_worker_exit(
         worker,
         late ? fmt::format("gave no result after {} s", jobs_[worker.job].request.options.timeout)
-             : "ended with " + kind.words,
-        !late && kind.killed);
+             : "ended with " + ended.words,
+        !late && ended.killed);
     return false;
   }
 

@@ -13,7 +13,7 @@ namespace gradparity {
 namespace {
 
 /// Beyond a trial's own time: another machine may still be importing its libraries.
-constexpr double kPatienceSeconds = 120;
+constexpr double kTimeoutSeconds = 120;
 
 int variable(const char* name) {
   const char* text = std::getenv(name);
@@ -41,7 +41,7 @@ std::vector<JoinedRunner::Part> JoinedRunner::exchange(const std::string& task, 
   const std::string name = std::to_string(rank_.index);
   store_->put(key(name, round_), fmt::format("{} {} {} {}{}", digest, own.events, own.output.size(),
                                              own.output, encode(own.seen)));
-  const Clock::time_point deadline = after(steps * timeout_ + kPatienceSeconds);
+  const Clock::time_point deadline = after(steps * timeout_ + kTimeoutSeconds);
   std::vector<Part> parts(rank_.count);
   for (int rank = 0; rank < rank_.count; ++rank) {
     std::optional<std::string> bytes;

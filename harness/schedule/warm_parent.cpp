@@ -76,9 +76,9 @@ std::optional<Reply> WarmParent::try_reply() {
 
 Reply WarmParent::reply() {
   if (auto answer = try_reply()) return *answer;
-  const std::string said = last_line(output_.take());
+  const std::string last_output = last_line(output_.take());
   throw UsageError{fmt::format("{} cannot run the checks: {}", program_,
-                               said.empty() ? "it ended without a word" : said)};
+                               last_output.empty() ? "it ended without a word" : last_output)};
 }
 
 std::vector<std::string> WarmParent::expand(const Request& request) {

@@ -151,13 +151,13 @@ def test_merge_refuses_gaps_duplicates_and_mixed_environments(shards, tmp_path):
         assert not (tmp_path / "merged" / "report.json").exists()
 
 
-def test_diff_tells_what_was_mended_and_what_broke(whole, tmp_path):
-    mended = load(whole.folder / "report.json")
-    mended["models"][0]["cases"][:2] = whole.cases(":build_fixed")
-    (tmp_path / "report.json").write_text(json.dumps(mended))
+def test_diff_tells_what_was_fixed_and_what_broke(whole, tmp_path):
+    fixed = load(whole.folder / "report.json")
+    fixed["models"][0]["cases"][:2] = whole.cases(":build_fixed")
+    (tmp_path / "report.json").write_text(json.dumps(fixed))
     forward, back = gradparity("diff", whole.folder, tmp_path), gradparity("diff", tmp_path, whole.folder)
     assert (forward.returncode, back.returncode) == (0, 1)
-    assert "mended\n  frozen_inputs.py: fail (frozen-inputs: missing_grad) -> pass\n" in forward.stdout
+    assert "fixed\n  frozen_inputs.py: fail (frozen-inputs: missing_grad) -> pass\n" in forward.stdout
     assert "broke\n  frozen_inputs.py: pass -> fail (frozen-inputs: missing_grad)\n" in back.stdout
     assert "in 1 case: reentrant, fp32" in back.stdout
     assert gradparity("diff", whole.folder, tmp_path / "absent").returncode == 2

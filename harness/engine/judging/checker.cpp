@@ -57,7 +57,7 @@ std::string output_of(const Run& run) {
   return run.output + (run.failure ? run.failure->traceback : "");
 }
 
-CaseResult refusal_of(const Run& control, const Disabling& disabling) {
+CaseResult skipped_result_of(const Run& control, const Disabling& disabling) {
   const Failure& failure = *control.failure;
   const bool in_recomputation = failure.backward && (failure.span >= 0 || failure.module >= 0);
   if (failure.kind == FailureKind::raised && in_recomputation &&
@@ -83,7 +83,7 @@ CaseResult refusal_of(const Run& control, const Disabling& disabling) {
 /// Reentrant regions accumulate one by one, which is harmless only without a distributed wrapper.
 void note_accumulations(const Observation& run, const Observation& control, CaseResult& result) {
   const StepRecord& step = run.steps.back();
-  const std::vector<std::string> repeated = accumulated_again(step, control.steps.back());
+  const std::vector<std::string> repeated = accumulated_repeatedly(step, control.steps.back());
   if (repeated.empty()) return;
   result.notes.push_back(fmt::format(
       "{}: the gradient of {} is accumulated {} times in one backward, which would break under "
@@ -115,7 +115,7 @@ Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options, Surv
   model_.notes = seen.notes;
   configuration_ = survey.configuration;
   if (survey.plain.failure) {
-    refusal_ = refusal_of(survey.plain, survey.layout.disabling);
+    skipped_result_ = skipped_result_of(survey.plain, survey.layout.disabling);
     return;
   }
   layout_ = std::move(survey.layout);
@@ -185,11 +185,11 @@ Trial Checker::calibrate_trial(const Mode& mode, std::vector<std::string>& notes
 }
 
 /// The result of a case whose control cannot serve.
-std::optional<CaseResult> Checker::refusal_for(const Trial& trial) {
+std::optional<CaseResult> Checker::skipped_result_for(const Trial& trial) {
   const Run& control = trials_.run(control_of(trial));
   const bool plain_mode = share_control(trial.mode, Mode{});
   if (control.failure) {
-    CaseResult result = refusal_of(control, layout_.disabling);
+    CaseResult result = skipped_result_of(control, layout_.disabling);
     // The subject ran in the plain mode, so what raises now is this mode. A control that dies or
     // hangs shows nothing about the mode, and neither does one that still checkpoints.
     if (!plain_mode && control.failure->kind == FailureKind::raised &&
@@ -231,15 +231,15 @@ void Checker::describe_run(const Trial& trial, CaseResult& result) {
 }
 
 CaseResult Checker::decide(const Mode& mode) {
-  if (refusal_) return *refusal_;
+  if (skipped_result_) return *skipped_result_;
   if (mode.checkpoint == Checkpoint::as_configured && !configuration_.checkpointing_on) {
     return {.status = Status::unsupported,
             .reason =
-                "the subject arrives with checkpointing off; name a flavour to have it turned on"};
+                "the subject arrives with checkpointing off; name a variant to have it turned on"};
   }
   std::vector<std::string> notes = survey_notes_;
   const Trial trial = calibrate_trial(mode, notes);
-  if (auto refused = refusal_for(trial)) return *refused;
+  if (auto refused = skipped_result_for(trial)) return *refused;
 
   CaseResult result = judge(trials_, against_control(trial));
   const Run& run = trials_.run(trial);

@@ -34,7 +34,7 @@ class Checker {
   Trial calibrate_trial(const Mode& mode, std::vector<std::string>& notes);
   Trial with_usable_control(const Trial& trial, std::vector<std::string>& notes);
   bool control_is_usable(Trial& trial);
-  std::optional<CaseResult> refusal_for(const Trial& trial);
+  std::optional<CaseResult> skipped_result_for(const Trial& trial);
   void describe_run(const Trial& trial, CaseResult& result);
   CaseResult decide(const Mode& mode);
 
@@ -43,7 +43,7 @@ class Checker {
   std::string deepspeed_config_;
   int ranks_;
   ModelResult model_;
-  std::optional<CaseResult> refusal_;  ///< What every case is, if the subject cannot run.
+  std::optional<CaseResult> skipped_result_;  ///< What every case is, if the subject cannot run.
   Layout layout_;
   Configuration configuration_;
   int batches_ = 0;

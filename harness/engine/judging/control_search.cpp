@@ -18,7 +18,7 @@ bool listed(const Strings& names, const std::string& name) {
 
 bool backward_finished(const Observation& run, const StepRecord& step, const Region& region) {
   return !run.failure && std::ranges::any_of(step.spans, [&](const Span& span) {
-    return span.again && &step.regions[span.region] == &region;
+    return span.is_recompute && &step.regions[span.region] == &region;
   });
 }
 
@@ -46,13 +46,13 @@ std::set<std::string> called_modules(const Observation& run) {
 }
 
 bool repeats_its_forward(const StepRecord& step, const Span& backward) {
-  std::multiset<std::string> again;
+  std::multiset<std::string> recomputed;
   for (const Op* op : ops_of(step, static_cast<int>(&backward - step.spans.data()))) {
-    again.insert(op->name);
+    recomputed.insert(op->name);
   }
   const Ops forward = ops_of(step, step.regions[backward.region].span);
   const auto repeated = std::ranges::count_if(
-      forward, [&](const Op* op) { return !again.extract(op->name).empty(); });
+      forward, [&](const Op* op) { return !recomputed.extract(op->name).empty(); });
   return static_cast<double>(repeated) >
          thresholds::kRepeatedOperatorShare * static_cast<double>(forward.size());
 }
@@ -68,25 +68,25 @@ class ControlSearch {
   int64_t remaining() { return count_checkpoints(run().main(), disabling()); }
 
   void set_aside_custom_gradients() {
-    std::set<std::string> doubtful;
+    std::set<std::string> unproven;
     each_checkpoint(run().main(), disabling(), [&](const StepRecord& step, const Region& region) {
       if (region.kind == RegionKind::function && !region.handed_code &&
           block_of(step, region) == region.module) {
-        doubtful.insert(region.function);
+        unproven.insert(region.function);
       }
     });
-    if (doubtful.empty()) return;
+    if (unproven.empty()) return;
     Trial traced = trial_;
     traced.tracing = Tracing::outputs;
     if (trials_.run(traced).failure) return;
     for (const StepRecord& step : trials_.run(traced).main().steps) {
       for (const Span& span : step.spans) {
-        if (span.again && repeats_its_forward(step, span)) {
-          doubtful.erase(step.regions[span.region].function);
+        if (span.is_recompute && repeats_its_forward(step, span)) {
+          unproven.erase(step.regions[span.region].function);
         }
       }
     }
-    trial_.layout.disabling.custom_gradients.assign(doubtful.begin(), doubtful.end());
+    trial_.layout.disabling.custom_gradients.assign(unproven.begin(), unproven.end());
   }
 
   /// Whether a switch or a flag of the model was on.
@@ -201,7 +201,8 @@ std::optional<std::string> checkpointing_in_control(const Run& control,
     if (recomputations_by_hooks(rank) > 0) return recomputes("a hook");
   }
   if (!disabling.switch_stays_on) return {};
-  return "the model is built with its switch on; build it with the switch off, or give it "
+  return "the model is built with checkpointing enabled; build it with checkpointing off, or give "
+         "it "
          "disable_checkpointing";
 }
 

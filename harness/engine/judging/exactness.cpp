@@ -27,13 +27,13 @@ bool replays_exactly(const Run& control, const Run& run) {
       };
       const auto same = [&](const Span& span) {
         const Region& region = step.regions[span.region];
-        return !span.again || !region.is_checkpoint() ||
+        return !span.is_recompute || !region.is_checkpoint() ||
                (span.result != 0 && region.span >= 0 &&
                 span.result == step.spans[region.span].result);
       };
-      const auto loose = [](const Call& call) { return call.backward && call.span < 0; };
+      const auto outside_regions = [](const Call& call) { return call.backward && call.span < 0; };
       if (std::ranges::any_of(step.tensors, coarse) || !std::ranges::all_of(step.spans, same) ||
-          std::ranges::any_of(step.calls, loose)) {
+          std::ranges::any_of(step.calls, outside_regions)) {
         return false;
       }
     }

@@ -36,7 +36,7 @@ std::string how_it_differs(const Delta& fault) {
       return gradient ? "has a gradient only with checkpointing"
                       : "changes only with checkpointing";
     case Relation::reshaped:
-      return "has another shape or type";
+      return "has another shape or dtype";
     case Relation::not_finite:
       return "is not finite";
     case Relation::unequal:

@@ -175,8 +175,8 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
   // Each experiment takes away one innocent reason for kept memory. One that fails excuses nothing.
   const auto measure_instead = [&](const Trial& other) {
     if (!memory || !kept_memory(*memory)) return;
-    if (const auto again = measure(trials, other)) {
-      memory = again;
+    if (const auto remeasured = measure(trials, other)) {
+      memory = remeasured;
       trial = other;
     }
   };

@@ -7,10 +7,10 @@
 
 namespace gradparity {
 
-void Noise::add(const Run& control, const Run& again) {
-  if (again.failure) return;
+void Noise::add(const Run& control, const Run& rerun) {
+  if (rerun.failure) return;
   ++runs_;
-  for (const Delta& delta : deltas(control, again)) {
+  for (const Delta& delta : deltas(control, rerun)) {
     const double error = delta.difference.error_norm;
     Range& range = ranges_.try_emplace(delta.key, Range{error, error}).first->second;
     range = {std::min(range.smallest, error), std::max(range.largest, error)};

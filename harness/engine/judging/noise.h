@@ -10,7 +10,7 @@ namespace gradparity {
 class Noise {
  public:
   /// A run that failed adds nothing.
-  void add(const Run& control, const Run& again);
+  void add(const Run& control, const Run& rerun);
 
   [[nodiscard]] int runs() const { return runs_; }
 

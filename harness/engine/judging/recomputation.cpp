@@ -13,11 +13,12 @@ std::optional<Divergence> first_change(const Observation& run, Sought sought) {
 
 /// It takes a full trace.
 bool may_be_another_kernel(const Divergence& divergence) {
-  const auto [forward, again] = divergence.ops;
+  const auto [forward, recomputed_op] = divergence.ops;
   if (divergence.how == Divergence::How::type) return false;
   if (divergence.how == Divergence::How::operators)
-    return forward->grad_enabled != again->grad_enabled;
-  return same_operands(*forward, *again) && forward->random_state == again->random_state;
+    return forward->grad_enabled != recomputed_op->grad_enabled;
+  return same_operands(*forward, *recomputed_op) &&
+         forward->random_state == recomputed_op->random_state;
 }
 
 /// A hand-written backward need not repeat its forward. A reversible layer runs other operators,
@@ -28,23 +29,24 @@ bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
     return false;
   if (divergence.how != Divergence::How::value) return divergence.how == Divergence::How::operators;
   const Op* forward = divergence.ops.first;
-  const Op* again = divergence.ops.second;
-  if (forward->random_state != again->random_state || forward->arguments != again->arguments)
+  const Op* recomputed_op = divergence.ops.second;
+  if (forward->random_state != recomputed_op->random_state ||
+      forward->arguments != recomputed_op->arguments)
     return false;
   // What the forward made from this operator on, and all that the backward has made of that.
   std::set<uint64_t> later;
   const auto is_later = [&](const Value& value) { return later.contains(value.fingerprint); };
-  for (const Op* op = forward; op < again; ++op) {
+  for (const Op* op = forward; op < recomputed_op; ++op) {
     if (op->backward && std::ranges::none_of(op->inputs, is_later)) continue;
     for (const Value& output : op->outputs) later.insert(output.fingerprint);
   }
-  std::vector<Value> changed = again->inputs;
+  std::vector<Value> changed = recomputed_op->inputs;
   std::erase_if(changed, [&](const Value& input) {
     return std::ranges::count(forward->inputs, input.fingerprint, &Value::fingerprint) > 0;
   });
   // A value that the forward itself made is stale, and not rebuilt.
   return std::ranges::any_of(changed, [&](const Value& input) {
-    return is_later(input) && std::any_of(forward, again, [&](const Op& op) {
+    return is_later(input) && std::any_of(forward, recomputed_op, [&](const Op& op) {
              return op.backward &&
                     std::ranges::count(op.outputs, input.fingerprint, &Value::fingerprint) > 0;
            });
@@ -55,14 +57,14 @@ std::optional<ChangedRecomputation> find_change(TrialCache& trials, const Compar
                                                 Sought sought) {
   Trial traced = comparison.candidate;
   traced.tracing = Tracing::outputs;
-  const Observation& first_look = trials.run(traced).main();
-  const std::optional<Divergence> seen = first_change(first_look, sought);
+  const Observation& first_trace = trials.run(traced).main();
+  const std::optional<Divergence> seen = first_change(first_trace, sought);
   if (!seen || !repeats_exactly(trials, comparison.baseline)) return {};
 
   traced.tracing = Tracing::full;
   traced.steps = seen->step + 1;
   if (seen->region >= 0 &&
-      first_look.steps[seen->step].regions[seen->region].kind == RegionKind::reentrant) {
+      first_trace.steps[seen->step].regions[seen->region].kind == RegionKind::reentrant) {
     // A reentrant forward records no graph. This shows whether that alone is the reason.
     traced = with(traced, Intervention::force_flavour);
     traced.mode.checkpoint = Checkpoint::non_reentrant;

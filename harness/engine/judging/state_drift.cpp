@@ -115,10 +115,10 @@ std::vector<std::string> drop_incidental_state(TrialCache& trials, const Compari
   });
 
   DifferingPlaces repeating(trials, against_repeat(comparison.baseline));
-  std::optional<bool> steady;
+  std::optional<bool> repeatable;
   const std::vector<std::string> unrepeatable = drop_if(all, [&](const Delta& delta) {
-    if (!steady) steady = repeats_exactly(trials, comparison.baseline);
-    return *steady && repeating.contains(delta);
+    if (!repeatable) repeatable = repeats_exactly(trials, comparison.baseline);
+    return *repeatable && repeating.contains(delta);
   });
 
   const std::vector<std::string> scratch = drop_scratch(trials, comparison, all);

@@ -190,7 +190,7 @@ Layout plan_layout(const Observation& survey) {
   return layout;
 }
 
-Paths accumulated_again(const StepRecord& step, const StepRecord& control) {
+Paths accumulated_repeatedly(const StepRecord& step, const StepRecord& control) {
   Paths parameters;
   for (const auto& [parameter, spans] : step.accumulations) {
     const auto plain = control.accumulations.find(parameter);

@@ -28,7 +28,7 @@ struct Coverage {
 Coverage coverage(const Observation& checkpointed, const std::vector<std::string>& blocks);
 
 /// The parameters whose gradient one backward accumulates more often than in the control.
-std::vector<std::string> accumulated_again(const StepRecord& step, const StepRecord& control);
+std::vector<std::string> accumulated_repeatedly(const StepRecord& step, const StepRecord& control);
 
 /// Whether a module with a trained parameter is called in the region's forward.
 bool trains_inside(const Observation& run, const StepRecord& step, const Region& region);

@@ -78,7 +78,8 @@ std::string describe_op(const Op& op, const Observation& run) {
 }  // namespace
 
 bool inside(const StepRecord& step, int span, int outer) {
-  while (span >= 0 && span != outer && !step.spans[span].again) span = step.spans[span].parent;
+  while (span >= 0 && span != outer && !step.spans[span].is_recompute)
+    span = step.spans[span].parent;
   return span == outer;
 }
 
@@ -125,7 +126,7 @@ std::optional<Divergence> recomputation_divergence(const Observation& run, Sough
     std::optional<Divergence> earliest;
     for (int span = 0; span < std::ssize(step.spans); ++span) {
       const int region = step.spans[span].region;
-      if (!step.spans[span].again || !step.regions[region].recomputed) continue;
+      if (!step.spans[span].is_recompute || !step.regions[region].recomputed) continue;
       if (earliest && earliest->region <= region) continue;
       auto found =
           first_divergence(ops_of(step, step.regions[region].span), ops_of(step, span), sought);
@@ -200,9 +201,9 @@ std::string describe_module(const Observation& run, int module) {
 }
 
 std::string describe(const Divergence& divergence, const Observation& run) {
-  const bool again = divergence.region >= 0 || divergence.by_hooks;
-  const char* before = again ? "the forward" : "the control";
-  const char* after = again ? "the recomputation" : "the checkpointed forward";
+  const bool is_recompute = divergence.region >= 0 || divergence.by_hooks;
+  const char* before = is_recompute ? "the forward" : "the control";
+  const char* after = is_recompute ? "the recomputation" : "the checkpointed forward";
   const Op* first = divergence.ops.first;
   const Op* second = divergence.ops.second;
   const std::string when =

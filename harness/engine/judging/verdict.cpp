@@ -120,9 +120,9 @@ std::optional<CaseResult> unjudged(const Run& baseline, const Run& candidate) {
 }
 
 /// For a comparison with no finding: the first premise of a pass that was not shown.
-std::optional<std::string> missing_premise(TrialCache& trials, const Comparison& comparison,
-                                           const Effect& effect,
-                                           const std::optional<std::string>& undecided) {
+std::optional<std::string> unmet_precondition(TrialCache& trials, const Comparison& comparison,
+                                              const Effect& effect,
+                                              const std::optional<std::string>& undecided) {
   const Run& baseline = trials.run(comparison.baseline);
   if (auto reason = lack_of_signal(baseline, trials.run(comparison.candidate))) return reason;
   if (const auto reason =
@@ -197,7 +197,7 @@ CaseResult judge(TrialCache& trials, const Comparison& comparison) {
 
   if (!result.findings.empty()) {
     result.status = Status::fail;
-  } else if (const auto reason = missing_premise(trials, comparison, effect, undecided)) {
+  } else if (const auto reason = unmet_precondition(trials, comparison, effect, undecided)) {
     result.status = Status::inconclusive;
     result.reason = *reason;
   } else {

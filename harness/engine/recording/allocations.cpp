@@ -91,9 +91,9 @@ std::vector<void**> offset_table_entries(const link_map& library, std::string_vi
   return entries;
 }
 
-bool make_writable(void** slot) {
+bool make_writable(void** address) {
   const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  void* start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(slot) & ~(page - 1));
+  void* start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) & ~(page - 1));
   return mprotect(start, page, PROT_READ | PROT_WRITE) == 0;
 }
 

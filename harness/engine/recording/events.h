@@ -110,7 +110,7 @@ struct Region {
 /// One run of a region's code: its forward, or `again` its recomputation or custom backward.
 struct Span {
   int region = -1;
-  bool again = false;
+  bool is_recompute = false;
   bool stopped_early = false;
   int parent = -1;
   int first_op = 0;
@@ -118,7 +118,7 @@ struct Span {
   uint64_t result = 0;  ///< A hash of the tensors that it returned, or 0 if that is unknown.
 
   void serialize(auto& archive) {
-    archive(region, again, stopped_early, parent, first_op, end_op, result);
+    archive(region, is_recompute, stopped_early, parent, first_op, end_op, result);
   }
 };
 
@@ -147,7 +147,7 @@ enum class StateKind {
 
 template <>
 struct Names<StateKind> {
-  static constexpr std::string_view what = "holder";
+  static constexpr std::string_view what = "kind of state";
   static constexpr std::array values{"attribute", "buffer",    "parameter", "keyword",
                                      "closure",   "container", "cache",     "global",
                                      "generator", "autocast",  "ctx"};
@@ -156,10 +156,10 @@ struct Names<StateKind> {
 /// A place outside autograd's sight from which a region can read, such as `blocks.1.active`.
 struct ExternalState {
   std::string name;
-  StateKind holder = StateKind::attribute;
+  StateKind kind = StateKind::attribute;
   int module = -1;
 
-  void serialize(auto& archive) { archive(name, holder, module); }
+  void serialize(auto& archive) { archive(name, kind, module); }
 };
 
 /// `between` is from the start of a region's forward to the start of its recomputation.
@@ -172,30 +172,30 @@ struct Names<Moment> {
 };
 
 struct Change {
-  ExternalState slot;
+  ExternalState state;
   int region = -1;
   Moment moment = Moment::forward;
   std::string before;
   std::string after;
   bool in_place = false;  ///< The same object, with other contents.
 
-  void serialize(auto& archive) { archive(slot, region, moment, before, after, in_place); }
+  void serialize(auto& archive) { archive(state, region, moment, before, after, in_place); }
 };
 
 /// A slot held this tensor at an edge of the region.
 struct RetainedTensor {
-  ExternalState slot;
+  ExternalState state;
   int region = -1;
   uint64_t tensor = 0;
   int64_t bytes = 0;
   Site site;  ///< The line that stored it, where known.
 
-  void serialize(auto& archive) { archive(slot, region, tensor, bytes, site); }
+  void serialize(auto& archive) { archive(state, region, tensor, bytes, site); }
 };
 
 /// A line changed a watched slot.
 struct Write {
-  std::string slot;
+  std::string state;
   Site site;
   std::string value;
   int module = -1;
@@ -203,7 +203,7 @@ struct Write {
   bool backward = false;
   int regions = 0;  ///< How many had begun by then.
 
-  void serialize(auto& archive) { archive(slot, site, value, module, span, backward, regions); }
+  void serialize(auto& archive) { archive(state, site, value, module, span, backward, regions); }
 };
 
 }  // namespace gradparity

@@ -92,12 +92,12 @@ struct StepRecord {
   std::vector<Site> partial_backwards;
   std::vector<Op> ops;
   std::vector<Change> changes;
-  std::vector<RetainedTensor> holdings;
+  std::vector<RetainedTensor> retained;
   std::vector<Write> writes;
 
   void serialize(auto& archive) {
     archive(complete, tensors, regions, spans, calls, memory, accumulations, partial_backwards, ops,
-            changes, holdings, writes);
+            changes, retained, writes);
   }
 };
 

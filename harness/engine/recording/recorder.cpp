@@ -100,7 +100,7 @@ void Recorder::pass_exception(bool raised) {
 void Recorder::mark_recomputed() {
   if (spans_.empty()) return;
   const Span& span = step().spans[spans_.back().index];
-  if (span.again) region(span.region).recomputed = true;
+  if (span.is_recompute) region(span.region).recomputed = true;
 }
 
 bool Recorder::is_outermost(const Region& region) {
@@ -159,13 +159,13 @@ int Recorder::add_region(Region region) {
   return static_cast<int>(step().regions.size()) - 1;
 }
 
-void Recorder::open_span(int index, bool again) {
+void Recorder::open_span(int index, bool is_recompute) {
   Region& owner = region(index);
   const auto ops = static_cast<int>(step().ops.size());
   const auto span = static_cast<int>(step().spans.size());
-  step().spans.push_back({index, again, false, here().span, ops, ops});
-  if (!again) owner.span = span;
-  if (again && owner.kind != RegionKind::function) {
+  step().spans.push_back({index, is_recompute, false, here().span, ops, ops});
+  if (!is_recompute) owner.span = span;
+  if (is_recompute && owner.kind != RegionKind::function) {
     owner.recomputed = true;
     if (forward_over_) begin_recomputing(is_outermost(owner));
   }
@@ -190,7 +190,7 @@ void Recorder::close_span(bool raised, bool stopped_early, const std::vector<uin
   span.end_op = static_cast<int>(step().ops.size());
   span.stopped_early = stopped_early;
   Region& owner = region(span.region);
-  if (span.again) {
+  if (span.is_recompute) {
     if (forward_over_ && owner.kind != RegionKind::function) end_recomputing();
     return;
   }
@@ -252,7 +252,7 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
     if (block.tag != kWrapperTag) record.memory.held += block.bytes;
     if (tracing_ == Tracing::full) record.memory.held_storages[block.address] = block.bytes;
     for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
-      if (record.spans[span].again) break;
+      if (record.spans[span].is_recompute) break;
       region(record.spans[span].region).kept_bytes += block.bytes;
     }
   }
@@ -272,7 +272,7 @@ void Recorder::accumulated(const std::string& parameter) {
   // A reentrant region's backward comes right after its recomputation, with no span still open.
   const std::vector<Span>& spans = step().spans;
   const auto last =
-      std::find_if(spans.rbegin(), spans.rend(), [](auto& span) { return span.again; });
+      std::find_if(spans.rbegin(), spans.rend(), [](auto& span) { return span.is_recompute; });
   step().accumulations[parameter].push_back(
       backwards_ > 1 ? static_cast<int>(spans.rend() - last) - 1 : -1);
 }

@@ -57,7 +57,7 @@ class Recorder {
   int add_region(Region region);
   [[nodiscard]] size_t step_number() const { return observation_.steps.size(); }
   Region& region(int index) { return step().regions.at(index); }
-  void open_span(int region, bool again);
+  void open_span(int region, bool is_recompute);
   /// Adds a tensor to the result of the open span, by its fingerprint.
   void span_result(uint64_t fingerprint);
   /// `results` are the addresses of the storages that the region returns.
@@ -86,7 +86,7 @@ class Recorder {
 
   void op(Op op);
   void change(Change change) { step().changes.push_back(std::move(change)); }
-  void holding(RetainedTensor holding) { step().holdings.push_back(std::move(holding)); }
+  void retained(RetainedTensor tensor) { step().retained.push_back(std::move(tensor)); }
   void write(Write write);
 
   /// Null for a gradient that is None. Only tensors on the CPU. See Snapshot for the last four.

@@ -142,5 +142,6 @@ def evaluate(subject: Subject, given: dict[str, Any], seen: Evaluation) -> None:
         if terms:
             delegate(torch.autograd.backward, terms)
     trained = [(f"input {name}", tensor) for name, tensor in inputs.items() if tensor.requires_grad]
-    for name, tensor in (*model.named_parameters(), *trained) if roots else ():
-        seen.gradient(name, _exported(tensor.grad))
+    if roots:
+        for name, tensor in (*model.named_parameters(), *trained):
+            seen.gradient(name, _exported(tensor.grad))

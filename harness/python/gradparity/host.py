@@ -76,7 +76,7 @@ class Host:
             options = self.options
             seed_all(options.seed)
             if options.device == "cuda":
-                gpu.make_steady(options.seed)
+                gpu.seed_and_make_deterministic(options.seed)
             if self.live:
                 gc.unfreeze()  # The caller's tensors are older than the warm parent.
                 self.subject = user_code.from_result(self.live(), self.place, options)

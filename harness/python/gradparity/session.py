@@ -78,7 +78,7 @@ class Session:
             self._record_facts()
         self.probe = Probe(trial, recorder, model)
         flavours.prepare(setting)
-        with self.probe.watcher.switching():
+        with self.probe.watcher.enabling():
             self._switch_on()
         self.wrapper = parallel.wrap(Objective(model, subject.loss), setting)
         self.trained: list[Tensor] = [
@@ -123,7 +123,7 @@ class Session:
         has_switch = bool(subject.enable) or next(switches.owners(model), None) is not None
         self.recorder.facts(
             has_switch=has_switch,
-            switch_is_on=switches.is_on(model) if has_switch else flags.says_it_is_on(model),
+            switch_is_on=switches.is_on(model) if has_switch else flags.has_enabled_flag(model),
             switch_is_wanted=bool(subject.enable) or not subject.from_user,
             has_peft=any("peft_config" in vars(module) for _, module in self.modules),
             has_frozen_parameters=not all(parameter.requires_grad for parameter in model.parameters()),
@@ -150,7 +150,7 @@ class Session:
             shown = ", ".join(path or "the whole model" for path in trial.layout.wrapped[:4])
             more = f" and {len(trial.layout.wrapped) - 4} more" if len(trial.layout.wrapped) > 4 else ""
             self.recorder.note(
-                f"the model has no switch for checkpointing, so these were wrapped: {shown}{more}"
+                f"the model has no method that enables checkpointing, so these were wrapped: {shown}{more}"
             )
 
     def _parameters(self) -> dict[nn.Parameter, str]:

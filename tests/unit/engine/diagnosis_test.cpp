@@ -58,7 +58,7 @@ FakeRunner with_changed_state(const ExternalState& state, Moment moment) {
                         {state, 1, moment, "1", "2"}};
       }
       for (const std::string& name : trial.watched) {
-        step.writes.push_back({.slot = name, .site = {"model.py", 30}, .span = 1, .regions = 2});
+        step.writes.push_back({.state = name, .site = {"model.py", 30}, .span = 1, .regions = 2});
       }
     }
   };

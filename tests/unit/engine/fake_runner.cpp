@@ -59,23 +59,24 @@ Snapshot snapshot(Role role, const std::string& name, std::vector<double> values
 }
 
 /// One block's forward, or `again` its recomputation.
-void run_block(const Trial& trial, int block, bool again, StepRecord& step) {
+void run_block(const Trial& trial, int block, bool is_recompute, StepRecord& step) {
   const int module = 2 + 2 * block;
   const int span = trial.checkpointing ? static_cast<int>(step.spans.size()) : -1;
   const int first = static_cast<int>(step.ops.size());
-  step.calls.push_back({module, span, again});
-  step.calls.push_back({module + 1, span, again});
+  step.calls.push_back({module, span, is_recompute});
+  step.calls.push_back({module + 1, span, is_recompute});
   if (trial.tracing != Tracing::off) {
     const Value result{.fingerprint = 7, .type = significand(trial) == 8 ? "bfloat16" : "float32"};
     step.ops.push_back({.name = "linear",
                         .outputs = {result},
                         .module = module + 1,
                         .span = span,
-                        .backward = again});
+                        .backward = is_recompute});
   }
   if (!trial.checkpointing) return;
-  step.spans.push_back({block, again, false, -1, first, static_cast<int>(step.ops.size()), 7});
-  if (again) return;
+  step.spans.push_back(
+      {block, is_recompute, false, -1, first, static_cast<int>(step.ops.size()), 7});
+  if (is_recompute) return;
   const bool reentrant = traits(trial.mode.checkpoint).reentrant;
   step.regions.push_back({.kind = reentrant ? RegionKind::reentrant : RegionKind::non_reentrant,
                           .bypassed = trial.bypasses(block),

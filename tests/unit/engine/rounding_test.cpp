@@ -104,7 +104,7 @@ TEST(Rounding, AChangedTypeIsAFaultThoughFloat64ErasesIt) {
   script.record = [](const Trial& trial, Observation& seen) {
     if (trial.float64) return;
     for (StepRecord& step : seen.steps) {
-      for (Span& span : step.spans) span.result += span.again ? 1 : 0;
+      for (Span& span : step.spans) span.result += span.is_recompute ? 1 : 0;
       for (Op& op : step.ops) {
         if (op.backward) op.outputs[0].type = "float32";
       }

@@ -111,17 +111,18 @@ TEST(Alignment, FindsTheFirstChangedValueAndTakesAnEarlyStopForNone) {
   for (int round = 0; round < 500; ++round) {
     StepRecord step{.regions = {{.span = 0, .recomputed = true}}, .ops = random_ops(random)};
     const int forward = static_cast<int>(step.ops.size());
-    const int again = 1 + static_cast<int>(random() % forward);
+    const int is_recompute = 1 + static_cast<int>(random() % forward);
     for (int index = 0; index < forward; ++index) {
       step.ops[index].span = 0;
-      if (index < again) step.ops.emplace_back(Op{step.ops[index]}).span = 1;
+      if (index < is_recompute) step.ops.emplace_back(Op{step.ops[index]}).span = 1;
     }
-    step.spans = {{0, false, false, -1, 0, forward}, {0, true, true, -1, forward, forward + again}};
+    step.spans = {{0, false, false, -1, 0, forward},
+                  {0, true, true, -1, forward, forward + is_recompute}};
     Observation run{.steps = {step}};
     EXPECT_FALSE(recomputation_divergence(run, Sought::values)) << round;
 
-    const int changed = static_cast<int>(random() % again);
-    for (int index = changed; index < again; ++index) {
+    const int changed = static_cast<int>(random() % is_recompute);
+    for (int index = changed; index < is_recompute; ++index) {
       ++run.steps[0].ops[forward + index].outputs[0].fingerprint;
     }
     const auto found = recomputation_divergence(run, Sought::values);

@@ -77,9 +77,9 @@ TEST_F(Expect, AnEntryForAFlavourHoldsForAnAsConfiguredCaseThatRanIt) {
     set(result, Status::fail, {Cause::state_mutated});
   }
   EXPECT_EQ(judge(report), 0);
-  Report mended = report;
-  set(mended.models[0].cases[0], Status::pass);
-  EXPECT_EQ(judge(mended), 1);
+  Report fixed = report;
+  set(fixed.models[0].cases[0], Status::pass);
+  EXPECT_EQ(judge(fixed), 1);
   EXPECT_EQ(marks[Expectation::unexpected_pass], 1);
   update_expectations(file, report);
   EXPECT_THAT(read_text(file),
@@ -147,14 +147,14 @@ TEST_F(Expect, AnUpdateWritesOneShortLineForEachCause) {
 
 TEST_F(Expect, AnUpdateKeepsWhatTheRunDidNotJudge) {
   update_expectations(file, report_of({frozen("hf:vit"), frozen("hf:other")}));
-  Report mended = report_of({passing("hf:vit", {{"precision", "fp32,bf16"}})});
-  for (CaseResult& result : mended.models[0].cases) {
+  Report fixed = report_of({passing("hf:vit", {{"precision", "fp32,bf16"}})});
+  for (CaseResult& result : fixed.models[0].cases) {
     if (result.mode.precision == Precision::bf16) set(result, Status::unsupported);
   }
-  update_expectations(file, mended);
+  update_expectations(file, fixed);
   EXPECT_EQ(judge(report_of({frozen("hf:vit", {{"precision", "bf16,fp16"}}), frozen("hf:other")})),
             0);
-  EXPECT_EQ(judge(mended), 0);
+  EXPECT_EQ(judge(fixed), 0);
 }
 
 TEST_F(Expect, AnUpdateKeepsNotesAndCommentsAndWritesThroughALink) {

@@ -84,11 +84,11 @@ broke
     48 gradients are missing
     reproduce: gradparity run a --checkpoint reentrant --precision fp32 --tuning lora --parallel none
 
-mended
+fixed
   b: fail (frozen-inputs: missing_grad) -> pass
     in 10 cases: reentrant, lora
 
-120 cases judged in both runs; 10 broke, 10 mended
+120 cases judged in both runs; 10 broke, 10 fixed
 )");
 }
 
@@ -100,7 +100,7 @@ TEST(Diff, AFailureThatCanNoLongerBeJudgedIsNotMended) {
     const Diff changes = diff(before, report);
     return std::pair{changes.changes.at(0).shift, exit_status(changes)};
   };
-  EXPECT_EQ(after(Status::pass), std::pair(Shift::mended, 0));
+  EXPECT_EQ(after(Status::pass), std::pair(Shift::fixed, 0));
   EXPECT_EQ(after(Status::error), std::pair(Shift::lost, 3));
   EXPECT_EQ(after(Status::unsupported), std::pair(Shift::lost, 3));
   EXPECT_EQ(after(Status::fail, {Cause::unknown}), std::pair(Shift::changed_cause, 1));

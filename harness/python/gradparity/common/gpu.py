@@ -11,7 +11,7 @@ HAS_KERNEL = find_spec("gradparity._cuda") is not None
 _GRAIN = 512  # The allocator rounds each block up to this.
 
 
-def make_steady(seed: int) -> None:
+def seed_and_make_deterministic(seed: int) -> None:
     """Call before anything is built."""
     torch.cuda.manual_seed_all(seed)
     make_deterministic()

@@ -30,8 +30,9 @@ def tensors_in(value: Any, path: str = "", depth: int = 8) -> Iterator[tuple[str
         items = enumerate(value)
     elif isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
         items = [(key, getattr(value, key, None)) for key in dir(value) if not key.startswith("_")]
-    for key, item in items if depth else ():
-        yield from tensors_in(item, f"{path}.{key}" if path else str(key), depth - 1)
+    if depth:
+        for key, item in items:
+            yield from tensors_in(item, f"{path}.{key}" if path else str(key), depth - 1)
 
 
 def local_parts(tensor: Tensor) -> list[Tensor]:

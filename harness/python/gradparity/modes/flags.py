@@ -42,13 +42,13 @@ class _Place(NamedTuple):
     assign: Assign
 
 
-def _assign_attribute(holder: Any, name: str, value: Any) -> None:
-    if value is None and not isinstance(holder, type) and callable(getattr(type(holder), name, None)):
+def _assign_attribute(owner: Any, name: str, value: Any) -> None:
+    if value is None and not isinstance(owner, type) and callable(getattr(type(owner), name, None)):
         # A switch has replaced a method, whose plain form is still on the class.
-        del vars(holder)[name]
+        del vars(owner)[name]
     else:
         # A frozen dataclass refuses setattr.
-        (type.__setattr__ if isinstance(holder, type) else object.__setattr__)(holder, name, value)
+        (type.__setattr__ if isinstance(owner, type) else object.__setattr__)(owner, name, value)
 
 
 def _assign_variable(function: FunctionType, name: str, value: Any) -> None:
@@ -68,8 +68,8 @@ class _Places:
         self.seen: dict[int, Any] = {}
         for module in model.modules():
             self._attributes(module, 0)
-        for holder in [subject.loss, *subject.batches]:
-            self._enter(_Place("", holder, lambda *_: None), 0)
+        for owner in [subject.loss, *subject.batches]:
+            self._enter(_Place("", owner, lambda *_: None), 0)
         self.found += [_Place(name, value, os.environ.__setitem__) for name, value in os.environ.items()]
 
     def _add(self, items: Iterable[tuple[Any, Any]], assign: Assign, depth: int) -> None:
@@ -78,14 +78,14 @@ class _Places:
                 self.found.append(_Place(name, value, assign))
                 self._enter(self.found[-1], depth + 1)
 
-    def _is_new(self, holder: Any) -> bool:
-        is_new = id(holder) not in self.seen
-        self.seen[id(holder)] = holder
+    def _is_new(self, owner: Any) -> bool:
+        is_new = id(owner) not in self.seen
+        self.seen[id(owner)] = owner
         return is_new
 
-    def _attributes(self, holder: Any, depth: int) -> None:
-        self._add(vars(holder).items(), partial(_assign_attribute, holder), depth)
-        for cls in filter(self._is_new, type(holder).__mro__):
+    def _attributes(self, owner: Any, depth: int) -> None:
+        self._add(vars(owner).items(), partial(_assign_attribute, owner), depth)
+        for cls in filter(self._is_new, type(owner).__mro__):
             home = sys.modules.get(cls.__module__)
             if home is not None and frames.is_own_namespace(vars(home)):
                 for own in [cls, *filter(self._is_new, [home])]:
@@ -109,8 +109,10 @@ class _Places:
             if dict.__len__(value) <= _LARGEST_CONFIG:
                 self._add(dict.items(value), value.__setitem__, depth)
         elif issubclass(kind, MutableMapping):
+            if len(value) > _LARGEST_CONFIG:
+                return
             # Such as OmegaConf's, which raises for a value that it cannot resolve.
-            for key in value if len(value) <= _LARGEST_CONFIG else ():
+            for key in value:
                 with contextlib.suppress(Exception):
                     self._add([(key, value[key])], value.__setitem__, depth)
         elif not callable(value) and kind.__dictoffset__:
@@ -167,12 +169,14 @@ def find(subject: Subject, model: nn.Module, of_script: bool = False) -> list[st
 
 
 def clear(subject: Subject, model: nn.Module, changes: list[str], of_script: bool = False) -> None:
-    for change, place, value in _candidates(subject, model, of_script) if changes else ():
+    if not changes:
+        return
+    for change, place, value in _candidates(subject, model, of_script):
         if change in changes:
             delegate(place.assign, place.name, value)
 
 
-def says_it_is_on(model: nn.Module) -> bool:
+def has_enabled_flag(model: nn.Module) -> bool:
     return any(
         value is True and _CERTAIN_NAME.fullmatch(name)
         for module in model.modules()

@@ -91,11 +91,11 @@ def _call_switch(switch: Callable[..., Any], reentrant: bool) -> bool:
 
 def switch_on(model: nn.Module, reentrant: bool) -> bool:
     """Calls each switch in the model. Whether they could be told the flavour."""
-    willing = [owner for owner in owners(model) if not _declines(owner)]
-    if not willing:
+    supporting = [owner for owner in owners(model) if not _declines(owner)]
+    if not supporting:
         raise Unsupported(f"{type(next(owners(model))).__name__} declares no support for checkpointing")
     try:
-        return all([_call_switch(switch, reentrant) for switch in map(switch_of, willing) if switch])
+        return all([_call_switch(switch, reentrant) for switch in map(switch_of, supporting) if switch])
     except NotImplementedError as refusal:
         raise Unsupported(f"the model declares no support for checkpointing: {refusal}") from None
 

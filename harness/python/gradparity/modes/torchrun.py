@@ -15,8 +15,8 @@ _prefix = ""
 def _connect(serve: bool = False) -> Any:
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     # The engine keeps the time.
-    patience = datetime.timedelta(days=1)
-    return dist.TCPStore(address, port, is_master=serve, timeout=patience, wait_for_workers=False)
+    timeout = datetime.timedelta(days=1)
+    return dist.TCPStore(address, port, is_master=serve, timeout=timeout, wait_for_workers=False)
 
 
 @functools.cache

@@ -44,7 +44,7 @@ def _copies(args: Arguments) -> Arguments:
         return tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
 
 
-def _fed(args: Arguments) -> Arguments:
+def _with_input_requiring_grad(args: Arguments) -> Arguments:
     """What a hook on the embeddings does: the first floating input requires a gradient."""
     if any(arg.requires_grad for arg in _direct(args)):
         return args
@@ -131,22 +131,28 @@ class Probe:
 
     @contextlib.contextmanager
     def _span(
-        self, region: int, state: RegionState | None, again: bool, reentrant: bool = False
+        self, region: int, state: RegionState | None, is_recompute: bool, reentrant: bool = False
     ) -> Iterator[list[Any]]:
         """Around one run of a region's code, which appends its result to the list."""
         self.opening = False
-        self.recorder.open_span(region, again)
+        self.recorder.open_span(region, is_recompute)
         raised, stopped = False, False
         results: list[Any] = []
         outputs: list[Tensor] = []
-        before = torch.cuda.memory_allocated() if self.cuda and not again else None
+        before = torch.cuda.memory_allocated() if self.cuda and not is_recompute else None
         try:
-            with contextlib.nullcontext() if state is None else state.again() if again else state.forward():
+            with (
+                contextlib.nullcontext()
+                if state is None
+                else state.recomputation()
+                if is_recompute
+                else state.forward()
+            ):
                 yield results
             result = results.pop() if results else None
             with torch._C.DisableTorchFunction():
                 # A reentrant region's outputs get their graph in the recomputation.
-                if reentrant or not again:
+                if reentrant or not is_recompute:
                     outputs = [output for _, output in tensors_in(result)]
                     self._watch_gradients(region, outputs)
                 if before is not None:
@@ -155,7 +161,7 @@ class Probe:
                 if reentrant:
                     for output in _direct(result):
                         self.recorder.span_result(fingerprint(output))
-            if self.full and not again:
+            if self.full and not is_recompute:
                 self.recorder.region_outputs(region, values_of(_direct(result)))
                 self.watcher.results(region, result)
         except BaseException as error:
@@ -172,11 +178,11 @@ class Probe:
         self,
         region: int,
         state: RegionState | None,
-        again: bool,
+        is_recompute: bool,
         run: Callable[[], Any],
         reentrant: bool = False,
     ) -> Any:
-        with self._span(region, state, again, reentrant) as results:
+        with self._span(region, state, is_recompute, reentrant) as results:
             result = run()
             results.append(result)
         return result
@@ -195,7 +201,7 @@ class Probe:
         reentrant = options.get("use_reentrant") is None or bool(options["use_reentrant"])
         bypassed = self._bypasses_next_region()
         if trial.has("inputs-require-grad") and reentrant and torch.is_grad_enabled():
-            args = _fed(args)
+            args = _with_input_requiring_grad(args)
         if trial.has("copy-inputs"):
             args = _copies(args)
         region = self._add_region("reentrant" if reentrant else "non-reentrant", function, args, bypassed)
@@ -266,7 +272,7 @@ class Probe:
         # Whether it is a checkpoint shows only in its backward, but a checkpoint is handed code.
         code = next((arg for arg in args if callable(arg)), None)
         if code is not None and trial.has("inputs-require-grad") and torch.is_grad_enabled():
-            args = _fed(args)
+            args = _with_input_requiring_grad(args)
         inlined = (trial.disables or trial.bypasses_all) and name in trial.layout.disabling.inlined_functions
         region = self._add_region("function", code, args, inlined, custom=cls)
         state = self.watcher.region(region, code, args, kwargs) if code is not None else None

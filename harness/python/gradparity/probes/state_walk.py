@@ -28,7 +28,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from gradparity.common.frames import TRAINER_PACKAGES, is_own_namespace
-from gradparity.probes.slot_values import GENERATORS, PLAIN
+from gradparity.probes.state_values import GENERATORS, PLAIN
 
 _SCALARS = frozenset([bool, int, float, str])
 _VALUES = (*PLAIN, *GENERATORS, np.ndarray, np.generic, itertools.count)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gradparity._engine import Recorder
 from gradparity.common.subject import Subject
 from gradparity.common.tensors import fingerprint, readable, tensors_in, view
-from gradparity.probes.slot_values import text, token
+from gradparity.probes.state_values import text, token
 from gradparity.probes.state_walk import StateWalk
 
 Modules = list[tuple[str, nn.Module]]
@@ -56,7 +56,7 @@ def _joined(parts: list[Tensor], dtype: torch.dtype) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat([part.flatten().to(dtype) for part in parts])
 
 
-def _words(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, Tensor) and type(value) is Tensor and value.numel() == 1:
         return text(value.item())
     return text(value)
@@ -87,7 +87,7 @@ def record_changes(
         parts = list(map(_as_numbers, values))
         tensors = [item for item in values if isinstance(item, Tensor)]
         in_graph = bool(tensors) and all(tensor.grad_fn is not None for tensor in tensors)
-        words = _words(walk.containers.get(name, value))
+        words = _describe(walk.containers.get(name, value))
         for role, dtype in (("state", torch.float64), ("discrete-state", torch.int64)):
             if chosen := [part for part in parts if part.is_floating_point() == dtype.is_floating_point]:
                 recorder.tensor(
@@ -149,8 +149,9 @@ class TrainingState:
         for parameter, name in self.parameters().items():
             # Such as Megatron's main_grad, and Opacus's grad_sample.
             for key, value in self._attributes(parameter):
-                for path, gradient in tensors_in(value, f"{name}.{key}") if "grad" in key else ():
-                    record_gradient(path, gradient)
+                if "grad" in key:
+                    for path, gradient in tensors_in(value, f"{name}.{key}"):
+                        record_gradient(path, gradient)
         known = set(map(id, self.leaves.values()))
         made = dict(found for identity, found in walk.leaves.items() if identity not in known)
         for name, leaf in (self.leaves | made).items():

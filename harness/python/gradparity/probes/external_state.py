@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from gradparity.common.frames import TRAINER_PACKAGES, is_own
-from gradparity.probes.slot_values import ABSENT, GENERATORS, PLAIN, SIMPLEST
+from gradparity.probes.state_values import ABSENT, GENERATORS, PLAIN, SIMPLEST
 
 _MODULE_OWN = frozenset(vars(nn.Module())) - {"training", "_forward_hooks", "_forward_pre_hooks"}
 _PYTHON_OWN = frozenset(["__builtins__", "__spec__", "__loader__", "__warningregistry__", "__slotnames__"])
@@ -22,19 +22,19 @@ _DEPTH = 6
 
 
 @dataclass
-class Store:
+class StateScope:
     """A group of slots, such as one object's attributes."""
 
     prefix: str
-    holder: str
+    kind: str
     module: int
     read: Callable[[], Mapping[Any, Any]]
     write: Callable[[Any, Any], Any]
 
 
 def _of_dict(
-    prefix: str, holder: str, module: int, items: Any, hidden: frozenset[str] = frozenset()
-) -> Store:
+    prefix: str, kind: str, module: int, items: Any, hidden: frozenset[str] = frozenset()
+) -> StateScope:
     def read() -> dict[Any, Any]:
         return {key: items[key] for key in items if key not in hidden} if hidden else dict(items)
 
@@ -44,25 +44,25 @@ def _of_dict(
         else:
             items[key] = value
 
-    return Store(prefix, holder, module, read, write)
+    return StateScope(prefix, kind, module, read, write)
 
 
-def _of_cells(cells: dict[str, CellType], module: int) -> Store:
+def _of_cells(cells: dict[str, CellType], module: int) -> StateScope:
     def read() -> dict[str, Any]:
         return {name: cell.cell_contents for name, cell in cells.items() if cell != CellType()}
 
-    return Store(
+    return StateScope(
         "", "closure", module, read, lambda name, value: setattr(cells[name], "cell_contents", value)
     )
 
 
-def _of_variable(name: str, variable: contextvars.ContextVar[Any]) -> Store:
-    return Store(
+def _of_variable(name: str, variable: contextvars.ContextVar[Any]) -> StateScope:
+    return StateScope(
         f"{name}.", "global", -1, lambda: {"get()": variable.get(ABSENT)}, lambda _, new: variable.set(new)
     )
 
 
-def _settings(device: str) -> Iterator[Store]:
+def _settings(device: str) -> Iterator[StateScope]:
     """The global generators and torch's own switches."""
     generators: dict[str, Any] = {"random": vars(random)["_inst"], "torch": torch.default_generator}
     if "numpy" in sys.modules:
@@ -71,26 +71,26 @@ def _settings(device: str) -> Iterator[Store]:
         generators["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
     yield _of_dict("", "generator", -1, generators)
     # The names that every release has.
-    kind, flag = ("gpu", "") if device == "cuda" else ("cpu", "cpu_")
-    for holder, names in (
-        ("autocast", {f"autocast_{kind}_dtype": "get", f"autocast_{flag}enabled": "is"}),
+    backend, flag = ("gpu", "") if device == "cuda" else ("cpu", "cpu_")
+    for kind, names in (
+        ("autocast", {f"autocast_{backend}_dtype": "get", f"autocast_{flag}enabled": "is"}),
         ("global", {"default_dtype": "get"}),
     ):
         readers = {name: getattr(torch, f"{verb}_{name}") for name, verb in names.items()}
         read = functools.partial(lambda each: {name: reader() for name, reader in each.items()}, readers)
-        yield Store("torch.", holder, -1, read, lambda name, value: getattr(torch, f"set_{name}")(value))
+        yield StateScope("torch.", kind, -1, read, lambda name, value: getattr(torch, f"set_{name}")(value))
 
 
 class _Walk:
     def __init__(self) -> None:
-        self.stores: list[Store] = []
+        self.scopes: list[StateScope] = []
         self.seen: set[int] = set()
 
-    def add(self, store: Store, depth: int) -> None:
-        self.stores.append(store)
-        for key, value in store.read().items():
+    def add(self, scope: StateScope, depth: int) -> None:
+        self.scopes.append(scope)
+        for key, value in scope.read().items():
             if type(value) not in SIMPLEST:
-                self.visit(value, f"{store.prefix}{key}", store.holder, store.module, depth + 1)
+                self.visit(value, f"{scope.prefix}{key}", scope.kind, scope.module, depth + 1)
 
     def own_module(self, name: str | None, depth: int) -> None:
         module = sys.modules.get(name or "")
@@ -98,7 +98,7 @@ class _Walk:
             self.seen.add(id(vars(module)))
             self.add(_of_dict(f"{module.__name__}.", "global", -1, vars(module), _PYTHON_OWN), min(depth, 2))
 
-    def visit(self, value: Any, name: str, holder: str, module: int, depth: int) -> None:
+    def visit(self, value: Any, name: str, kind: str, module: int, depth: int) -> None:
         if isinstance(value, (*PLAIN, *GENERATORS, Tensor)) or depth > _DEPTH or id(value) in self.seen:
             return
         self.seen.add(id(value))
@@ -127,13 +127,15 @@ class _Walk:
         elif hasattr(value, "__dict__") and not type(value).__module__.startswith(
             ("logging", "torch.distributed", *TRAINER_PACKAGES)
         ):
-            kind = "cache" if "cache" in type(value).__name__.lower() or holder == "cache" else "attribute"
-            self.add(
-                _of_dict(f"{name}.", "global" if holder == "global" else kind, module, vars(value)), depth
+            inner_kind = (
+                "cache" if "cache" in type(value).__name__.lower() or kind == "cache" else "attribute"
             )
-            self.visit(type(value), name, holder, module, depth)
+            self.add(
+                _of_dict(f"{name}.", "global" if kind == "global" else inner_kind, module, vars(value)), depth
+            )
+            self.visit(type(value), name, kind, module, depth)
         for path, item in inner.items():
-            self.visit(item, path, holder, module, depth + 1)
+            self.visit(item, path, kind, module, depth + 1)
 
     def function(self, function: FunctionType, module: int, depth: int) -> None:
         if function.__module__ and function.__module__.startswith(("torch.", "gradparity.")):
@@ -147,11 +149,11 @@ class _Walk:
 
     def own_class(self, cls: type, depth: int) -> None:
         if is_own(getattr(sys.modules.get(cls.__module__), "__file__", None) or "<"):
-            store = _of_dict(f"{cls.__name__}.", "global", -1, vars(cls), _PYTHON_OWN)
-            store.write = lambda key, value: (
+            scope = _of_dict(f"{cls.__name__}.", "global", -1, vars(cls), _PYTHON_OWN)
+            scope.write = lambda key, value: (
                 delattr(cls, key) if value is ABSENT else setattr(cls, key, value)
             )
-            self.add(store, min(depth, 2))
+            self.add(scope, min(depth, 2))
             self.own_module(cls.__module__, depth)
 
 
@@ -162,7 +164,7 @@ def find(
     function: Any = None,
     args: Any = (),
     kwargs: Any = None,
-) -> list[Store]:
+) -> list[StateScope]:
     """The stores that a model, or a region of it with this function and these arguments, can reach.
 
     With `wanted`, only those that may hold slots of these names.
@@ -191,7 +193,7 @@ def find(
                 "parameter": module._parameters,
                 "attribute": module._modules,
             }
-            walk.stores += [_of_dict(prefix, holder, index, items) for holder, items in tables.items()]
+            walk.scopes += [_of_dict(prefix, kind, index, items) for kind, items in tables.items()]
         if id(type(module)) not in walk.seen:
             walk.visit(type(module), "", "global", -1, 1)
     on_gpu = any(
@@ -200,5 +202,5 @@ def find(
         for parameter in module._parameters.values()
         if parameter is not None
     )
-    stores = [*walk.stores, *_settings("cuda" if on_gpu else "cpu")]
-    return [store for store in stores if wanted is None or store.prefix in prefixes]
+    scopes = [*walk.scopes, *_settings("cuda" if on_gpu else "cpu")]
+    return [scope for scope in scopes if wanted is None or scope.prefix in prefixes]

@@ -21,10 +21,10 @@ struct Candidate {
 using Candidates = std::vector<Candidate>;
 
 Cause cause_of(const Change& change, bool by_a_region) {
-  if (change.slot.holder == StateKind::generator) return Cause::rng_not_replayed;
-  if (change.slot.holder == StateKind::autocast) return Cause::autocast_not_restored;
+  if (change.state.kind == StateKind::generator) return Cause::rng_not_replayed;
+  if (change.state.kind == StateKind::autocast) return Cause::autocast_not_restored;
   if (by_a_region) return Cause::state_mutated;
-  const bool rebound = change.slot.holder == StateKind::closure && !change.in_place;
+  const bool rebound = change.state.kind == StateKind::closure && !change.in_place;
   return rebound ? Cause::late_binding : Cause::context_lost;
 }
 
@@ -37,14 +37,14 @@ Candidates candidates(const Observation& trace) {
     std::ranges::stable_sort(changes, {}, &Change::region);
     std::set<std::string> written;
     for (const Change& change : changes) {
-      if (change.moment != Moment::between) written.insert(change.slot.name);
+      if (change.moment != Moment::between) written.insert(change.state.name);
     }
     for (const Change& change : changes) {
       // A generator that was rewound advances again, and the checkpoint puts it back.
       const bool redone =
-          change.moment == Moment::recomputation && change.slot.holder != StateKind::generator;
-      if ((change.moment == Moment::between || redone) && seen.insert(change.slot.name).second) {
-        all.push_back({change, index, cause_of(change, written.contains(change.slot.name))});
+          change.moment == Moment::recomputation && change.state.kind != StateKind::generator;
+      if ((change.moment == Moment::between || redone) && seen.insert(change.state.name).second) {
+        all.push_back({change, index, cause_of(change, written.contains(change.state.name))});
       }
     }
   }
@@ -53,7 +53,7 @@ Candidates candidates(const Observation& trace) {
 
 std::vector<std::string> names_of(const Candidates& some) {
   std::vector<std::string> names;
-  for (const Candidate& candidate : some) names.push_back(candidate.change.slot.name);
+  for (const Candidate& candidate : some) names.push_back(candidate.change.state.name);
   return names;
 }
 
@@ -63,9 +63,9 @@ Attempt restore(DiagnosisContext& context, const Candidates& some, const std::st
   return context.attempt(trial, words);
 }
 
-bool drifts(const DiagnosisContext& context, const ExternalState& slot) {
+bool drifts(const DiagnosisContext& context, const ExternalState& state) {
   return std::ranges::any_of(context.failed.findings, [&](const Finding& finding) {
-    return finding.kind == Kind::state_drift && std::ranges::count(finding.tensors, slot.name) > 0;
+    return finding.kind == Kind::state_drift && std::ranges::count(finding.tensors, state.name) > 0;
   });
 }
 
@@ -90,30 +90,30 @@ void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix, const aut
 }
 
 /// The slot that drifts, or else the one nearest to where the recomputation parts.
-const Candidate& culprit(const DiagnosisContext& context, const Observation& trace,
-                         const Candidates& kept, const std::optional<Divergence>& divergence) {
+const Candidate& likeliest(const DiagnosisContext& context, const Observation& trace,
+                           const Candidates& kept, const std::optional<Divergence>& divergence) {
   return *std::ranges::max_element(kept, {}, [&](const Candidate& candidate) {
-    const ExternalState& slot = candidate.change.slot;
-    const std::string path = trace.path(slot.module);
+    const ExternalState& state = candidate.change.state;
+    const std::string path = trace.path(state.module);
     const bool near = divergence && within(trace.path(divergence->op().module), path);
-    return std::pair{drifts(context, slot), near ? path.size() : 0};
+    return std::pair{drifts(context, state), near ? path.size() : 0};
   });
 }
 
 /// Where weights are swapped, the module that holds all the swapped ones of this region.
-std::string holder_of_all(const Observation& trace, const Candidates& kept,
-                          const ExternalState& slot) {
-  std::string common = trace.path(slot.module);
+std::string common_module(const Observation& trace, const Candidates& kept,
+                          const ExternalState& state) {
+  std::string common = trace.path(state.module);
   for (const Candidate& candidate : kept) {
-    while (!within(trace.path(candidate.change.slot.module), common)) common = parent_of(common);
+    while (!within(trace.path(candidate.change.state.module), common)) common = parent_of(common);
   }
   const auto module = std::ranges::find(trace.modules, common, &ModuleInfo::path);
-  return common.empty() || module->kind == ModuleKind::list ? trace.path(slot.module) : common;
+  return common.empty() || module->kind == ModuleKind::list ? trace.path(state.module) : common;
 }
 
 /// The forward's line that changed the slot: inside a region, or after it for a lost context.
 std::optional<Write> writer(DiagnosisContext& context, const Candidate& candidate) {
-  const Observation& run = context.writes({candidate.change.slot.name});
+  const Observation& run = context.writes({candidate.change.state.name});
   if (candidate.step >= std::ssize(run.steps)) return {};
   for (const Write& write : run.steps[candidate.step].writes) {
     const bool fits = candidate.cause == Cause::context_lost
@@ -127,7 +127,7 @@ std::optional<Write> writer(DiagnosisContext& context, const Candidate& candidat
 void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& candidate,
             const std::optional<Divergence>& divergence, Diagnosis& found) {
   const Observation& trace = context.trace();
-  const ExternalState& slot = candidate.change.slot;
+  const ExternalState& state = candidate.change.state;
   const Region& region = trace.steps[candidate.step].regions.at(candidate.change.region);
   found.module = trace.path(region.module);
   found.site = region.site;
@@ -138,7 +138,7 @@ void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& 
     if (divergence && divergence->op().module == region.module) found.site = divergence->op().site;
     return;
   }
-  if (candidate.cause == Cause::rng_not_replayed && slot.name.starts_with("torch") && divergence) {
+  if (candidate.cause == Cause::rng_not_replayed && state.name.starts_with("torch") && divergence) {
     found.module = trace.path(divergence->op().module);
     found.site = line_that_sets(context, "preserve_rng_state", "False")
                      .value_or(trace.steps[divergence->step].regions[divergence->region].site);
@@ -146,9 +146,9 @@ void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& 
   }
   const std::optional<Write> write = writer(context, candidate);
   if (write) found.site = write->site;
-  if (slot.module > 0) {
-    found.module = candidate.cause == Cause::context_lost ? holder_of_all(trace, kept, slot)
-                                                          : trace.path(slot.module);
+  if (state.module > 0) {
+    found.module = candidate.cause == Cause::context_lost ? common_module(trace, kept, state)
+                                                          : trace.path(state.module);
   } else if (candidate.cause == Cause::context_lost && divergence) {
     found.module = trace.path(divergence->op().module);
   } else if (write && write->span >= 0) {
@@ -158,29 +158,29 @@ void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& 
 
 std::string describe_change(const Candidate& candidate) {
   const Change& change = candidate.change;
-  const std::string& slot = change.slot.name;
+  const std::string& state = change.state.name;
   if (candidate.cause == Cause::rng_not_replayed) {
-    return fmt::format("The generator `{}` has moved on by the time of the recomputation.", slot);
+    return fmt::format("The generator `{}` has moved on by the time of the recomputation.", state);
   }
   if (candidate.cause == Cause::state_mutated) {
     return fmt::format("A region changes `{}`, and its recomputation starts from the result.",
-                       slot);
+                       state);
   }
   if (change.before == change.after) {
-    return fmt::format("`{}` has changed between the forward and the recomputation.", slot);
+    return fmt::format("`{}` has changed between the forward and the recomputation.", state);
   }
-  return fmt::format("`{}` is {} in the forward and {} in the recomputation.", slot, change.before,
+  return fmt::format("`{}` is {} in the forward and {} in the recomputation.", state, change.before,
                      change.after);
 }
 
 }  // namespace
 
-Found changed_slot(DiagnosisContext& context) {
+Found changed_state(DiagnosisContext& context) {
   if (context.value_kinds().empty()) return {};
   const Observation& trace = context.trace();
   Candidates kept = candidates(trace);
   std::erase_if(kept, [&](const Candidate& candidate) {
-    return std::ranges::count(context.trial.restored, candidate.change.slot.name) > 0;
+    return std::ranges::count(context.trial.restored, candidate.change.state.name) > 0;
   });
   if (kept.empty()) return {};
   Attempt fix = restore(context, kept, "with all changed state restored for the recomputation");
@@ -188,7 +188,7 @@ Found changed_slot(DiagnosisContext& context) {
   for (const StateKind kind : every<StateKind>()) {
     Candidates some = kept;
     std::erase_if(some,
-                  [&](const Candidate& candidate) { return candidate.change.slot.holder != kind; });
+                  [&](const Candidate& candidate) { return candidate.change.state.kind != kind; });
     if (fix || some.empty() || some.size() == kept.size()) continue;
     if ((fix = restore(context, some))) kept = std::move(some);
   }
@@ -200,9 +200,9 @@ Found changed_slot(DiagnosisContext& context) {
   narrow(
       context, kept, fix,
       [](const Candidate& candidate) {
-        return candidate.change.slot.name.substr(candidate.change.slot.name.rfind('.') + 1);
+        return candidate.change.state.name.substr(candidate.change.state.name.rfind('.') + 1);
       },
-      [&](const Candidate& candidate) { return drifts(context, candidate.change.slot); });
+      [&](const Candidate& candidate) { return drifts(context, candidate.change.state); });
   // With two faults at once, this is the first and the next diagnosis finds the other.
   Candidates first = kept;
   std::erase_if(first,
@@ -215,14 +215,14 @@ Found changed_slot(DiagnosisContext& context) {
   }
 
   const auto divergence = recomputation_divergence(trace, Sought::values);
-  const Candidate& candidate = culprit(context, trace, kept, divergence);
+  const Candidate& candidate = likeliest(context, trace, kept, divergence);
   Diagnosis found{
       .cause = candidate.cause, .evidence = {describe_change(candidate)}, .fix = std::move(fix)};
   if (divergence) found.evidence.push_back(sentence(describe(*divergence, trace)));
   locate(context, kept, candidate, divergence, found);
   found.remedy =
       fmt::format("Have recomputation see `{}`{} as the forward did, and leave no trace. {}",
-                  candidate.change.slot.name,
+                  candidate.change.state.name,
                   kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "",
                   entry(candidate.cause).remedy);
   return found;

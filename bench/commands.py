@@ -131,7 +131,7 @@ def memory(folder: Path) -> None:
 
 
 def native(folder: Path) -> None:
-    # In turns, so that other work on the machine slows both alike.
+    # Alternate the commands, so that other load on the machine slows both equally.
     rounds = [
         [
             seconds(GRADPARITY, "run", subject, "--out", folder, statuses=(0,))

@@ -32,7 +32,7 @@ def kernel_runs(binary: Path, threads: int, clock: str) -> tuple[dict[str, float
 
 
 def torch_seconds(dtype: torch.dtype, size: int, clock: str) -> float:
-    """The best time on equal tensors, which spares assert_close the making of a message."""
+    """The best time on equal tensors, for which assert_close builds no error message."""
     now = time.process_time if clock == "cpu" else time.perf_counter
     reference = torch.empty(size // dtype.itemsize, dtype=dtype).uniform_(-2, 2)
     other = reference.clone()

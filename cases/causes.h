@@ -48,7 +48,7 @@ struct Names<Cause> {
 /// One entry of the catalogue.
 struct CauseEntry {
   Cause value;
-  const char* id;  ///< As reports and expectations hold it, so it never changes.
+  const char* id;  ///< Stored in reports and expectations, so it must never change.
   std::string_view title;
   std::string_view mechanism;
   std::string_view remedy;

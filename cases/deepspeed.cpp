@@ -12,8 +12,8 @@ namespace {
 using nlohmann::json;
 using Notes = std::vector<std::string>;
 
-/// A size in elements, with DeepSpeed's default and the share of the model that it is held to. A
-/// real model outgrows each of them, and some faults are silent only when it does.
+/// A ZeRO size setting in elements: DeepSpeed's default, and its cap as a share of the model. A
+/// real model is larger than each default, and some faults are silent only in that case.
 struct Limit {
   const char* key;
   int64_t usual;
@@ -84,7 +84,7 @@ void fit_precision(const json& file, Precision precision, json& config, Notes& n
     const std::string key(name(half));
     if (half == precision && casts(file, half)) {
       config[key] = {{"enabled", true}};
-      // The loss comes scaled already, by the same factor on both sides.
+      // The engine has already scaled the loss, by the same factor on both sides.
       if (half == Precision::fp16) config[key]["loss_scale"] = 1;
       notes.push_back(fmt::format("the weights are cast to {}, with no autocast{}", key,
                                   half == Precision::fp16 ? " and a fixed loss scale" : ""));

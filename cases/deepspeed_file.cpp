@@ -8,7 +8,7 @@ namespace {
 
 using nlohmann::json;
 
-/// A trainer fills these in. DeepSpeed's own default serves for each but a precision's switch.
+/// A trainer fills in "auto" values. DeepSpeed's default is used, except for a precision's flag.
 bool is_auto(const Json& value) { return value.is_text() && value.text() == "auto"; }
 
 std::optional<Json> given(const Json& section, std::string_view key) {
@@ -16,7 +16,7 @@ std::optional<Json> given(const Json& section, std::string_view key) {
   return value && !is_auto(*value) ? value : std::nullopt;
 }
 
-/// DeepSpeed also takes a switch in quotes.
+/// DeepSpeed also accepts a boolean in quotes.
 bool switch_of(const Json& value) {
   if (value.is_text() && (value.text() == "true" || value.text() == "false")) {
     return value.text() == "true";

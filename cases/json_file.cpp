@@ -125,7 +125,7 @@ class Builder {
   std::vector<Value*> open_;
 };
 
-/// The path from `from` down to `target`. It is searched for only when there is an error to tell.
+/// The JSON path from `from` to `target`. It is computed only to report an error.
 std::optional<std::string> place(const Value& from, const Value* target) {
   if (&from == target) return "";
   if (!from.is_structured()) return std::nullopt;
@@ -279,7 +279,7 @@ std::vector<JsonComment> json_comments(std::string_view text) {
   std::vector<JsonComment> comments;
   int depth = 0;
   size_t closed = 0;
-  bool same_line = false;  // As the end of the last item.
+  bool same_line = false;  // The comment is on the line on which the last item ends.
   while (!text.empty()) {
     const std::string_view token = text.substr(0, token_size(text));
     text.remove_prefix(token.size());

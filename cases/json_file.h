@@ -55,7 +55,7 @@ class Json {
   void allow_schema(int newest) const;
 
   [[noreturn]] void refuse(std::string_view cause) const;
-  /// Calls `act`, and gives a UsageError from it this value's place.
+  /// Calls `act`, and adds this value's location to any UsageError that it throws.
   template <class Act>
   auto located(Act&& act) const -> decltype(act()) {
     try {

@@ -9,7 +9,7 @@ namespace gradparity {
 namespace {
 
 std::vector<Mode> varied(const Record& record, Axes axes) {
-  // The given precision may be fp32, which has no inside.
+  // The given precision may be fp32, which has no "backward inside autocast" mode.
   if (axes.contains("precision") && record.mode.backward == Backward::inside) {
     axes.emplace("backward", "all");
   }

@@ -33,7 +33,7 @@ struct KnownFailure {
   std::string title;
   std::string module;  ///< A file in cases/known, and the function in it that builds the model.
   std::string function;
-  std::vector<Versions> versions;  ///< Where the records hold.
+  std::vector<Versions> versions;  ///< The library versions for which the records are valid.
   std::vector<Record> records;
   Device device = Device::cpu;
 };

@@ -23,7 +23,7 @@ std::vector<AxisHelp> axis_help();
 /// Throws UsageError for an unknown axis or value, and for a product with no mode.
 std::vector<Mode> expand(const Axes& axes);
 
-/// Whether two modes differ in their flavour alone, so that one control serves both.
+/// Whether two modes differ in their variant alone, so that one control serves both.
 bool share_control(const Mode& a, const Mode& b);
 
 }  // namespace gradparity

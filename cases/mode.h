@@ -21,7 +21,7 @@ struct AxisRow {
   const char* id;
   RunsIn runs_in;
   Traits traits = {};
-  const char* imports = "";  ///< The Python module that applies it, which a warm parent loads.
+  const char* imports = "";  ///< Its Python module, which the warm parent imports.
 };
 
 inline constexpr const char* kDeepSpeedAdapter = "gradparity.modes.deepspeed_adapter";
@@ -41,7 +41,7 @@ enum class Checkpoint {
 struct CheckpointTraits {
   bool reentrant = false;       ///< Each region runs a backward pass of its own.
   bool replaces_torch = false;  ///< It takes the place of a plain call of torch's `checkpoint`.
-  bool keeps_results = false;   ///< A policy keeps some results on purpose.
+  bool keeps_results = false;   ///< A selective policy saves some activations on purpose.
   bool offloads = false;        ///< The inputs of each region go to host memory.
   bool empties_inputs = false;  ///< It may leave the caller's input tensors empty.
   std::string_view library;     ///< The package whose custom Function is this checkpoint.
@@ -76,7 +76,7 @@ struct Names<Checkpoint> {
 enum class Precision { fp32, bf16, fp16 };
 
 struct PrecisionTraits {
-  int autocast_bits = 0;  ///< Of the significand of autocast's dtype; 0 for no autocast.
+  int autocast_bits = 0;  ///< Significand bits of autocast's dtype; 0 for no autocast.
   bool scales_loss = false;
 };
 
@@ -128,7 +128,7 @@ struct Names<Tuning> {
 enum class Parallel { none, ddp, ddp_find_unused, ddp_static, fsdp2, zero1, zero2, zero3 };
 
 struct ParallelTraits {
-  bool finds_unused = false;  ///< It walks the graph after each forward, for unused parameters.
+  bool finds_unused = false;  ///< Uses find_unused_parameters.
   bool static_graph = false;
   bool sharded = false;  ///< It splits tensors between ranks, and keeps counters on each module.
   int zero_stage = 0;
@@ -222,7 +222,7 @@ inline Mode with_checkpoint(Mode mode, Checkpoint checkpoint) {
   return mode;
 }
 
-/// The mode less its checkpointing and its autocast. Modes that agree in this share float64 trials.
+/// The mode without checkpointing and autocast. Modes that agree in this share float64 trials.
 inline Mode training_setup(Mode mode) {
   mode.precision = {};
   mode.backward = {};

@@ -19,8 +19,8 @@ void mark_defaulted(Request& request, const Axes& given);
 /// What a subject brings with it, as far as that changes its default cases.
 struct Configuration {
   bool checkpointing_on = false;  ///< It arrives with checkpointing on, by any means.
-  /// gradparity turns checkpointing on when a flavour is asked for. Where this is false, the
-  /// subject's own regions are given that flavour and nothing is added to them.
+  /// gradparity turns checkpointing on when a variant is asked for. Where this is false, the
+  /// subject's own regions are given that variant and nothing is added to them.
   bool needs_enabling = true;
   bool has_adapters = false;
 

@@ -55,7 +55,7 @@ struct Request {
   std::string subject;
   std::vector<Mode> modes;  ///< For a subject with no checkpointing and no adapters of its own.
   Options options;
-  /// A mode has an entry for each time that it was asked for. One with none was spelt out in full.
+  /// One entry for each time that a mode was requested. A mode with none had every axis given.
   std::multimap<Mode, DefaultedAxes> defaulted;
 };
 

@@ -29,13 +29,13 @@ struct Share {
   Shard shard;
   std::string plan;         ///< A digest of the whole run's subjects, modes and options.
   std::vector<int> places;  ///< Where each of its requests stands in the whole run, from 0.
-  int cases = 0;            ///< In those requests.
+  int cases = 0;            ///< The number of cases in those requests.
 
   bool operator==(const Share&) const = default;
 };
 
-/// Removes the requests of the other shards; the rest keep their order. Subjects are dealt out in
-/// the order of their names, so shards are even and the split depends on nothing but the names.
+/// Removes the requests of the other shards; the rest keep their order. Subjects are assigned
+/// round-robin by name, so shards are even and the split depends only on the names.
 Share take_shard(std::vector<Request>& requests, Shard shard);
 
 /// Sixteen hexadecimal digits that are the same on every machine and in every release.

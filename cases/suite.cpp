@@ -34,7 +34,7 @@ std::string from_folder(const fs::path& folder, const std::string& path) {
   const char* home = std::getenv("HOME");
   if (home != nullptr && path.starts_with("~/")) return home + path.substr(1);
   const fs::path joined = folder / path;
-  // Through a link, "link/.." is not the folder that the link lies in.
+  // If "link" is a symlink, "link/.." is not the folder that contains it.
   std::error_code absent;
   const fs::path whole = fs::absolute(joined, absent);
   const bool same =

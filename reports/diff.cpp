@@ -30,7 +30,7 @@ void collect(std::map<std::string, Pairs>& subjects, const Report& report, size_
   }
 }
 
-/// An `as-configured` case that only one run has pairs with the other's case of the flavour that it
+/// An `as-configured` case that only one run has pairs with the other's case of the variant that it
 /// ran.
 void pair_as_configured(Pairs& pairs) {
   for (auto& [key, pair] : pairs) {

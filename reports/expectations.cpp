@@ -34,7 +34,7 @@ bool allows(const Outcome& expected, const Outcome& found) {
 }
 
 /// What a run found in one mode of one subject. A suite may run that twice, as with two seeds, and
-/// an entry holds if either run bears it out.
+/// an entry holds if either run confirms it.
 struct Seen {
   Outcomes found;
   bool judged = false;
@@ -49,10 +49,10 @@ struct Seen {
 /// What a run found for one subject.
 struct SeenSubject {
   std::map<Mode, Seen> by_mode;
-  std::map<Mode, Mode> as_configured;  ///< By the flavours that such a case ran.
+  std::map<Mode, Mode> as_configured;  ///< Keyed by the explicit variants that each such case ran.
 
   /// The mode of the case that an entry means by `mode`. An entry with no kinds may be older than
-  /// `as-configured`, so where the run has no case of its flavour, it means the one that ran it.
+  /// `as-configured`, so where the run has no case of its variant, it means the one that ran it.
   Mode meant_by(const Known& entry, const Mode& mode) const {
     const bool stands_in =
         entry.outcome.kinds.empty() && !by_mode.contains(mode) && as_configured.contains(mode);

@@ -49,8 +49,8 @@ Expectations read_expectations_if_any(const std::filesystem::path& path);
 /// earlier marks. exit_status and the writers go by these.
 void apply(const Expectations& expectations, Report& report);
 
-/// The expectations under which `report` has no surprise. What they say about cases that the report
-/// does not hold, or could not judge, stays; so do notes and comments.
+/// The expectations that match `report` exactly. Entries for cases that the report does not hold,
+/// or could not judge, are kept; so are notes and comments.
 Expectations updated(Expectations expectations, const Report& report);
 
 /// Makes or rewrites the file with `updated`, and says whether it changed. Throws UsageError.

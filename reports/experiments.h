@@ -37,7 +37,7 @@ struct Measurement {
   std::string tensor;    ///< Empty, with no figures, if the experiment compares no sizes.
   std::optional<double> error;
   std::optional<double> noise;  ///< The baseline's own error, or the largest that rounding allows.
-  std::string detail;           ///< For a trace, where it parts.
+  std::string detail;           ///< For a trace, where it diverges.
 
   bool operator==(const Measurement&) const = default;
   void serialize(auto& archive) {

@@ -41,8 +41,8 @@ constexpr std::array<FormatWriter, Names<Format>::values.size()> kWriters{{
 
 const FormatWriter& writer(Format format) { return kWriters.at(static_cast<size_t>(format)); }
 
-/// From the first claim to the end of the process. The lock is on models/, since an update of
-/// expectations waits for the folder that holds them, which may be this one.
+/// Locks the folder until the process ends. The lock is on models/, since an update of expectations
+/// locks the folder that holds them, which may be this one.
 void hold(const fs::path& folder) {
   static std::mutex mutex;
   static std::map<fs::path, FolderLock> held;

@@ -15,7 +15,7 @@ namespace {
 
 using html::escape;
 
-/// The columns of the grid, with the flavour outermost: most faults follow it.
+/// The columns of the grid, with the variant outermost: most faults follow it.
 std::vector<Mode> columns(const Report& report) {
   std::set<Mode> all;
   for (const ModelResult& model : report.models) all.merge(modes_of(model));
@@ -143,7 +143,7 @@ std::string html_index(const Report& report) {
   const std::vector<std::string> stems = model_stems(report);
   const std::vector<CauseGroup> groups = by_cause(report, stems);
 
-  std::vector<std::tuple<Status, Status, size_t>> order;  // Surprises come before known failures.
+  std::vector<std::tuple<Status, Status, size_t>> order;  // Unexpected results come first.
   for (size_t i = 0; i < stems.size(); ++i) {
     order.emplace_back(counts_as(report.models[i]), status(report.models[i]), i);
   }

@@ -13,10 +13,10 @@ std::string escape(std::string_view text);
 /// A whole document from page/page.html. `body` is markup; `title` is text.
 std::string page(std::string_view title, std::string_view body, const Report& report);
 
-/// The class that gives a case its look and its sign: its status, "known" or "unexpected".
+/// The CSS class of a case: its status, "known" or "unexpected".
 std::string_view css_class(const CaseResult& result);
 
-/// A sign that tells a look from the others without colour.
+/// A symbol that identifies the class without colour.
 std::string_view sign(std::string_view css_class);
 
 /// A sign and a word.
@@ -29,7 +29,7 @@ std::string anchor(const Mode& mode);
 /// For each case with a difference or a missing gradient, bars by layer on a logarithmic scale.
 std::string error_plot(const ModelResult& model);
 
-/// Bars of the memory held by the control and by each flavour.
+/// Bars of the memory held by the control and by each variant.
 std::string memory_plot(const ModelResult& model);
 
 }  // namespace gradparity::html

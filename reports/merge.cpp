@@ -20,7 +20,7 @@ template <class... Values>
                    one_line(fmt::format(cause, std::forward<Values>(values)...))};
 }
 
-/// A shard without a subject has loaded no library, so it has no say.
+/// A shard without a subject has loaded no library, so its environment is ignored.
 std::map<std::string, std::string> one_environment(const std::vector<NamedReport>& parts) {
   const auto has_models = [](const NamedReport& part) { return !part.report.models.empty(); };
   const auto first = std::ranges::find_if(parts, has_models);

@@ -13,9 +13,9 @@ struct LocalFolders {
   std::filesystem::path home;
 };
 
-/// Rewrites the paths in a report's findings, messages, commands and output. One in an installed
-/// library starts at its package, one in the project at the project, and any other in the home
-/// folder at `~`. Subjects keep the names that the user gave them.
+/// Rewrites the paths in a report's findings, messages, commands and output. Each becomes relative
+/// to the installed package, the project or `~`, whichever holds it. Subjects keep the names that
+/// the user gave them.
 void make_paths_relative(Report& report, const LocalFolders& folders);
 
 }  // namespace gradparity

@@ -158,7 +158,7 @@ Stored store(const T& value) {
   } else {
     Stored object = Stored::object();
     Writer writer{object.get_ref<Stored::object_t&>()};
-    // Growing would copy every member, since the keys are constant.
+    // Reserve first: growing would copy every member, since the keys are const.
     size_t count = 0;
     auto counter = [&](auto&&...) { ++count; };
     fields(counter, value);

@@ -160,7 +160,7 @@ std::vector<Cause> causes(const ModelResult& model);
 /// The kinds of its findings that have this cause, sorted, each once.
 std::vector<Kind> kinds_with(const CaseResult& result, Cause cause);
 
-/// The modes with a named flavour that an `as-configured` case stands for. Stored expectations and
+/// The modes with a named variant that an `as-configured` case stands for. Stored expectations and
 /// reports from before that value existed know the case by these. Empty for any other case.
 std::vector<Mode> explicit_variant_modes(const CaseResult& result);
 

@@ -26,7 +26,7 @@ std::string touched(const Cases& cases, const ModelResult& model) {
 }
 
 /// The flags that turn `from` into the closest passing mode. Of equally close ones it takes another
-/// flavour first, since that leaves the training itself as it is.
+/// variant first, since that leaves the training itself as it is.
 std::string nearest_pass(const Mode& from, const ModelResult& model) {
   const std::vector<AxisValue> before = axis_values(from);
   std::vector<std::string> best;

@@ -9,14 +9,14 @@
 
 namespace gradparity {
 
-// What the writers tell about a model, with each thing told once. Pointers lead into the model;
-// strings may hold users' text as it came, and each writer makes that safe in its own way.
+// A model's results, grouped so that the writers show each thing once. Pointers lead into the
+// model; strings may hold users' raw text, which each writer escapes in its own way.
 
 /// The failing cases of one model that share a cause.
 struct FailureGroup {
   Cause cause = Cause::unknown;
   std::vector<const CaseResult*> cases;
-  const CaseResult* example = nullptr;   ///< The case whose finding tells most.
+  const CaseResult* example = nullptr;   ///< The case with the most informative finding.
   std::vector<const Finding*> findings;  ///< The example's first; one for each kind and place.
   std::string modes;                     ///< "10 of 40 cases: reentrant, lora"
   std::string nearest_pass;  ///< What to change in the example's mode; empty if no case passes.
@@ -28,8 +28,8 @@ struct FailureGroup {
 };
 std::vector<FailureGroup> failures(const ModelResult& model);
 
-/// Cases without a finding that need a word, and share it: those that were not judged, with their
-/// reason, and unexpected passes.
+/// Cases with no finding that share an explanation: those that were not judged, with their reason,
+/// and unexpected passes.
 struct Reason {
   const CaseResult* example = nullptr;
   std::string title;  ///< "error", "known error", "unexpected pass"

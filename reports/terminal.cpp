@@ -151,7 +151,7 @@ std::string model_text(const ModelResult& model, std::set<std::string>& printed,
   }
   out += paragraph("  ", one_line(coverage(model)));
   for (const std::string& note : notes(model)) {
-    // A note that another model had is worth a reminder, not the same paragraph again.
+    // A note that was already printed for another model is shortened.
     const size_t limit = printed.insert(note).second ? kMessageLimit : 85;
     out += paragraph("  note: ", one_line(note, limit));
   }

@@ -1,4 +1,4 @@
-"""A decoder in Baichuan's style: fused QKV, ALiBi, and the old switch for checkpointing."""
+"""A decoder in Baichuan's style: fused QKV, ALiBi, and the old `_set_gradient_checkpointing`."""
 
 from typing import Any
 

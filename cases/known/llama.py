@@ -16,7 +16,7 @@ def build() -> dict[str, Any]:
 
 
 class FaintBranch(nn.Module):
-    """Draws its gain from a generator that no checkpoint rewinds."""
+    """Draws its gain from a generator whose state checkpointing does not restore."""
 
     def __init__(self, branch: nn.Module) -> None:
         super().__init__()

@@ -13,7 +13,7 @@ void print_error(const std::string& message) noexcept;
 /// Whether standard output is a terminal that wants colour.
 bool wants_colour();
 
-/// Tells of cases as they end, on standard error: a bar on a terminal, and else a line for each.
+/// Shows progress on standard error: a bar on a terminal, otherwise a line for each case.
 class ProgressDisplay {
  public:
   explicit ProgressDisplay(size_t total);

@@ -19,8 +19,8 @@ std::vector<std::pair<AxisValue, Mode>> probes() {
     for (const Enum value : every<Enum>()) {
       Mode mode{Checkpoint::non_reentrant};
       mode.*axis = value;
-      // It needs nothing that non-reentrant does not, and the sample has no checkpointing of its
-      // own.
+      // Skip as-configured: it needs nothing beyond non-reentrant, and the sample has no
+      // checkpoints.
       if (mode.checkpoint == Checkpoint::as_configured) mode.checkpoint = Checkpoint::non_reentrant;
       if (mode.backward == Backward::inside) mode.precision = Precision::bf16;
       all.push_back({{Names<Enum>::what, name(value)}, mode});

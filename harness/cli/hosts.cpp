@@ -77,7 +77,7 @@ Launch Hosts::launch(const Request& request) const {
   const Options& options = request.options;
   const Source source = parse_subject(request.subject).source;
   if (source == Source::command) return {{package_folder() / "bin/gradparity", kServeCommands}};
-  // A fork keeps no threads, so no library may start a pool before it.
+  // Threads do not survive a fork, so no library may start a thread pool before it.
   Launch launch{.environment = {{"OMP_NUM_THREADS", "1"}, {"OPENBLAS_NUM_THREADS", "1"}}};
   if (options.device == Device::cuda) {
     launch.environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8";

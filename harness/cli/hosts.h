@@ -28,7 +28,7 @@ class Hosts {
   /// Takes the running host at the other end of `socket` as the parent of live subjects.
   void adopt(int socket) { live_ = std::make_unique<WarmParent>(Fd(socket, "--host")); }
 
-  /// Ends each parent that has itself loaded one of these files, since its forks would be stale.
+  /// Ends each warm parent that imported one of these files, since its forks would run old code.
   void restart_if_loaded(const std::vector<std::string>& files);
 
   [[nodiscard]] std::string interpreter(const Options& options) const;

@@ -32,7 +32,7 @@ std::string contents(const fs::path& path) {
   return std::move(text).str();
 }
 
-/// Weights are known by their size and time, since reading them would take minutes.
+/// Weight files are identified by size and mtime, since hashing them would take minutes.
 std::string file_digest(const fs::path& path) {
   std::error_code absent;
   const uintmax_t size = fs::file_size(path, absent);
@@ -97,7 +97,7 @@ Journal::Journal(const fs::path& folder, const std::vector<Request>& requests,
 }
 
 void Journal::recover(const std::map<std::string, std::string>& environment) {
-  // A kill may have torn the last line.
+  // A killed run may have left the last line incomplete.
   std::string text = contents(path_);
   text.erase(text.rfind('\n') + 1);
   std::istringstream lines(text);

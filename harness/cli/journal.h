@@ -24,7 +24,7 @@ class Journal {
   void add_sources(const std::vector<std::string>& files);
   void add_result(size_t request, const ModelResult& model, const CaseResult& result);
 
-  /// Once the report is whole.
+  /// Call once the report is complete.
   void remove() const;
 
  private:
@@ -33,7 +33,7 @@ class Journal {
 
   std::filesystem::path path_;
   Fd file_;
-  std::map<std::string, std::string> digests_;  ///< Of the users' files.
+  std::map<std::string, std::string> digests_;  ///< Digests of the user's files.
   std::vector<ModelResult> models_;
 };
 

@@ -9,7 +9,7 @@
 namespace gradparity::cli {
 namespace {
 
-/// It shows the fault, names its cause and has verified the remedy.
+/// Whether the case shows the recorded fault and cause, with a verified remedy.
 bool as_recorded(const CaseResult& result, const Record& record) {
   const auto shows = [&](const Finding& finding) {
     return finding.message.find(record.symptom) != std::string::npos;
@@ -23,7 +23,7 @@ bool as_recorded(const CaseResult& result, const Record& record) {
 
 void mark(CaseResult& result, const Record& record, bool holds) {
   if (!record.cause || !judged(result)) return;
-  // On other versions of the libraries, the fault may have been mended.
+  // On other versions of the libraries, the fault may have been fixed.
   if (result.status == Status::pass && !holds) return;
   result.expected_causes = {*record.cause};
   result.expectation = result.status == Status::pass ? Expectation::unexpected_pass

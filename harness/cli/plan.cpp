@@ -108,7 +108,7 @@ std::vector<Request> plan(const std::vector<std::string>& subjects, const Argume
   if (arguments.has("deepspeed-config")) {
     options.deepspeed_json = read_deepspeed_config(options.deepspeed_config);
   }
-  // Everything that can be refused without a host is refused first, since a host takes seconds.
+  // Validate all that needs no host first, since starting a host takes seconds.
   std::vector<Request> given;
   for (const std::string& subject : subjects) {
     if (parse_subject(subject).source == Source::suite) {

@@ -70,7 +70,7 @@ Request only_request(const std::string& subject, const Arguments& arguments, Hos
   return requests.front();
 }
 
-/// The sides are compared on the CPU, wherever the matrix runs.
+/// The sides are compared on the CPU, whichever device the cases run on.
 port::Side side_of(Request request, Hosts& hosts) {
   request.modes.clear();
   request.options.device = Device::cpu;

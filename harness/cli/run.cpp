@@ -55,7 +55,7 @@ std::vector<std::string> run_the_rest(const std::vector<Request>& requests, int 
 std::vector<ModelResult> in_order(std::vector<ModelResult> models,
                                   const std::vector<Request>& requests) {
   for (size_t i = 0; i < models.size(); ++i) {
-    // An as-configured case that was not planned takes the place of the flavours that it replaces.
+    // An as-configured case that was not planned takes the place of the variants that it replaces.
     const std::vector<Mode>& planned = requests[i].modes;
     std::ranges::sort(models[i].cases, {}, [&](const CaseResult& result) {
       const auto place = std::ranges::find(planned, result.mode);
@@ -69,7 +69,7 @@ std::vector<ModelResult> in_order(std::vector<ModelResult> models,
 
 int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& hosts, Watch& watch) {
   const std::optional<Shard> shard = shard_of(arguments);
-  // Under torchrun the ranks go through the cases in step.
+  // Under torchrun all ranks run the cases in the same order, at the same time.
   const std::optional<Rank> rank = torchrun_rank();
   const auto workers = static_cast<int>(rank ? 1 : arguments.integer("jobs", 0, 1, 4096));
   watch.begin_run();

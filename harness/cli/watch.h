@@ -17,7 +17,7 @@ class Watch {
 
   /// Those that have changed since `begin_run`.
   [[nodiscard]] std::vector<std::string> changed() const;
-  /// Returns them once there are some, and the editor has finished writing.
+  /// Waits until a file has changed and the editor has finished writing. Returns those changed.
   [[nodiscard]] std::vector<std::string> wait() const;
 
  private:

@@ -17,7 +17,7 @@ size_t faulty_tensors(const CaseResult& result, std::optional<Kind> kind = {}) {
   return count;
 }
 
-/// The steps that it takes for a fault to show, which is as far as a trace need go.
+/// The number of steps until the fault shows. A trace need not run more.
 int steps_to_fault(TrialCache& trials, const Trial& trial) {
   const Run& run = trials.run(trial);
   if (run.failure) return std::max(run.failure->step + 1, 1);
@@ -45,12 +45,12 @@ std::set<Kind> kinds_of(const CaseResult& result) {
 std::set<Kind> fixed(const CaseResult& before, const CaseResult& after) {
   const bool judged = after.status != Status::error && after.status != Status::unsupported;
   const auto is_new = [&](Kind kind) { return has_kind(after, kind) && !has_kind(before, kind); };
-  // A crash hides the other findings, and so does checkpointing that no longer runs.
+  // A run that crashes or is not judged reports no other findings, so it proves no fix.
   if (!judged || is_new(Kind::crash)) return {};
   const bool hidden =
       std::ranges::all_of(before.findings, &std::vector<std::string>::empty, &Finding::tensors) ||
       has_kind(before, Kind::crash);
-  // A region that backward now enters is recomputed for the first time, and its state may drift.
+  // Once backward enters a region it is recomputed for the first time, so new drift is expected.
   const bool entered = has_kind(before, Kind::missing_grad) && !has_kind(after, Kind::missing_grad);
   const size_t newly_visible = entered ? faulty_tensors(after, Kind::state_drift) : 0;
   if (!hidden && faulty_tensors(after) - newly_visible >= faulty_tensors(before) &&

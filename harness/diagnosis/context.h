@@ -14,7 +14,7 @@ namespace gradparity {
 struct Attempt {
   Trial trial;
   CaseResult result;
-  std::set<Kind> fixed;  ///< The findings that went, or that now touch fewer tensors.
+  std::set<Kind> fixed;  ///< The findings that disappeared, or that now affect fewer tensors.
 
   explicit operator bool() const { return !fixed.empty(); }
 };
@@ -27,7 +27,7 @@ struct Diagnosis {
   std::vector<std::string> evidence;
   std::string remedy;  ///< What `fix` did, in words. Empty for the catalogue's advice.
   std::optional<Attempt> fix;
-  std::set<Kind> kinds;  ///< The findings that it explains, beside those that `fix` mended.
+  std::set<Kind> kinds;  ///< The findings that it explains, besides those that `fix` removed.
 
   [[nodiscard]] bool explains(Kind kind) const {
     return kinds.contains(kind) || (fix && fix->fixed.contains(kind));
@@ -46,10 +46,10 @@ class DiagnosisContext {
 
   /// The failing run, with no trace.
   const Observation& run() { return trials.run(trial).main(); }
-  /// A full trace of `of` in one process, which shows what each rank does.
+  /// A full trace of `of`, run in one process, which stands for every rank.
   const Observation& trace(Trial of);
   const Observation& trace() { return trace(trial); }
-  /// The same for the lines that write to `slots`.
+  /// A trace that records the lines that write to the external state with these names.
   const Observation& writes(const std::vector<std::string>& names);
 
   /// `change` completes the sentence "It still fails ...".
@@ -60,7 +60,7 @@ class DiagnosisContext {
   TrialCache& trials;
   const Trial trial;
   const CaseResult failed;
-  std::vector<std::string> failed_interventions;  ///< The changes that mended nothing.
+  std::vector<std::string> failed_interventions;  ///< The changes that fixed nothing.
 };
 
 std::set<Kind> kinds_of(const CaseResult& result);

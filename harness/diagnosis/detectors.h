@@ -19,7 +19,7 @@ Found activations_retained(DiagnosisContext& context);
 // ranks.cpp: the case fails only in a distributed wrapper.
 Found wrapper(DiagnosisContext& context);
 
-// devices.cpp: the checkpoint does not suit the device, or the library's own has a catch.
+// devices.cpp: the checkpoint does not support the device, or a library's checkpoint misbehaves.
 Found device_unknown(DiagnosisContext& context);
 Found recomputation_removed(DiagnosisContext& context);
 Found emptied_input(DiagnosisContext& context);
@@ -35,7 +35,7 @@ Found autocast_cache(DiagnosisContext& context);
 Found inplace_edit(DiagnosisContext& context);
 Found early_stop(DiagnosisContext& context);
 
-// slots.cpp: the same, for state outside autograd's sight.
+// external_state.cpp: the same, for state that autograd does not track.
 Found changed_state(DiagnosisContext& context);
 
 // edges.cpp: the graph is cut at the edge of a reentrant region.
@@ -46,7 +46,7 @@ Found unused_output(DiagnosisContext& context);
 
 /// What is known when no detector fits.
 Diagnosis unknown(DiagnosisContext& context);
-/// The same for a run that left no record, because its switch raised or its process died.
+/// The same for a run that left no record, because its enable method raised or its process died.
 Diagnosis untraceable(DiagnosisContext& context);
 
 }  // namespace gradparity::detectors

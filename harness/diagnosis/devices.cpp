@@ -4,7 +4,7 @@
 namespace gradparity::detectors {
 namespace {
 
-/// Blames the first region, and tries torch_xla's checkpoint in the place of the subject's.
+/// Attributes the fault to the first region, and tries torch_xla's checkpoint as the remedy.
 Diagnosis with_torch_xla_remedy(DiagnosisContext& context, Diagnosis found) {
   const Observation& run = context.run();
   bool custom = true;

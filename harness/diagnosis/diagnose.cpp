@@ -14,8 +14,8 @@ namespace {
 
 constexpr size_t kMostCauses = 3;
 
-/// Narrow interventions come before broad ones: the other flavour mends many faults, so it says
-/// little until the rest are ruled out.
+/// Narrow interventions come before broad ones: flipping use_reentrant fixes many faults, so it
+/// says little until the other causes are ruled out.
 constexpr std::array kDetectors{detectors::device_unknown,  detectors::recomputation_removed,
                                 detectors::emptied_input,   detectors::flavour_ignored,
                                 detectors::switch_ignored,  detectors::wrapper,
@@ -35,7 +35,7 @@ Diagnosis run_detectors(DiagnosisContext& context) {
   return detectors::unknown(context);
 }
 
-/// One cause after another, each sought with the earlier ones mended.
+/// Finds causes in turn, each with the fixes for the earlier ones applied.
 std::vector<Diagnosis> chain_of(TrialCache& trials, Trial trial, CaseResult failed) {
   std::vector<Diagnosis> chain;
   while (!failed.findings.empty() && chain.size() < kMostCauses) {
@@ -65,7 +65,7 @@ std::vector<Trial> simplifications(const Trial& trial) {
   return all;
 }
 
-/// `trial` with all the chain's cures, or nothing if it has none.
+/// `trial` with all the fixes in `chain` applied, or nothing if there are none.
 std::optional<Trial> with_fixes(Trial trial, const std::vector<Diagnosis>& chain) {
   const auto last = std::find_if(chain.rbegin(), chain.rend(),
                                  [](auto& diagnosis) { return diagnosis.fix.has_value(); });

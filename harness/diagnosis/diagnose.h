@@ -7,10 +7,9 @@
 
 namespace gradparity {
 
-/// Gives the findings of one subject's failed cases their causes, places and remedies.
-///
-/// A failure is studied in the simplest mode that has it, and each mode once. The remedy is then
-/// tried in the case itself. docs/diagnosis.md has the method.
+/// Gives the findings of one subject's failed cases their causes, places and remedies. A failure is
+/// analysed in the simplest mode that has it, and each mode once. The remedy is then tried in the
+/// case itself. docs/diagnosis.md has the method.
 class Diagnoser {
  public:
   /// Never throws: if diagnosis fails, the verdict stands and the case gets a note.
@@ -19,11 +18,11 @@ class Diagnoser {
  private:
   struct Analysis {
     std::set<Kind> kinds;
-    std::vector<Diagnosis> chain;  ///< Each cure includes those before it.
+    std::vector<Diagnosis> chain;  ///< Each fix includes those before it.
   };
 
   const Analysis& analyze(TrialCache& trials, const Trial& trial);
-  /// State drifts alike in every flavour and tuning, so one study can serve them all.
+  /// State drifts alike in every variant and tuning, so one analysis can serve them all.
   bool restoring_is_enough(TrialCache& trials, const Trial& trial, CaseResult& result);
   void diagnose(TrialCache& trials, const Trial& trial, CaseResult& result);
 

@@ -64,7 +64,7 @@ std::vector<Crossing> passed_through(const StepRecord& step) {
   return found;
 }
 
-/// " by keyword, as `memory`", or nothing if no slot was seen to hold it.
+/// How the tensor crosses, such as " by keyword, as `memory`". Empty if that was not recorded.
 std::string describe_route(const StepRecord& step, const Crossing& crossing) {
   for (const RetainedTensor& retained : step.retained) {
     if (crossing.inward && retained.state.name.starts_with("result[")) continue;
@@ -98,7 +98,7 @@ Found frozen_inputs(DiagnosisContext& context) {
   const StepRecord& step = trace.steps.front();
   const std::vector<Crossing> hidden = crossings(step);
   const auto without_gradient = std::ranges::find_if(step.regions, [&](const Region& region) {
-    // A custom checkpoint that is starved never shows a backward, but it does call modules.
+    // A custom checkpoint whose inputs need no gradient has no backward, but still calls modules.
     const bool checkpoint = region.is_checkpoint() || block_of(step, region) != region.module;
     return checkpoint && region.reentrant() && !region.bypassed && region.grad_enabled &&
            !region.any_input_requires_grad;
@@ -158,13 +158,13 @@ Found hidden_tensor(DiagnosisContext& context) {
   if (!runs_reentrant(context.run()) || context.value_kinds().empty()) return {};
   Attempt fix = context.attempt_non_reentrant();
   if (!fix) return {};
-  // Only where every region records a graph does it show which tensors should have one.
+  // Use the fixed trial: only when regions record a graph is it clear which tensors need one.
   const Observation& trace = context.trace(fix.trial);
   for (const StepRecord& step : trace.steps) {
     std::vector<Crossing> all = crossings(step);
     if (all.empty() && context.has(Kind::crash)) all = passed_through(step);
     if (all.empty()) continue;
-    // One that comes in has its graph walked twice, and one that goes out loses its gradient.
+    // An incoming tensor's graph is traversed twice (a crash); an outgoing one loses its gradient.
     const auto fits = std::ranges::find(all, context.has(Kind::crash), &Crossing::inward);
     const Crossing& crossing = fits == all.end() ? all.front() : *fits;
     const std::string use = crossing.used == nullptr

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMostNamesTried = 12;
 
-/// A slot that recomputation finds changed, or changes itself.
+/// External state that has changed by the recomputation, or that the recomputation changes.
 struct Candidate {
   Change change;
   int step = 0;
@@ -28,7 +28,7 @@ Cause cause_of(const Change& change, bool by_a_region) {
   return rebound ? Cause::late_binding : Cause::context_lost;
 }
 
-/// Each slot once, in the order of the forward.
+/// Each piece of changed state once, in the order of the forward.
 Candidates candidates(const Observation& trace) {
   Candidates all;
   std::set<std::string> seen;
@@ -40,7 +40,7 @@ Candidates candidates(const Observation& trace) {
       if (change.moment != Moment::between) written.insert(change.state.name);
     }
     for (const Change& change : changes) {
-      // A generator that was rewound advances again, and the checkpoint puts it back.
+      // A restored generator advances again in the recomputation, which is no fault.
       const bool redone =
           change.moment == Moment::recomputation && change.state.kind != StateKind::generator;
       if ((change.moment == Moment::between || redone) && seen.insert(change.state.name).second) {
@@ -89,7 +89,7 @@ void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix, const aut
   }
 }
 
-/// The slot that drifts, or else the one nearest to where the recomputation parts.
+/// The state that drifts, or else the one nearest to where the recomputation diverges.
 const Candidate& likeliest(const DiagnosisContext& context, const Observation& trace,
                            const Candidates& kept, const std::optional<Divergence>& divergence) {
   return *std::ranges::max_element(kept, {}, [&](const Candidate& candidate) {
@@ -111,7 +111,7 @@ std::string common_module(const Observation& trace, const Candidates& kept,
   return common.empty() || module->kind == ModuleKind::list ? trace.path(state.module) : common;
 }
 
-/// The forward's line that changed the slot: inside a region, or after it for a lost context.
+/// The forward's line that changed the state: inside a region, or after it for a lost context.
 std::optional<Write> writer(DiagnosisContext& context, const Candidate& candidate) {
   const Observation& run = context.writes({candidate.change.state.name});
   if (candidate.step >= std::ssize(run.steps)) return {};
@@ -196,14 +196,14 @@ Found changed_state(DiagnosisContext& context) {
   narrow(
       context, kept, fix, [](const Candidate& candidate) { return candidate.cause; },
       [](const Candidate&) { return false; });
-  // Layers of one kind name their state alike, so they are kept or dropped together.
+  // Layers of one class use the same attribute names, so candidates are grouped by that name.
   narrow(
       context, kept, fix,
       [](const Candidate& candidate) {
         return candidate.change.state.name.substr(candidate.change.state.name.rfind('.') + 1);
       },
       [&](const Candidate& candidate) { return drifts(context, candidate.change.state); });
-  // With two faults at once, this is the first and the next diagnosis finds the other.
+  // With two faults at once, report the first cause; the next diagnosis finds the other.
   Candidates first = kept;
   std::erase_if(first,
                 [&](const Candidate& candidate) { return candidate.cause != kept.front().cause; });

@@ -34,7 +34,7 @@ void point_at(const Divergence& divergence, const Observation& run, Diagnosis& f
   found.evidence.push_back(sentence(describe(divergence, run)));
 }
 
-/// Code under torch's checkpoints is the subject's usual code, so the call is what went wrong.
+/// The code inside torch's checkpoints is the same in both runs, so point at the call instead.
 void prefer_the_call(const Divergence& divergence, const Observation& run, Diagnosis& found) {
   const StepRecord& step = run.steps.at(divergence.step);
   const Op* op = divergence.ops.second;
@@ -70,7 +70,7 @@ Found leaf_edited(DiagnosisContext& context) {
   const bool in_place = edit.name.ends_with('_') || edit.name == "setitem";
   if (!in_place || !edit.outputs.empty() || edit.inputs.empty() || !edit.inputs[0].requires_grad)
     return {};
-  // The operator that allocated the tensor, and not a view of it, gave it no graph.
+  // Point at the operator that allocated the tensor with no graph, not at a view of it.
   const uint64_t storage = edit.inputs[0].storage;
   const auto made = std::find_if(ops.rbegin(), ops.rend(), [&](const Op* op) {
     return std::ranges::count(op->outputs, storage, &Value::storage) > 0 &&
@@ -101,7 +101,7 @@ Found different_path(DiagnosisContext& context) {
   const Observation& control = context.trace(control_of(context.trial));
   const Observation& run = context.trace(bypass);
   const auto divergence = forward_divergence(control, run, Sought::values);
-  // A checkpoint of the subject's own cannot be bypassed, so there only the first forward tells.
+  // The subject's own checkpoint cannot be bypassed, so only its first forward is evidence.
   const bool custom =
       own_function(run, control) != nullptr ||
       (!run.failure && std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed));
@@ -170,7 +170,7 @@ Found grad_mode(DiagnosisContext& context) {
   if (!runs_reentrant(trace)) return {};
   const auto divergence = recomputation_divergence(trace, Sought::values);
   if (!divergence) return {};
-  // Kernels may round otherwise with no graph, so it takes other code or another loss to show it.
+  // Kernels may round differently under no_grad, so require other operators or another loss.
   const auto [first, second] = divergence->ops;
   if (divergence->how == Divergence::How::value && first->arguments == second->arguments &&
       !context.has(Kind::wrong_loss)) {

@@ -66,7 +66,7 @@ Found unused_search(DiagnosisContext& context) {
 }  // namespace
 
 Found wrapper(DiagnosisContext& context) {
-  // A training command brings its own wrapper, which no experiment can take away.
+  // A training command creates its own distributed wrapper, which no experiment can remove.
   const bool own_wrapper = context.trial.mode.parallel == Parallel::none;
   if ((own_wrapper && context.trials.run(context.trial).ranks.size() == 1) ||
       context.value_kinds().empty())

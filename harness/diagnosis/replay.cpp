@@ -9,7 +9,7 @@
 namespace gradparity::detectors {
 namespace {
 
-/// An edit that happens to leave the values as they were still counts for autograd.
+/// An in-place edit counts for autograd even if it leaves the values equal.
 bool edits(const Op& op, uint64_t storage) {
   for (int index = 0; index < std::ssize(op.inputs); ++index) {
     const bool in_place = index == 0 && op.name.ends_with('_') && op.name != "detach_";

@@ -8,7 +8,7 @@
 #include "judging/structure.h"
 #include "judging/trace.h"
 
-// Readings of a trace that several detectors need.
+// Queries on a trace that several detectors share.
 
 namespace gradparity {
 
@@ -24,10 +24,10 @@ std::string describe_site(const Site& site);
 /// Whether any region of the run has a backward pass of its own.
 bool runs_reentrant(const Observation& run);
 
-/// The writes that the switch made, in order.
+/// The writes that the enable method made, in order.
 std::vector<Write> switch_writes(DiagnosisContext& context);
 
-/// The line of the switch that left `option` at `value`, such as use_reentrant at True.
+/// The line of the enable method that left `option` at `value`, such as use_reentrant at True.
 std::optional<Site> line_that_sets(DiagnosisContext& context, const std::string& option,
                                    const std::string& value);
 

@@ -26,7 +26,7 @@ constexpr const char* kServing = "GRADPARITY_SERVING";
 }
 
 Launch second_run(const std::vector<std::string>& arguments) {
-  // A shard of the tests might not have the one that leads back here.
+  // Turn off gtest sharding: a shard might not include the test that calls this function.
   Launch launch{{std::filesystem::canonical("/proc/self/exe")},
                 {{kServing, "1"},
                  {"OMP_NUM_THREADS", "1"},
@@ -78,7 +78,7 @@ Checked libtorch::check_case(const std::string& subject, const std::string& mode
     return {Checked::Outcome::skipped, "this is not among the subject's default cases"};
   }
   CaseResult& result = done.models.at(0).cases.at(0);
-  result.reproduce.clear();  // The test's own name does that.
+  result.reproduce.clear();  // The test's name already says how to rerun it.
   if (result.status == Status::pass) return {Checked::Outcome::passed};
   // If nothing checkpoints, skipping every case would read as a pass.
   const bool skipped = result.status == Status::unsupported && result.reason != native::kNoRegions;

@@ -25,7 +25,7 @@ void load_cuda() {
     throw UsageError{
         fmt::format("--device cuda: torch {} finds no GPU: {}", TORCH_VERSION, dlerror())};
   }
-  // Asking starts the driver, which no later fork could use.
+  // Query in a child: it initialises the CUDA driver, after which forks cannot use it.
   const pid_t child = fork();
   if (child == 0) _exit(at::hasCUDA() ? 0 : 1);
   int status = 1;

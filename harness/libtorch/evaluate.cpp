@@ -38,7 +38,7 @@ class Boundaries : ModuleObserver {
 
  private:
   void enter(const torch::nn::Module& module, at::Tensor& input) override {
-    // A handle of its own, so that the gradient is the share of this module alone.
+    // Use a view, so that its gradient is this module's contribution alone.
     if (input.requires_grad()) input = input.view_as(input);
     record(module, /*entering=*/true, input);
   }
@@ -66,7 +66,7 @@ class Boundaries : ModuleObserver {
   port::Evaluation& seen_;
 };
 
-/// While it lives, each region is a plain call. The matrix is what checks checkpointing.
+/// While it lives, each region is a plain call. The ordinary cases check checkpointing.
 struct PlainCalls : RegionObserver {
   PlainCalls() { observe_regions(this); }
   PlainCalls(const PlainCalls&) = delete;

@@ -37,7 +37,7 @@ Exchange::Exchange(const Rank& rank)
 
 Exchange::~Exchange() { munmap(shared_, sizeof(SharedMemory)); }
 
-/// std::atomic::wait does not reach other processes. The engine keeps the time.
+/// A barrier. std::atomic::wait does not work across processes. The engine enforces the timeout.
 void Exchange::meet() {
   const uint32_t all = ++meetings_ * rank.count;
   if (++shared_->arrivals == all) syscall(SYS_futex, &shared_->arrivals, FUTEX_WAKE, INT_MAX);

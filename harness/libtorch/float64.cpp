@@ -46,7 +46,7 @@ void run_in_float64(Operator& call) {
   if (!rounded_to) return;
   const at::Tensor result = call.values()[0].toTensor();
   const at::Tensor exact = result.detach();
-  // An infinite value stays as it is, and its error is no number.
+  // An infinite value is kept as it is, since its rounding error is NaN.
   call.values()[0] = result + (exact.to(*rounded_to).to(at::kDouble) - exact).nan_to_num(0, 0, 0);
 }
 

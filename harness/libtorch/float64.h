@@ -1,6 +1,6 @@
 #pragma once
 
-// Keeps a model in float64, whatever types its code names.
+// Keeps a model in float64, whatever dtypes its code names.
 
 #include "operators.h"
 #include "tree.h"
@@ -9,8 +9,8 @@ namespace gradparity::native {
 
 void widen_model(const Tree& tree);
 
-/// Runs the operator with every floating argument and type widened. A cast to a 16-bit type still
-/// rounds the values, since that loss may be the very fault.
+/// Runs the operator with every floating argument and dtype widened. A cast to a 16-bit dtype still
+/// rounds the values, since that rounding may be the fault.
 void run_in_float64(Operator& call);
 
 /// While it lives, new tensors are float64 if `on`.

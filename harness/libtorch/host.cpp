@@ -32,7 +32,7 @@ class LibTorchHost : public Host {
     }
     options_ = options;
     guarded(FailureKind::bad_subject, [&] { recipe_ = find_subject(subject, options); });
-    // The user's code may start the device, and a fork of that would be useless.
+    // The user's code may initialise CUDA, which cannot be used after a fork.
     if (!recipe_.self_contained && options.device != Device::cpu) return false;
     guarded(FailureKind::bad_subject, [&] { build(); });
     int64_t parameters = 0;

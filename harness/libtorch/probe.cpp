@@ -19,7 +19,7 @@ Tensors copies(Tensors tensors) {
   return tensors;
 }
 
-/// What a hook on the embeddings does: the first floating input requires a gradient.
+/// Like enable_input_require_grads(): makes the first floating input require a gradient.
 void require_grad_on_first(Tensors& inputs) {
   const auto first = std::ranges::find_if(
       inputs, [](auto& input) { return input.defined() && input.is_floating_point(); });
@@ -171,7 +171,7 @@ void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs)
 
 void Probe::begin_backward(bool chosen) {
   follow_functions();
-  // The caller's line is unknown. That of the first region in its way is also the one in its error.
+  // The caller's line is unknown, so use that of the last region, which the backward meets first.
   recorder_.begin_backward(chosen ? std::optional(last_site_) : std::nullopt);
   ++backwards_;
 }

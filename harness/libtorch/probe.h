@@ -69,9 +69,9 @@ class Probe : RegionObserver, ModuleObserver {
     int region = -1;
     bool is_recompute = false;
     int backwards = 0;
-    bool grad_enabled = true;          ///< As it began.
+    bool grad_enabled = true;          ///< When the span began.
     std::optional<uint64_t> function;  ///< The sequence number of a custom Function's node.
-    std::optional<int64_t> allocated;  ///< On a GPU, as it began.
+    std::optional<int64_t> allocated;  ///< GPU bytes when the span began.
   };
 
   const Tree& tree_;

@@ -95,7 +95,7 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
   reset_state_ = state_->resetter(trial.reset_between_steps);
 }
 
-/// Parts that the user put in eval mode stay so. A model that is whole in eval mode is trained.
+/// Submodules that the user put in eval mode stay so. A model wholly in eval mode is trained.
 void Session::start_training() {
   std::vector<bool> training;
   training.reserve(tree_.modules.size());

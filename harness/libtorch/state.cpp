@@ -57,7 +57,7 @@ StateWatcher::Reading StateWatcher::read_tensor(const at::Tensor& tensor) {
   return {c10::str(id, " ", values), c10::str("a tensor of shape ", tensor.sizes()), id};
 }
 
-/// The module's own handle is out of reach, so the values are swapped behind it.
+/// The module's tensor handle cannot be replaced, so its data is swapped instead.
 void StateWatcher::add_leaf(const Tree::Leaf& leaf) {
   const at::Tensor tensor = leaf.tensor;
   places_.push_back(

@@ -7,8 +7,8 @@
 
 namespace gradparity::native {
 
-/// Records how slots change around each region, and restores them for recomputation when asked.
-/// The slots are the parameters, the buffers, autocast, the default generators and what the subject
+/// Records how external state changes around each region, and restores it for recomputation when
+/// asked: the parameters, the buffers, autocast, the default generators and what the subject
 /// watches.
 class StateWatcher {
  public:

@@ -6,7 +6,7 @@
 namespace gradparity::native {
 namespace {
 
-/// They expose memory that nothing has written.
+/// These operators return uninitialised memory.
 bool is_unwritten(const std::string& name) {
   return name.starts_with("empty") || name.starts_with("new_empty");
 }

@@ -26,7 +26,7 @@ class Tracer {
   Recorder& recorder_;
   bool full_;
   std::unordered_map<const c10::TensorImpl*, uint64_t> serials_;
-  /// These keep an address from being used again, and let the values go.
+  /// Weak references, which prevent reuse of an address without keeping the data alive.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> seen_;
 };
 

@@ -30,7 +30,7 @@ class TrainingState {
  private:
   struct Variable {
     std::string name;
-    at::Tensor values;  ///< Undefined for a watched tensor that is.
+    at::Tensor values;  ///< Undefined if the watched tensor is undefined.
     std::string text;
   };
   [[nodiscard]] std::vector<Variable> read() const;
@@ -40,7 +40,7 @@ class TrainingState {
   at::Device device_;
   bool float64_;
   std::vector<std::optional<uint64_t>> initial_;  ///< The fingerprint of each variable.
-  /// Weak, so that a leaf that the forward makes for itself goes when it would without us.
+  /// Weak references, so that tracking does not extend the life of a temporary leaf.
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> leaves_;
 };
 

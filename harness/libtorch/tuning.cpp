@@ -58,7 +58,7 @@ void move_tensor(const at::Tensor& weight, uint64_t seed) {
   const at::Tensor values =
       weight.is_complex() ? at::view_as_real(weight.detach()) : weight.detach();
   if (values.layout() != at::kStrided) return;
-  // This is the tensor itself where the engine can write to it.
+  // No copy is made if the engine can write to the tensor directly.
   const at::Tensor work =
       values.to(at::kCPU, at::promote_types(values.scalar_type(), at::kFloat)).contiguous();
   move_weight(*View(work).get(), seed);

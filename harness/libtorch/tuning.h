@@ -26,7 +26,7 @@ class Tuner {
   std::unordered_map<const c10::TensorImpl*, Adapter> adapters_;
 };
 
-/// The engine's `move_weight`, for a tensor of any type and device.
+/// The engine's `move_weight`, for a tensor of any dtype and device.
 void move_tensor(const at::Tensor& weight, uint64_t seed);
 
 /// Moves each weight at random, by up to twice `share` of itself.

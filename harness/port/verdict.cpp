@@ -102,7 +102,7 @@ void add_backward_findings(const TensorVerdicts& faults,
         fmt::format("the forward agrees, but {} of {} gradients {} {}; that of {} {}", some.size(),
                     result.grads.compared + result.grads.missing, some.size() == 1 ? "is" : "are",
                     missing ? "missing" : "wrong", example.key.name, how(example)));
-    // With no edge to show it, it concerns a parameter alone. The backward meets the last first.
+    // No module boundary differs, so use a parameter's module. The backward reaches the last first.
     finding.module = parent_of(some.back().delta.key.name);
     if (divergence) place(*divergence, /*backward=*/true, finding);
     result.findings.push_back(std::move(finding));
@@ -151,7 +151,7 @@ void judge(const Evidence& evidence, const Renames& rename, const std::vector<st
         first_divergence(evidence.edges(/*backward=*/false, rename, blocks));
     TensorVerdicts outputs = those(
         faults, [](const TensorVerdict& verdict) { return verdict.delta.key.role == Role::loss; });
-    // A slight fault is plain in its own module, and may be as small as rounding by the end.
+    // A small fault is clear in its own module, but may shrink to rounding by the outputs.
     if (outputs.empty() && divergence && divergence->subtle()) {
       outputs = those(all, [](const TensorVerdict& verdict) {
         return verdict.delta.key.role == Role::loss &&

@@ -46,7 +46,7 @@ port::Evaluation evaluate(WarmParent& parent, const Request& request, const port
 }
 
 void answer_evaluation(Host& host, const Assignment& job, Channel& channel) {
-  // Read first, so that the scheduler is not kept from its clock while the subject is built.
+  // Read first, so that the sender does not block past its deadline while the subject is built.
   auto given = decode<port::Given>(channel.receive().value());
   given.threads = job.threads;
   port::Evaluation seen;

@@ -23,7 +23,7 @@ class ForkRunner : public Runner {
   int threads_;
   bool reusable_;
   Parallel parallel_ = Parallel::none;
-  /// Float64 trials have their own processes, since libraries cache tables in the current type.
+  /// Float64 trials have their own processes, since libraries cache tables in the current dtype.
   std::map<bool, std::unique_ptr<Group>> groups_;
 };
 

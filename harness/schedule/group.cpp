@@ -16,7 +16,7 @@
 namespace gradparity {
 namespace {
 
-/// When ranks fail together, the lowest should be the one reported, whichever is heard first.
+/// When ranks fail together, wait this long so that the lowest is reported, not the fastest.
 constexpr double kGraceSeconds = 0.2;
 
 std::shared_ptr<Progress[]> shared_progress(int ranks) {
@@ -104,7 +104,7 @@ void Group::on_message(int rank, Run& run) {
     return;
   }
   member.answered = true;
-  // A kill or a death comes first, since the other ranks raise when they lose it.
+  // Report a killed or dead rank first, since the others raise only because they lost it.
   const auto order = [](const Failure& candidate) {
     return std::tuple{is_subjects_fault(candidate.kind), candidate.kind != FailureKind::died,
                       candidate.rank};
@@ -112,7 +112,7 @@ void Group::on_message(int rank, Run& run) {
   if (failure && (!run.failure || order(*failure) < order(*run.failure))) run.failure = failure;
 }
 
-/// Every rank waits for the one that hangs, and that one has come least far.
+/// All ranks wait for the one that hangs, so report the one with the least progress.
 Failure Group::hang(double timeout) {
   const auto reached = [&](int rank) {
     const Progress& reached = progress_[rank];

@@ -19,7 +19,7 @@ void wait_readable(const std::vector<int>& fds, Clock::time_point deadline);
 /// has it get `signal` when `parent` is gone.
 void settle_child(int fd, pid_t parent, int signal);
 
-/// Ending a process takes as long as a step, so nobody waits for it. A later call collects it.
+/// Reaping a process takes as long as a step, so this does not wait. A later call reaps it.
 void collect_later(pid_t pid);
 
 /// "exit status 3" or "signal 11 (Segmentation fault)", from what waitpid gave.

@@ -35,7 +35,7 @@ struct Worker {
   Channel channel;
   Capture output;
   Stage stage = Stage::opening;
-  Clock::time_point deadline;  ///< For opening. After that the worker keeps its own time.
+  Clock::time_point deadline;  ///< For building the subject. After that the worker times itself.
   Unit unit;
 };
 
@@ -88,7 +88,7 @@ class Scheduler {
     return !model.model_class.empty() && model.parameters <= kLargestSmallModel;
   }
 
-  /// A subject that nobody has begun, or else the one with the most left to share.
+  /// A subject that no worker has started, or else the one with the most cases left to share.
   std::optional<size_t> next_job() {
     if (begun_ < jobs_.size()) return begun_++;
     std::optional<size_t> most;
@@ -140,7 +140,7 @@ class Scheduler {
     return true;
   }
 
-  /// For the first case of `unit`, which it takes out.
+  /// Records the result of the first case of `unit`, and removes that case from it.
   void finish_case(size_t job, Unit& unit, CaseResult result) {
     const Request& request = jobs_[job].request;
     const size_t index = unit.front();
@@ -151,7 +151,7 @@ class Scheduler {
     result_.models[job].cases[index] = std::move(result);
   }
 
-  /// Makes an error of each case that no worker has.
+  /// Marks each case that no worker has taken as an error.
   void give_up(size_t job, const std::string& reason) {
     for (Unit& unit : std::exchange(pending_[job], {})) {
       while (!unit.empty()) finish_case(job, unit, {.reason = reason});
@@ -181,8 +181,8 @@ class Scheduler {
     }
   }
 
-  /// A worker that is lost while it builds costs its subject; later, only the case in hand. The
-  /// first time that one is `killed` from outside at either point, it costs nothing.
+  /// Losing a worker during the build fails the whole subject; later, only the current case. If it
+  /// was `killed` from outside, the build or the case is retried once.
   void on_worker_exit(Worker& worker, const std::string& how, bool killed = false) {
     const std::string output = worker.output.take();
     const bool checking = worker.stage == Worker::Stage::checking;
@@ -234,7 +234,7 @@ class Scheduler {
   std::vector<std::deque<Unit>> pending_;
   std::set<size_t> surveyed_;
   std::set<std::pair<size_t, size_t>>
-      retried_;  ///< A job with one of its cases, or with its build.
+      retried_;  ///< The (job, case) pairs that were retried; SIZE_MAX stands for the build.
   size_t begun_ = 0;
   std::list<Worker> workers_;
   Schedule result_;

@@ -14,7 +14,7 @@ namespace gradparity {
 struct Job {
   Request request;
   WarmParent* parent = nullptr;
-  std::vector<Mode> done;  ///< By an earlier run, so they are left out.
+  std::vector<Mode> done;  ///< Finished by an earlier run, so they are skipped.
 };
 
 struct Schedule {
@@ -22,13 +22,13 @@ struct Schedule {
   std::vector<std::string> bad_subjects;  ///< A line for each subject that proved to be bad input.
 };
 
-/// Told of results as they come.
+/// Receives results as they arrive.
 struct Listener {
   /// The user's files that a subject was built from.
   std::function<void(const std::vector<std::string>&)> sources = [](const auto&) {};
   /// What a subject arrives with, and how many cases that adds to those planned; it may be below 0.
   std::function<void(const Configuration&, int)> surveyed = [](auto&&...) {};
-  /// With the job's index, and its model less the cases.
+  /// With the job's index, and its model without the cases.
   std::function<void(size_t, const ModelResult&, const CaseResult&)> result = [](auto&&...) {};
   /// What a slow case is busy with.
   std::function<void(const std::string&)> activity = [](const auto&) {};

@@ -28,7 +28,7 @@ pid_t fork_worker(WorkerService& service, Channel& scheduler) {
   settle_child(output.get(), parent, SIGHUP);
   // Should memory run out, the system ends a worker or a rank, and not the run.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  // The scheduler sees the worker's death by this channel's end, so no fork may keep it open.
+  // The scheduler detects the worker's death when this channel closes, so forks must close it.
   static Channel* own = &channel;
   pthread_atfork(nullptr, nullptr, [] { *own = Channel(); });
   try {

@@ -95,7 +95,7 @@ JoinedRunner::Part JoinedRunner::run_own_part(const Trial& trial) {
   }
   const std::string flag = key("failed", round_);
   Run run = group_->run(trial, timeout_, [&] { return store_->get(flag).has_value(); });
-  // After a hang each rank runs out its own time, and so says how far it came.
+  // After a hang, let each rank reach its own timeout and report its progress.
   if (run.failure && run.failure->kind != FailureKind::hung) store_->put(flag, "");
   run.ranks.front().failure = run.failure;
   return {std::move(run.ranks.front()), run.output, group_->progress(0).events};
@@ -112,7 +112,7 @@ Run JoinedRunner::run(const Trial& trial) {
   const auto killed = ended(FailureKind::killed);
   const auto died = killed != parts.end() ? killed : ended(FailureKind::died);
   const auto hung = ended(FailureKind::hung);
-  // The others raise when they lose a rank, and all wait for the one that has come least far.
+  // Report a dead rank first, since the others raise because of it; then the least progress.
   const auto order = [&](const Part& part) {
     const std::optional<Failure>& failure = part.seen.failure;
     if (!failure || hung == parts.end()) return std::tuple{!failure, 0, false, int64_t{0}};

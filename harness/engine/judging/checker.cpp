@@ -62,7 +62,7 @@ CaseResult skipped_result_of(const Run& control, const Disabling& disabling) {
   const bool in_recomputation = failure.backward && (failure.span >= 0 || failure.module >= 0);
   if (failure.kind == FailureKind::raised && in_recomputation &&
       checkpointing_in_control(control, disabling)) {
-    // The forward ran, so this needs no control to be a fault.
+    // The forward ran, so this is a fault whatever the control does.
     return {.status = Status::fail,
             .findings = {{.kind = Kind::crash,
                           .message = "a recomputation that cannot be turned off " +
@@ -80,7 +80,7 @@ CaseResult skipped_result_of(const Run& control, const Disabling& disabling) {
   return result;
 }
 
-/// Reentrant regions accumulate one by one, which is harmless only without a distributed wrapper.
+/// Reentrant regions each accumulate gradients, which is harmless only without DDP or sharding.
 void note_accumulations(const Observation& run, const Observation& control, CaseResult& result) {
   const StepRecord& step = run.steps.back();
   const std::vector<std::string> repeated = accumulated_repeatedly(step, control.steps.back());
@@ -139,8 +139,8 @@ bool Checker::control_is_usable(Trial& trial) {
   }
 }
 
-/// What gradparity adds to the user's set-up must not spoil a healthy model. So if the control
-/// fails, it is tried without made-up batches, and then without moved weights too.
+/// gradparity's own additions must not break a healthy model. If the control fails, it is retried
+/// without generated batches, and then also without weight updates.
 Trial Checker::with_usable_control(const Trial& trial, std::vector<std::string>& notes) {
   Trial first = trial;
   if (control_is_usable(first)) return first;
@@ -169,7 +169,7 @@ Trial Checker::calibrate_trial(const Mode& mode, std::vector<std::string>& notes
               .steps = std::max(batches_, thresholds::kFewestSteps),
               .cast_weights = casts_weights(deepspeed_config_, mode),
               .layout = layout_};
-  // With enough batches for every forward of a step, none has to be made up.
+  // If the user gave a batch for every forward of a step, none has to be generated.
   const int forwards =
       traits(mode.step).forwards() * (mode.parallel == Parallel::none ? 1 : ranks_);
   if (batches_ >= std::max(forwards, thresholds::kFewestSteps)) trial.batch_cycle = batches_;
@@ -184,14 +184,14 @@ Trial Checker::calibrate_trial(const Mode& mode, std::vector<std::string>& notes
   return control_is_usable(longer) ? longer : trial;
 }
 
-/// The result of a case whose control cannot serve.
+/// The result of a case whose control is unusable.
 std::optional<CaseResult> Checker::skipped_result_for(const Trial& trial) {
   const Run& control = trials_.run(control_of(trial));
   const bool plain_mode = share_control(trial.mode, Mode{});
   if (control.failure) {
     CaseResult result = skipped_result_of(control, layout_.disabling);
-    // The subject ran in the plain mode, so what raises now is this mode. A control that dies or
-    // hangs shows nothing about the mode, and neither does one that still checkpoints.
+    // The subject ran in the plain mode, so an exception here means that this mode is unsupported.
+    // A control that dies, hangs or still checkpoints shows nothing about the mode.
     if (!plain_mode && control.failure->kind == FailureKind::raised &&
         !checkpointing_in_control(control, layout_.disabling)) {
       result.status = Status::unsupported;
@@ -258,7 +258,7 @@ CaseResult Checker::decide(const Mode& mode) {
 
 CaseResult Checker::check(const Mode& mode) {
   const auto start = std::chrono::steady_clock::now();
-  // A control serves each flavour, and a plain float64 trial each precision.
+  // Keep cached trials that later cases share: controls, and plain float64 trials.
   const auto still_needed = [&](const Trial& trial) {
     const Mode& m = trial.mode;
     if (trial.float64 && m.precision == Precision::fp32) {

@@ -43,7 +43,7 @@ class Checker {
   std::string deepspeed_config_;
   int ranks_;
   ModelResult model_;
-  std::optional<CaseResult> skipped_result_;  ///< What every case is, if the subject cannot run.
+  std::optional<CaseResult> skipped_result_;  ///< Every case's result, if the subject cannot run.
   Layout layout_;
   Configuration configuration_;
   int batches_ = 0;

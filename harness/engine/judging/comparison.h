@@ -8,7 +8,7 @@
 
 namespace gradparity {
 
-/// Whether the candidate did what sets it apart from its baseline. Only `confirmed` can pass.
+/// Whether the change under test, such as checkpointing, took effect. Only `confirmed` can pass.
 struct Effect {
   enum class Outcome { unmeasured, confirmed, absent, unsupported };
   Outcome outcome = Outcome::unmeasured;

@@ -6,10 +6,10 @@
 
 namespace gradparity {
 
-/// Whether the products that checkpointing added to the traced pass are gone once it is optimised.
+/// Whether XLA's optimisation removed the matmuls that checkpointing added to the traced pass.
 bool compiler_removed(const MatmulCounts& run, const MatmulCounts& control);
 
-/// Takes the place of counting memory, which belongs to the compiler there.
+/// Replaces the memory check on XLA, where the compiler manages memory.
 Effect compiler_effect(const MatmulCounts& run, const MatmulCounts& control);
 
 }  // namespace gradparity

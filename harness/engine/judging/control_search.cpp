@@ -89,7 +89,7 @@ class ControlSearch {
     trial_.layout.disabling.custom_gradients.assign(unproven.begin(), unproven.end());
   }
 
-  /// Whether a switch or a flag of the model was on.
+  /// Whether an enable method had been called, or a flag of the model was on.
   bool turn_switches_off() {
     const Disabling before = disabling();
     if (run().main().facts.switch_is_on) trial_.layout.disabling.switch_off = true;
@@ -136,7 +136,7 @@ class ControlSearch {
     return true;
   }
 
-  /// A flag that takes layers away, and not only their checkpoints, would give another model.
+  /// Rejects a flag that removes layers as well as checkpoints, since that gives another model.
   void try_flag(const std::string& flag) {
     Disabling other = disabling();
     other.cleared_flags.push_back(flag);
@@ -146,7 +146,7 @@ class ControlSearch {
     }
   }
 
-  /// Code that is run in a way that it was not written for may cut the graph.
+  /// Keeps `other` only if no gradient is lost, since inlining a Function may cut the graph.
   bool try_if_gradients_stay(const Disabling& other) {
     const Run& changed = run_with(other);
     for (const StepRecord& step : changed.main().steps) {

@@ -15,7 +15,7 @@ struct Control {
 /// Finds by experiment how to turn off the checkpointing that is left in `trial`, a control.
 Control find_control(TrialCache& trials, const Trial& trial);
 
-/// Why a control is not clean and what the user can do, or nothing if it is clean.
+/// Why the control still checkpoints and what the user can do, or nothing if it does not.
 std::optional<std::string> checkpointing_in_control(const Run& control, const Disabling& disabling);
 
 /// Whether the control has no region left, and still calls every module.

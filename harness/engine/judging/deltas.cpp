@@ -13,7 +13,7 @@ namespace {
 using Name = std::pair<Role, std::string_view>;
 
 Difference measure(const Snapshot& reference, const Snapshot& other) {
-  // The spill file gives equal tensors one place.
+  // The spill file stores equal tensors once, so equal offsets mean equal values.
   if (reference.offset == other.offset && reference.bytes == other.bytes) {
     return {.fingerprint = other.fingerprint,
             .reference_norm = other.norm,

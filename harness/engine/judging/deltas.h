@@ -24,7 +24,7 @@ enum class Relation {
   unused,      ///< A gradient that neither side has.
   missing,     ///< Only the control has it.
   appeared,    ///< Only the other side has it.
-  reshaped,    ///< Another shape or type.
+  reshaped,    ///< Another shape or dtype.
   not_finite,  ///< More elements are not finite than in the control.
   unequal,     ///< Integers that differ.
   differs      ///< Floating values that differ, by rounding or by a fault.
@@ -34,11 +34,11 @@ struct Delta {
   Key key;
   Relation relation = Relation::equal;
   Difference difference;
-  double last_place = 0;  ///< For a single number that differs, the gap to its type's next value.
-  bool is_new = false;    ///< As the other side's snapshot has it.
+  double last_place = 0;          ///< For a scalar that differs, one ulp of its dtype.
+  bool is_new = false;            ///< As the other side's snapshot has it.
   bool is_activation = false;     ///< As either side's has it.
   bool is_loop_variable = false;  ///< On each side that has it.
-  std::string control_text;       ///< Each side's words on a piece of state.
+  std::string control_text;       ///< Each side's description of a piece of state.
   std::string other_text;
 
   /// The error's norm over the control's. Finite.
@@ -59,12 +59,12 @@ uint64_t hash_tensors(const Run& run, uint64_t seed = 0);
 /// Whether two runs have the same losses and gradients, bit for bit.
 bool same_results(const Run& first, const Run& second);
 
-/// What the tensors of one run hold.
+/// Statistics of the losses and gradients of one run.
 struct GradientStats {
   std::vector<std::string> non_zero;  ///< Gradients with a non-zero element in some step.
-  std::vector<std::string> zero;      ///< Gradients that exist and have none.
-  bool finite = true;                 ///< Every loss and gradient is.
-  double largest_norm = 0;            ///< Among the gradients.
+  std::vector<std::string> zero;      ///< Gradients that exist and are all zeros.
+  bool finite = true;                 ///< Every loss and gradient is finite.
+  double largest_norm = 0;            ///< The largest gradient norm.
 };
 GradientStats signal(const Run& run);
 

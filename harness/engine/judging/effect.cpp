@@ -26,7 +26,7 @@ bool takes(const Region& region, const CheckpointTraits& variant) {
          (!variant.library.empty() && region.library == variant.library);
 }
 
-/// Whether a region of the other flavour holds this one, or lies inside it.
+/// Whether this region is nested with one that has the other use_reentrant.
 bool nests_both_flavours(const StepRecord& step, const Region& region) {
   const auto holds = [&](const Region& outer, const Region& inner) {
     return outer.span >= 0 && inner.span >= 0 && inside(step, inner.span, outer.span);
@@ -41,7 +41,7 @@ bool nests_both_flavours(const StepRecord& step, const Region& region) {
 struct RegionCounts {
   int regions = 0;
   int as_asked = 0;
-  /// Without those that are always on, and those nested with one that is as asked.
+  /// Excludes always-on regions, and those nested with one of the requested variant.
   int other_flavour = 0;
   bool by_hooks = false;  ///< Modules were recomputed outside every region.
   bool recomputed = false;
@@ -103,7 +103,7 @@ Effect measure_freed_memory(TrialCache& trials, const Comparison& comparison,
   const Observation& run = trials.run(comparison.candidate).main();
   const Observation& control = trials.run(comparison.baseline).main();
   if (run.skipped_compile || control.skipped_compile) {
-    // The compiler may be what recomputes, so even the lack of a region shows nothing.
+    // The compiler may do the recomputation itself, so having no region proves nothing.
     return {unmeasured,
             "the subject uses torch.compile, which gradparity runs eagerly; build it without "
             "torch.compile to check the eager model"};

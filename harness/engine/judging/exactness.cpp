@@ -9,7 +9,7 @@
 namespace gradparity {
 namespace {
 
-/// A loss with the bits of a 16-bit type could be equal by chance.
+/// False for a loss that fits a 16-bit dtype, since two such losses could be equal by chance.
 bool is_fine(const Snapshot& loss) {
   uint32_t low = 0;
   std::memcpy(&low, loss.bytes.data(), std::min(sizeof low, loss.bytes.size()));

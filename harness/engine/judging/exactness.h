@@ -4,9 +4,9 @@
 
 namespace gradparity {
 
-/// Whether each recomputation gave its forward's very results, with no custom Function beside the
-/// control's and a loss fine enough that an equal one means an equal forward. If the losses are
-/// equal too, only the sums of the backward pass can differ. It takes no trace.
+/// Whether each recomputation reproduced its forward bit for bit, no extra custom Function ran, and
+/// the loss is precise enough that equal losses mean equal forwards. If the losses are equal too,
+/// only the backward's summation order can differ. Needs no trace.
 bool replays_exactly(const Run& control, const Run& run);
 
 }  // namespace gradparity

@@ -46,7 +46,7 @@ std::string how_it_differs(const Delta& fault) {
   }
 }
 
-/// A tensor whose true value is zero is all error, so it makes a poor example.
+/// The best example of a fault. A tensor whose true value is zero is all error, so it is avoided.
 const Delta& clearest(const Deltas& faults) {
   return *std::ranges::max_element(faults, {}, [](const Delta& fault) {
     return std::tuple{-fault.key.step, fault.relation != Relation::unequal,

@@ -19,8 +19,8 @@ bool fits_in_float64(const Run& baseline) {
   return kFloat64BytesPerWeight * elements * std::ssize(baseline.ranks) < available_memory();
 }
 
-/// How far `baseline` differs from itself. One repeat may come close to it by chance, so more are
-/// run while an open difference, as `error` gives it, is not far above what they have shown.
+/// The noise between repeats of `baseline`. One repeat may be close by chance, so more are run
+/// until every open difference, as `error` gives it, is far above the noise seen.
 Noise noise_between_repeats(TrialCache& trials, Trial baseline, const OpenDifferences& differences,
                             const auto& error) {
   const Run& first = trials.run(baseline);
@@ -54,7 +54,7 @@ struct Remainders {
     return relation == Relation::differs ? found->second.difference.error_norm : HUGE_VAL;
   }
 
-  /// Where terms cancel, as in a key bias, only the rounding itself shows how large they were.
+  /// Where terms cancel, as in a key bias, the rounding error is the only measure of their size.
   [[nodiscard]] Sizes sizes(const Delta& delta) const {
     const Difference& narrow = delta.difference;
     const double terms =

@@ -19,10 +19,10 @@ using thresholds::kRandomStateBytes;
 /// Bytes of the last pass of one step.
 struct Retention {
   size_t step = 0;
-  int64_t kept = 0;        ///< By the insides of the regions, when backward starts.
-  int64_t would_hold = 0;  ///< By the same, without checkpointing.
+  int64_t kept = 0;        ///< Alive inside the regions when backward starts.
+  int64_t would_hold = 0;  ///< The same without checkpointing.
   int64_t outputs = 0;
-  int64_t stale = 0;  ///< By recomputations whose backward is over.
+  int64_t stale = 0;  ///< Held by recomputations whose backward is over.
   int64_t left = 0;   ///< After the backward, beyond what the control leaves.
   int recomputations = 0;
   bool hooks_only = false;  ///< It has no region, so `kept` is unknown.
@@ -33,7 +33,7 @@ bool most_of(int64_t part, int64_t whole) {
          static_cast<double>(part) > thresholds::kMostKeptShare * static_cast<double>(whole);
 }
 
-/// Whether so many bytes are more than a statistic, which is small beside the regions' outputs.
+/// Whether `bytes` is large beside the regions' outputs, unlike a statistic such as a norm's mean.
 bool substantial(int64_t bytes, const Retention& memory) {
   return most_of(bytes + 1, memory.outputs);
 }
@@ -98,7 +98,7 @@ std::optional<Retention> measure(TrialCache& trials, const Trial& trial) {
     memory.outputs += region.output_bytes;
   }
   memory.would_hold = plain.held - (step.memory.held - memory.kept - bookkeeping);
-  // What a module keeps from its forward is replaced when it runs again, which adds nothing.
+  // A tensor that a module stores in its forward is replaced on recomputation, so it is not stale.
   memory.stale = step.memory.stale - memory.kept;
   memory.left = step.memory.left - plain.left - bookkeeping;
   return memory;
@@ -172,7 +172,7 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
   trial.restored.clear();
   std::erase(trial.interventions, Intervention::copy_inputs);
   std::optional<Retention> memory = measure(trials, trial);
-  // Each experiment takes away one innocent reason for kept memory. One that fails excuses nothing.
+  // Each experiment removes one harmless reason for kept memory. A failed one is ignored.
   const auto measure_instead = [&](const Trial& other) {
     if (!memory || !kept_memory(*memory)) return;
     if (const auto remeasured = measure(trials, other)) {

@@ -26,7 +26,7 @@ struct OpenDifferences {
 
   bool any(const auto& matches) const { return std::ranges::any_of(open, matches); }
 
-  /// Adds the figures of the `chosen` difference whose error is largest beside its noise.
+  /// Measures the `chosen` difference that has the largest ratio of error to noise.
   Measurement measure(Experiment experiment, const auto& chosen, const auto& sizes_of) const {
     Measurement worst{experiment};
     double worst_ratio = -1;

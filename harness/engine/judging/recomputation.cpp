@@ -11,7 +11,7 @@ std::optional<Divergence> first_change(const Observation& run, Sought sought) {
   return in_a_region ? in_a_region : hook_recomputation_divergence(run, sought);
 }
 
-/// It takes a full trace.
+/// Needs a full trace.
 bool may_be_another_kernel(const Divergence& divergence) {
   const auto [forward, recomputed_op] = divergence.ops;
   if (divergence.how == Divergence::How::type) return false;
@@ -33,7 +33,7 @@ bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
   if (forward->random_state != recomputed_op->random_state ||
       forward->arguments != recomputed_op->arguments)
     return false;
-  // What the forward made from this operator on, and all that the backward has made of that.
+  // The tensors that the forward made from this operator on, and those derived from them.
   std::set<uint64_t> later;
   const auto is_later = [&](const Value& value) { return later.contains(value.fingerprint); };
   for (const Op* op = forward; op < recomputed_op; ++op) {
@@ -86,7 +86,7 @@ std::optional<ChangedRecomputation> find_changed_recomputation(TrialCache& trial
   const auto first = find_change(trials, comparison, Sought::results);
   if (!first) return {};
   auto in_graph = find_change(trials, comparison, Sought::graph);
-  // The first change is nearer to the cause, unless it only updates state.
+  // Report the first change, which is nearer to the cause, unless it only updates state.
   if (in_graph && !first->in_place) in_graph->description = first->description;
   return in_graph ? in_graph : first;
 }

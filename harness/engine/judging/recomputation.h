@@ -16,10 +16,10 @@ struct ChangedRecomputation {
   bool in_place = false;  ///< The first operator that differs updates a tensor in place.
 };
 
-/// Direct evidence of a fault, which needs no control and holds in any precision. Nothing if the
-/// subject does not repeat itself, or if only the choice of a kernel may have differed: with no
-/// graph to record, or with other strides, torch may sum in another order. Nothing either if a
-/// hand-written backward has rebuilt the values that differ.
+/// Direct evidence of a fault, which needs no control and holds in any precision. Returns nothing
+/// if the subject is nondeterministic, if only the kernel may have differed (under no_grad or with
+/// other strides, torch may sum in another order), or if a hand-written backward reconstructs the
+/// values that differ.
 std::optional<ChangedRecomputation> find_changed_recomputation(TrialCache& trials,
                                                                const Comparison& comparison);
 

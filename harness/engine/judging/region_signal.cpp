@@ -31,7 +31,7 @@ bool only_zeros_inside(const Observation& run, const GradientStats& found) {
 }  // namespace
 
 std::optional<std::string> region_without_signal(const Run& checkpointed) {
-  // Regions that run the same module from the same line are one, as for the chunks of a loss.
+  // Regions that run the same module from the same line count as one, such as chunks of a loss.
   std::map<std::tuple<int, int, Site>, OutputGradient> strongest;
   for (const Observation& rank : checkpointed.ranks) {
     for (const StepRecord& step : rank.steps) {

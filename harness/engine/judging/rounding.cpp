@@ -30,8 +30,8 @@ Trial with_moved_weights(Trial baseline, int sample, double roundoff) {
   return baseline;
 }
 
-/// Finds what float64 erases: a change of dtype, such as autocast that is not restored, and a fault
-/// in code that runs for one dtype only. Gives whether the forwards of the two sides differ.
+/// Finds faults that a float64 run hides: a changed dtype, such as autocast that is not restored,
+/// and code that runs for one dtype only. Returns whether the two forwards differ.
 bool compare_traces(TrialCache& trials, const Comparison& comparison, const Trial& traced_baseline,
                     OpenDifferences& differences) {
   Trial traced = comparison.candidate;
@@ -68,8 +68,7 @@ bool compare_traces(TrialCache& trials, const Comparison& comparison, const Tria
   return !exact || against(traced_baseline, Sought::values) || differences.any(is_loss);
 }
 
-/// With equal forwards, state that the roundings of the backward do not reach may not differ at
-/// all.
+/// With equal forwards, state that the backward's rounding cannot affect must be bit-equal.
 void require_equal_state(const Run& baseline, const Run& scaled, OpenDifferences& differences) {
   if (scaled.failure) return;
   Noise backward;
@@ -84,14 +83,13 @@ void require_equal_state(const Run& baseline, const Run& scaled, OpenDifferences
                           is_fault);
 }
 
-/// Runs `sample(1)`, `sample(2)` and so on while one of the `chosen` differences is beyond the
-/// noise that they have shown, and marks those that still are as faults. Gives the figures of the
-/// rest.
+/// Samples noise with `sample(1)`, `sample(2)` and so on while a `chosen` difference exceeds it.
+/// Marks those that still exceed it as faults, and returns the measurement of the rest.
 Measurement compare_with_noise(TrialCache& trials, const Trial& baseline, const auto& sample,
                                const auto& chosen, OpenDifferences& differences) {
   Noise noise;
-  // Noise far below the last place of a loss leaves it equal in nearly every run, and now and then
-  // moves it to the next value.
+  // Noise far below one ulp leaves a loss equal in most runs, but sometimes moves it by a whole
+  // ulp. So allow that much.
   const auto resolution = [](const Delta& delta) {
     return is_gradient(delta) ? 0 : delta.last_place;
   };
@@ -124,7 +122,7 @@ void compare_with_own_rounding(TrialCache& trials, const Trial& baseline, const 
     const Trial scaled = with_scaled_loss(baseline, index);
     return forwards_differ ? with_moved_weights(scaled, index, differences.roundoff) : scaled;
   };
-  // State that is made from gradients would follow a scaled loss, and that is no rounding.
+  // State derived from gradients would scale with the loss, so a scaled loss cannot measure it.
   const auto for_others = [&](int index) {
     return with_moved_weights(baseline, index, differences.roundoff);
   };
@@ -166,7 +164,7 @@ Explanation run_experiments(TrialCache& trials, const Comparison& comparison,
                               differences);
   }
 
-  // In 16 bits, another forward brings noise of a few percent, which a real fault could hide in.
+  // In 16 bits, differing forwards add noise of a few percent, which could hide a real fault.
   if (!ran_finer && forwards_differ && differences.roundoff > kFloat32Roundoff) {
     differences.mark_inconclusive(
         "the two forwards differ, and the subject runs in no finer dtype that could show why",

@@ -14,7 +14,7 @@
 
 namespace gradparity {
 
-/// Runs the model in this process, which is of no further use. Says what the host did not see.
+/// Runs the model in this process, which cannot be reused. Returns what the hooks missed.
 std::optional<std::string> run_self_test(Host& host);
 
 /// The same from the two records.

@@ -30,7 +30,7 @@ std::vector<std::string> drop_if(Deltas& all, const auto& matches) {
   return {names.begin(), names.end()};
 }
 
-/// The places in which two trials differ. They run when it is first asked.
+/// The state that differs between two trials. The trials run on the first query.
 class DifferingPlaces {
  public:
   DifferingPlaces(TrialCache& trials, Comparison pair) : trials_(trials), pair_(std::move(pair)) {}
@@ -54,10 +54,10 @@ class DifferingPlaces {
   std::optional<std::set<Place>> places_;
 };
 
-/// Such as a list of auxiliary losses that each forward begins anew. A place is scratch if it holds
-/// activations, and on both sides what a step leaves in it does not depend on what the step before
-/// left there. Counts and detached values are never scratch, since a training loop may read them
-/// after the backward.
+/// Drops scratch state, such as a list of auxiliary losses that each forward resets. State is
+/// scratch if it holds activations and, on both sides, its value after a step does not depend on
+/// its value before. Counts and detached values are never scratch, since a training loop may read
+/// them after the backward.
 std::vector<std::string> drop_scratch(TrialCache& trials, const Comparison& comparison,
                                       Deltas& all) {
   if (comparison.candidate.steps < 2) return {};
@@ -105,8 +105,8 @@ std::vector<std::string> drop_incidental_state(TrialCache& trials, const Compari
   for (const Delta& delta : all) {
     if (delta.relation != Relation::appeared) changed_by_control.insert(delta.key.name);
   }
-  // Such as a saved seed, or a flag for a warning that was given. Plain training never writes it,
-  // and either it did not exist before, or it is written even when no region recomputes.
+  // The checkpointing code's own state, such as a saved seed or a warn-once flag. Plain training
+  // never writes it, and it is either new or written even when no region recomputes.
   DifferingPlaces recomputing(
       trials, {with(comparison.candidate, Intervention::bypass), comparison.candidate});
   const std::vector<std::string> bookkeeping = drop_if(all, [&](const Delta& delta) {

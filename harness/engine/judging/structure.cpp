@@ -37,7 +37,7 @@ class Tree {
   }
   [[nodiscard]] ModuleKind kind(const std::string& path) const { return modules_.at(path)->kind; }
 
-  /// The children that have children of their own and a sibling of their type.
+  /// The children that have children of their own and a sibling of the same class.
   [[nodiscard]] Paths alike(const std::string& path) const {
     Paths all = children(path);
     std::erase_if(all, [&](const std::string& child) { return !parents_.contains(child); });

@@ -90,8 +90,7 @@ Survey survey_subject(Runner& runner, const Options& options) {
   Layout& layout = survey.layout = plan_layout(survey.plain.main());
   layout.disabling = disabling;
   if (!configuration.checkpointing_on) return survey;
-  // A checkpointed loss or activation function leaves the switch for the blocks still to be
-  // checked.
+  // If only a loss or an activation function is checkpointed, the enable method is still tested.
   const bool switch_is_unused =
       facts.has_switch && !switch_was_on && !checkpoints_a_block(arrived.main(), layout);
   layout.needs_enabling = configuration.needs_enabling = facts.switch_is_wanted || switch_is_unused;

@@ -9,7 +9,7 @@
 namespace gradparity {
 namespace {
 
-// How far alignment looks ahead for the two sides to meet again.
+// How many operators alignment looks ahead to find a match after a gap.
 constexpr size_t kLookahead = 256;
 
 bool correspond(const Op* a, const Op* b) { return a->module == b->module && a->name == b->name; }

@@ -28,16 +28,16 @@ struct Aligned {
 /// Pairs operators of one name and module, keeping their order.
 std::vector<Aligned> align(const Ops& first, const Ops& second);
 
-/// Whether they were given the same values and arguments. It takes a full trace.
+/// Whether both operators got the same values and arguments. Needs a full trace.
 bool same_operands(const Op& first, const Op& second);
 
-/// Where two runs of the same code part.
+/// The point at which two runs of the same code diverge.
 struct Divergence {
   enum class How { operators, type, value };
   How how = How::value;
   Aligned ops;
   int step = 0;
-  int region = -1;        ///< Set when a recomputation parts from its forward.
+  int region = -1;        ///< Set when a recomputation diverges from its forward.
   bool by_hooks = false;  ///< The same for a recomputation that belongs to no region.
 
   /// The operator to point at. A recomputed one may have no line of the subject above it.
@@ -50,7 +50,7 @@ struct Divergence {
 /// `values` finds the first result that differs, or the place where the operators themselves do.
 /// `results` passes over operators that only one side has, and those that part at the very end.
 /// `graph` is like `results`, but only for results that require a gradient.
-/// `types` finds only a floating result of another type.
+/// `types` finds only a floating result of another dtype.
 enum class Sought { values, results, graph, types };
 
 /// The first divergence of a recomputation from its forward, by step and then in forward order.

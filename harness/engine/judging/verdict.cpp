@@ -19,8 +19,8 @@ namespace {
 
 using Deltas = std::vector<Delta>;
 
-/// A gradient that is gone, or an integer that differs, is a fault only if chance cannot do it.
-/// Drops those that do not repeat, and gives whether there were any.
+/// A missing gradient or an unequal integer is a fault only if randomness cannot explain it. Drops
+/// those that do not recur in repeats, and returns whether there were any.
 bool drop_chance(TrialCache& trials, const Comparison& comparison, Deltas& faults) {
   const Run& baseline = trials.run(comparison.baseline);
   if (faults.empty() || hash_tensors(trials.run(against_repeat(comparison.baseline).candidate)) ==
@@ -119,7 +119,7 @@ std::optional<CaseResult> unjudged(const Run& baseline, const Run& candidate) {
   return CaseResult{.reason = "the checkpointed run " + describe_failure(candidate)};
 }
 
-/// For a comparison with no finding: the first premise of a pass that was not shown.
+/// For a comparison with no finding: the first requirement for a pass that is not met.
 std::optional<std::string> unmet_precondition(TrialCache& trials, const Comparison& comparison,
                                               const Effect& effect,
                                               const std::optional<std::string>& undecided) {
@@ -141,7 +141,7 @@ std::optional<std::string> unmet_precondition(TrialCache& trials, const Comparis
 
 void note_zero_gradients(const Run& control, CaseResult& result) {
   const GradientStats found = signal(control);
-  // A few are always zero, such as a key bias in a coarse type.
+  // A few are always zero, such as a key bias in a coarse dtype.
   if (4 * found.zero.size() <= found.non_zero.size()) return;
   result.notes.push_back(
       fmt::format("{} gradients are zero on both sides and so show nothing, such as {}",
@@ -189,7 +189,7 @@ CaseResult judge(TrialCache& trials, const Comparison& comparison) {
   const bool clean = !checkpointing_in_control(baseline, comparison.baseline.layout.disabling);
   if (!clean && result.findings.empty()) judge_without_control(trials, comparison, result);
   std::ranges::copy(effect.findings, std::back_inserter(result.findings));
-  // A region that backward never enters is not recomputed either: that is the same fault.
+  // A region that backward never enters is not recomputed either, so report that fault once.
   if (effect.outcome == Effect::Outcome::absent && clean && !has_kind(result, Kind::missing_grad)) {
     result.findings.push_back({.kind = Kind::ineffective, .message = effect.reason});
   }

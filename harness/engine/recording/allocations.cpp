@@ -17,7 +17,7 @@
 namespace gradparity::allocations {
 namespace {
 
-// Small and finite in every floating type.
+// This byte, repeated, is a small finite number in every floating dtype.
 constexpr int kPattern = 0x3c;
 // Larger blocks come zeroed from the kernel, so they hold no stale values.
 constexpr size_t kLargestFilled = size_t{32} << 20;

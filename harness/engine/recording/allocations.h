@@ -17,7 +17,7 @@ struct Allocation {
   bool recomputed = false;
 };
 
-/// Forgets every block and counts from now. False if this process has no torch to listen to.
+/// Resets the counts and starts tracking. False if torch's allocator cannot be hooked.
 bool start();
 void stop();
 
@@ -29,7 +29,7 @@ void set_recomputing(bool recomputing);
 
 /// Bytes since `start`.
 struct Totals {
-  int64_t allocated = 0;  ///< Freed or not.
+  int64_t allocated = 0;  ///< Includes freed blocks.
   int64_t live = 0;
   int64_t peak = 0;
   int64_t live_recomputed = 0;

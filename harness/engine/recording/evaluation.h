@@ -8,13 +8,13 @@
 #include "recording/observation.h"
 
 // What `gradparity port` asks of a host, and what the host records. Every tensor here is float32,
-// float64 or int64, whatever its type in the model.
+// float64 or int64, whatever its dtype in the model.
 
 namespace gradparity::port {
 
 struct Input {
   Snapshot values;
-  std::string type;  ///< As the model gets it, such as "bool".
+  std::string type;  ///< Its dtype in the model, such as "bool".
   bool requires_grad = false;
 
   void serialize(auto& archive) { archive(values, type, requires_grad); }
@@ -27,7 +27,7 @@ struct Given {
   int threads = 1;                ///< Set by the worker.
   std::vector<Snapshot> weights;  ///< Parameters and buffers to overwrite.
   std::vector<Input> inputs;
-  std::vector<Snapshot> output_gradients;  ///< Where the backward starts. With none, none runs.
+  std::vector<Snapshot> output_gradients;  ///< The backward's seeds. If empty, none runs.
 
   void serialize(auto& archive) { archive(survey, float64, weights, inputs, output_gradients); }
 };

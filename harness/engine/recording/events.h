@@ -38,7 +38,7 @@ struct Value {
 struct Op {
   std::string name;
   Site site;
-  std::string arguments;  ///< Those that are no tensors.
+  std::string arguments;  ///< Its non-tensor arguments.
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   std::vector<int> edited;  ///< The inputs that it changed in place.
@@ -107,7 +107,7 @@ struct Region {
   }
 };
 
-/// One run of a region's code: its forward, or `again` its recomputation or custom backward.
+/// One run of a region's code: its forward, or else its recomputation or custom backward.
 struct Span {
   int region = -1;
   bool is_recompute = false;
@@ -130,7 +130,7 @@ struct Call {
   void serialize(auto& archive) { archive(module, span, backward); }
 };
 
-/// What holds a slot.
+/// Where a piece of external state is stored.
 enum class StateKind {
   attribute,
   buffer,
@@ -153,7 +153,7 @@ struct Names<StateKind> {
                                      "generator", "autocast",  "ctx"};
 };
 
-/// A place outside autograd's sight from which a region can read, such as `blocks.1.active`.
+/// State that a region can read and autograd does not track, such as `blocks.1.active`.
 struct ExternalState {
   std::string name;
   StateKind kind = StateKind::attribute;
@@ -182,7 +182,7 @@ struct Change {
   void serialize(auto& archive) { archive(state, region, moment, before, after, in_place); }
 };
 
-/// A slot held this tensor at an edge of the region.
+/// External state held this tensor at the entry or exit of the region.
 struct RetainedTensor {
   ExternalState state;
   int region = -1;
@@ -193,7 +193,7 @@ struct RetainedTensor {
   void serialize(auto& archive) { archive(state, region, tensor, bytes, site); }
 };
 
-/// A line changed a watched slot.
+/// A line of code changed watched state.
 struct Write {
   std::string state;
   Site site;
@@ -201,7 +201,7 @@ struct Write {
   int module = -1;
   int span = -1;
   bool backward = false;
-  int regions = 0;  ///< How many had begun by then.
+  int regions = 0;  ///< Regions begun before the write.
 
   void serialize(auto& archive) { archive(state, site, value, module, span, backward, regions); }
 };

@@ -41,8 +41,8 @@ struct Snapshot {
   int64_t offset = -1;  ///< In the spill file.
   std::shared_ptr<const char> stored;
   bool is_activation = false;  ///< State whose tensors all belong to a step's autograd graph.
-  bool is_new = false;  ///< The place that holds it was absent or empty before the first step.
-  std::string text;     ///< For state: a few words on its value, such as "6" or "a list of 4".
+  bool is_new = false;         ///< It was absent or empty before the first step.
+  std::string text;  ///< For state: a few words on its value, such as "6" or "a list of 4".
   /// A global of a training script that no backward changed, such as its loop's timer or last loss.
   bool is_loop_variable = false;
 
@@ -132,14 +132,13 @@ inline int significand_bits(DLDataType dtype) {
 struct ParameterInfo {
   std::string name;
   int64_t elements = 0;
-  int bits = 32;  ///< Of its floating type's significand: 8, 11, 24 or 53. Zero for integers.
+  int bits = 32;  ///< Significand bits of its dtype: 8, 11, 24 or 53. Zero for integers.
 
   void serialize(auto& archive) { archive(name, elements, bits); }
 };
 
-/// The last three are no fault of the subject. With `out_of_resources`, what it gave could not be
-/// kept. With `killed`, a signal from outside ended it. With `internal`, gradparity's own code
-/// failed.
+/// The last three are not the subject's fault. `out_of_resources`: its tensors could not be stored.
+/// `killed`: a signal from outside ended it. `internal`: gradparity's own code failed.
 enum class FailureKind {
   raised,
   died,
@@ -180,7 +179,7 @@ struct Failure {
   }
 };
 
-/// The matrix products in one pass, on a device whose compiler takes the pass as a whole.
+/// The matmuls in one pass, on a device whose compiler takes the pass as a whole.
 struct MatmulCounts {
   int64_t traced = 0;
   int64_t optimised = 0;
@@ -191,8 +190,8 @@ struct MatmulCounts {
 /// What a host can tell about a subject by looking at it. Only a survey records these.
 struct SubjectFacts {
   bool has_switch = false;    ///< A method or a function that turns checkpointing on.
-  bool switch_is_on = false;  ///< By the model's own account.
-  /// The user supplied the switch, or gradparity built the model. So it is meant to be called.
+  bool switch_is_on = false;  ///< As the model itself reports.
+  /// The user supplied the enable method, or gradparity built the model, so it should be called.
   bool switch_is_wanted = false;
   bool switch_cannot_be_turned_off = false;  ///< The host sees no flag, and has no method to call.
   bool has_peft = false;
@@ -213,9 +212,9 @@ struct SubjectFacts {
 struct Observation {
   std::vector<ModuleInfo> modules;
   std::vector<ParameterInfo> parameters;
-  StepRecord setup;  ///< The changes and writes that the switch made.
+  StepRecord setup;  ///< The changes and writes that the enable method made.
   std::vector<StepRecord> steps;
-  bool flavour_fixed = false;    ///< The subject has no way to be asked for a flavour.
+  bool flavour_fixed = false;    ///< The subject has no way to set use_reentrant.
   bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
   /// For a subject that picks its own precision: the fewest significand bits of any module's
   /// output.
@@ -242,7 +241,7 @@ struct Run {
 
   int main_rank = 0;
 
-  /// The rank that failed, or else the one that is being studied.
+  /// The rank that failed, or else the one that is being diagnosed.
   [[nodiscard]] const Observation& main() const {
     return ranks.at(failure ? failure->rank : main_rank);
   }

@@ -87,7 +87,7 @@ void Recorder::initial_weight(const std::string& name, const DLTensor& values) {
   weights_[name] = fingerprint(values);
 }
 
-/// Keeps the innermost place that an exception left, until something shows that it was caught.
+/// Keeps the innermost location of an exception, until a later event shows that it was caught.
 void Recorder::pass_exception(bool raised) {
   if (!raised) {
     raised_at_.reset();
@@ -108,7 +108,7 @@ bool Recorder::is_outermost(const Region& region) {
          checkpoint_around(step(), step().spans[region.span].parent) < 0;
 }
 
-/// A backward pass that a recomputation starts makes gradients, and those are no recomputed values.
+/// Allocations of a backward nested in a recomputation are gradients, so they are not tagged.
 void Recorder::tag_recomputation() const {
   allocations::set_recomputing(!recomputing_.empty() && recomputing_.back() == backwards_);
 }
@@ -211,7 +211,7 @@ void Recorder::output_gradient(size_t of_step, int index, OutputGradient gradien
 }
 
 void Recorder::begin_backward(const std::optional<Site>& partial) {
-  // Each region adds one level at most, unless the graph leads from its inside back to itself.
+  // Nesting deeper than one level per region means that a region's backward re-enters itself.
   if (backwards_ > thresholds::kSpareBackwardLevels &&
       backwards_ > thresholds::kSpareBackwardLevels +
                        std::ranges::count(step().regions, false, &Region::in_backward)) {

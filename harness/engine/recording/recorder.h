@@ -32,7 +32,7 @@ class Recorder {
   void begin_step();
   void begin_pass();
   void end_pass();
-  /// In the place of the rest of a pass that has no backward: the figures of the one before count.
+  /// Ends a pass that has no backward. The previous pass's memory figures are kept.
   void abandon_pass();
   void end_step();
   Observation finish(std::optional<Failure> failure);
@@ -47,9 +47,9 @@ class Recorder {
   /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
   void initial_weight(const std::string& name, const DLTensor& values);
 
-  // While a pass runs. `raised` says that an exception is on its way out.
-  /// What a distributed wrapper allocates before it calls the model is no activation, and its
-  /// threads free that at moments of their own.
+  // While a pass runs. `raised` means that an exception is propagating. What a distributed wrapper
+  // allocates before it calls the model is not counted: it is no activation, and the wrapper's
+  // threads free it at unpredictable times.
   static void in_wrapper(bool inside);
   void enter(int module);
   void leave(bool raised);
@@ -62,8 +62,8 @@ class Recorder {
   void span_result(uint64_t fingerprint);
   /// `results` are the addresses of the storages that the region returns.
   void close_span(bool raised, bool stopped_early, const std::vector<uint64_t>& results);
-  /// What is known so far of the gradient at a region's outputs. The strongest report stays. One
-  /// for a region of an earlier step is ignored.
+  /// Reports the gradient seen at a region's outputs; the highest OutputGradient so far is kept. A
+  /// report for a region of an earlier step is ignored.
   void output_gradient(size_t step, int region, OutputGradient gradient);
   void batch_storage(uint64_t address) { step().memory.batch_storages.push_back(address); }
   /// Any run of the autograd engine. `partial` is the site of one for chosen tensors. Throws if
@@ -120,7 +120,7 @@ class Recorder {
   std::vector<int> modules_;
   std::vector<OpenSpan> spans_;
   int backwards_ = 0;
-  std::vector<bool> partial_;  ///< For each of those, whether it is for chosen tensors.
+  std::vector<bool> partial_;  ///< For each open backward, whether it has `inputs=`.
   /// For each module call and recomputation that is open in the backward, `backwards_` as it began.
   std::vector<int> recomputing_;
   bool backward_advanced_ = true;  ///< A gradient has come since the last recomputation began.

@@ -87,7 +87,7 @@ inline constexpr int kMostIndexedBatches = 8;
 inline constexpr int64_t kGradientBytes = int64_t{1} << 30;
 
 /// Between steps a weight moves by up to this share of itself, and a zero by up to this much. It is
-/// 8 roundoffs of bfloat16, so that the move survives a cast to any type.
+/// 8 roundoffs of bfloat16, so that the move survives a cast to any dtype.
 inline constexpr double kWeightMove = 0x1p-5;
 
 /// In fp16 the loss is scaled so that the largest gradient norm is near this: 2^8 below overflow

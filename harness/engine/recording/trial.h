@@ -12,10 +12,10 @@ namespace gradparity {
 
 /// One thing that a host can change about a trial, to see whether the verdict flips.
 enum class Intervention {
-  inputs_require_grad,  ///< A reentrant region with no such input gets one.
-  force_flavour,        ///< Regions take the mode's flavour, whatever the subject passes.
-  bypass,               ///< The switch is on, but each region is a plain call.
-  wrap_blocks,          ///< The blocks are wrapped although the subject has a switch.
+  inputs_require_grad,  ///< Make an input of each reentrant region require grad.
+  force_flavour,        ///< Regions get the mode's use_reentrant, whatever the subject passes.
+  bypass,               ///< Checkpointing is enabled, but each region is a plain call.
+  wrap_blocks,          ///< Wrap the blocks, although the subject has an enable method.
   copy_inputs,          ///< Each region keeps, and works on, copies of its inputs.
   no_early_stop,
   cast_cache_off,
@@ -66,7 +66,7 @@ struct Disabling {
 /// The parts of a model that the engine has picked for a mode, by name.
 struct Layout {
   std::vector<std::string> blocks;   ///< What distributed wrappers shard by.
-  std::vector<std::string> wrapped;  ///< What to checkpoint if the subject has no switch.
+  std::vector<std::string> wrapped;  ///< What to checkpoint if there is no enable method.
   std::vector<std::string> adapted;  ///< The modules that get LoRA adapters.
   std::vector<std::string> frozen;   ///< The parameters that freeze-bottom freezes.
   std::vector<std::string>
@@ -90,22 +90,22 @@ struct Trial {
   double loss_scale = 1;
   int batch_cycle = 0;  ///< Above zero, only the subject's first so many batches are used, in turn.
   bool move_weights = true;  ///< Between steps.
-  /// The weights have the precision's type, and there is no autocast. A DeepSpeed config asks for
+  /// The weights have the precision's dtype, and there is no autocast. A DeepSpeed config asks for
   /// that, and experiments in one process must keep it, or they would meet other faults.
   bool cast_weights = false;
   bool float64 = false;
   /// Above zero, the loss is scaled by a factor that is no power of two and the gradients are
   /// scaled back. That changes every rounding of the backward pass, and nothing else.
   int jitter = 0;
-  double weight_jitter = 0;  ///< Each weight starts moved at random, by about this share of itself.
+  double weight_jitter = 0;  ///< Perturb each weight at random by about this share.
   int weight_jitter_seed = 0;
   int repeat = 0;  ///< Tells apart trials that are otherwise the same.
   Tracing tracing = Tracing::off;
   std::vector<Intervention> interventions;
-  int only_region = -1;  ///< Each other region of a step is a plain call.
-  /// Slots that recomputation sees as the forward did, and leaves as it found them.
+  int only_region = -1;  ///< If set, every region but this one is a plain call.
+  /// External state that is restored for recomputation, and put back after it.
   std::vector<std::string> restored;
-  std::vector<std::string> watched;  ///< Slots whose writes are recorded with their line.
+  std::vector<std::string> watched;  ///< External state whose writes are recorded with their line.
   /// State that is put back as it was before the first step, after each step. A host that cannot do
   /// that ends the trial as unsupported.
   std::vector<std::string> reset_between_steps;
@@ -118,7 +118,7 @@ struct Trial {
   [[nodiscard]] double jitter_factor() const;
   /// The checkpointing that the subject arrives with is turned off, as `layout.disabling` says.
   [[nodiscard]] bool disables() const { return !checkpointing || has(Intervention::wrap_blocks); }
-  /// The subject's switch is called, or its blocks are wrapped if it has none.
+  /// The subject's enable method is called, or its blocks are wrapped if it has none.
   [[nodiscard]] bool enables() const {
     return !disables() && layout.needs_enabling && mode.checkpoint != Checkpoint::as_configured;
   }
@@ -143,7 +143,7 @@ struct Trial {
 };
 
 /// The same trial with checkpointing off. Whatever concerns regions alone is reset, so that one
-/// control serves every flavour and every such intervention.
+/// control serves every variant and every such intervention.
 Trial control_of(Trial trial);
 
 /// The same trial with no autocast and no loss scaling.

@@ -9,8 +9,8 @@
 namespace gradparity {
 namespace {
 
-/// A trial shares its parent's pages until it writes to them. So beyond its zeros, a large weight
-/// moves only in a few evenly spaced pieces, and a large model takes no second copy.
+/// A trial shares its parent's pages until it writes to them. So apart from its zeros, only a few
+/// evenly spaced pieces of a large weight change, which avoids a second copy of the model.
 constexpr size_t kPieces = 16;
 constexpr size_t kPieceElements = 1 << 14;
 
@@ -31,7 +31,7 @@ void move_values(std::span<Number> values, bool is_matrix, uint64_t seed) {
       if (value != 0 && index - start >= kPieceElements) continue;
       const double positive = uniform(seed, index);
       const double either_sign = 2 * positive - 1;
-      // A gate may sit behind a ReLU or a square root, so a zero that is no matrix moves up.
+      // A gate may feed a ReLU or a square root, so zeros outside matrices become positive.
       const double from_zero = thresholds::kWeightMove * (is_matrix ? either_sign : positive);
       value = static_cast<Number>(value == 0 ? from_zero
                                              : value * (1 + thresholds::kWeightMove * either_sign));

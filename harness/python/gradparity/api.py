@@ -50,7 +50,7 @@ def _run(subject: str, options: dict[str, Any], descriptors: tuple[int, ...] = (
         # A test that runs in a Slurm array is no shard of a larger run.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_ARRAY_")}
         if descriptors:
-            # Nor is a live model one rank of a check, even if torchrun started the tests.
+            # Likewise, the check must not act as one rank of a torchrun that started the tests.
             environment.pop("TORCHELASTIC_RUN_ID", None)
         done = subprocess.run(
             [EXECUTABLE, "run", *flags, "--", subject],
@@ -91,7 +91,7 @@ def check(subject: Any, inputs: Any = None, **options: Any) -> Result:
         parts: dict[str, Any] = {
             key: options.pop(key) for key in ("batches", "loss", "enable_checkpointing") if key in options
         }
-        if isinstance(parts.get("batches"), int):  # Then it is the flag, --batches N.
+        if isinstance(parts.get("batches"), int):  # An integer means the flag --batches N.
             options["batches"] = parts.pop("batches")
         parts |= {"model": subject} if inputs is None else {"model": subject, "inputs": inputs}
         return _run_live(type(subject).__name__, lambda: parts, options)

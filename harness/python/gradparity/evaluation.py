@@ -82,7 +82,7 @@ def _record(seen: Evaluation, path: str, entering: bool, tensor: Tensor | None) 
 
 def _enter(seen: Evaluation, path: str, _: nn.Module, args: Any, kwargs: Any) -> Any:
     first = next(filter(_floating, (*args, *kwargs.values())), None)
-    # A handle of its own, so that the gradient is the share of this module alone.
+    # Use a view, so that its gradient is this module's contribution alone.
     own = first.view_as(first) if first is not None and first.requires_grad and not first.is_sparse else first
     _record(seen, path, True, own)
     return tuple(own if v is first else v for v in args), {

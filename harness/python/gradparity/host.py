@@ -26,7 +26,7 @@ def _transformers() -> Any:
 
 
 def _start_kernels() -> None:
-    """The first product in each type takes as long as a small step, and each fork would pay for it."""
+    """The first matmul in each dtype is as slow as a small step, so run it once before forking."""
     for kind in (torch.float32, torch.bfloat16, torch.float16):
         with contextlib.suppress(RuntimeError):
             torch.nn.functional.linear(*torch.ones(2, 64, 64, dtype=kind))
@@ -59,7 +59,7 @@ class Host:
             _start_kernels()
         interpose.install()
         faulthandler.enable()
-        # What exists now is never scanned again, so its pages stay shared with the forks.
+        # Frozen objects are never scanned by gc, so their pages stay shared with the forks.
         gc.freeze()
         gc.enable()
         return libraries.versions()
@@ -78,7 +78,7 @@ class Host:
             if options.device == "cuda":
                 gpu.seed_and_make_deterministic(options.seed)
             if self.live:
-                gc.unfreeze()  # The caller's tensors are older than the warm parent.
+                gc.unfreeze()  # The caller's tensors were frozen along with the warm parent.
                 self.subject = user_code.from_result(self.live(), self.place, options)
             elif self.function:
                 self.subject = user_code.load(self.place, self.function, options)
@@ -95,7 +95,7 @@ class Host:
     def open(self, place: str, function: str, options: Options) -> bool:
         """`function` is empty for a transformers subject."""
         self.place, self.function, self.options = place, function, options
-        # The user's code may start the device, and a fork of that would be useless.
+        # The user's code may initialise CUDA, which cannot be used after a fork.
         if (function or self.live) and self.options.device != "cpu":
             return False
         subject = self._build()
@@ -134,11 +134,11 @@ class Host:
 
     def begin(self, trial: Trial, rank: Rank, recorder: Recorder) -> None:
         refuse_unknown_values(trial.mode)
-        # When garbage goes must not depend on chance, since memory is counted.
+        # Memory is counted, so garbage must be collected at fixed points only.
         gc.disable()
         gc.collect(1)
         subject = self._build()
-        # This also renews torch's pool after the fork. Autograd's threads would race to, and crash.
+        # This also recreates torch's thread pool after the fork, before autograd's threads race to do so.
         # OpenMP's pool does not survive a fork either, and a caller of the API may have started it.
         torch.set_num_threads(rank.threads if self.large and not self.live else 1)
         for note in subject.notes:

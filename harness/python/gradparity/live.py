@@ -55,7 +55,7 @@ def _fork(work: Callable[[], Any]) -> int:
 
 
 def _forks_can_run_backward() -> bool:
-    """Not once autograd has started threads, as it does on a GPU and for deeply nested passes."""
+    """False once autograd has started threads, as it does on a GPU and for deeply nested passes."""
     reader, writer = os.pipe()
 
     def try_backward() -> None:
@@ -102,7 +102,7 @@ def _fresh_interpreter(build: Callable[[], Any], socket: int) -> Iterator[None]:
 
 
 def main(socket: int) -> None:
-    """In that fresh interpreter. Each worker unpickles for itself, since that may start a device."""
+    """Runs in a fresh interpreter. Each worker unpickles for itself, since that may initialise CUDA."""
     pickled = sys.stdin.buffer.read()
     _serve(lambda: pickle.loads(pickled)(), socket)
 

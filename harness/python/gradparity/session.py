@@ -239,7 +239,7 @@ class Session:
                 or any(parameter.requires_grad for parameter in self.model.parameters())
             ):
                 self.wrapper.backward(loss)
-        # The engine now counts what the pass has left, which its own graph and garbage are no part of.
+        # Free the graph and garbage first, since the engine now counts the memory that is left.
         del loss, given
         gc.collect(1)
         if cuda:

@@ -39,7 +39,7 @@ inline bool register_tests(const char* subject, CallSite site,
       });
     }
   } catch (const std::exception& error) {
-    // Thrown on from here, before main(), it would end the program without a test's result.
+    // An exception here, before main(), would end the program with no test result, so add a test.
     add("axes", [site, problem = std::string(error.what())] {
       ADD_FAILURE_AT(site.file, site.line) << problem;
     });

@@ -44,10 +44,10 @@ struct Subject {
   /// Gives the batch of that number. The default generator is seeded anew for each.
   std::function<Batch(int index)> batch;
   std::function<Outputs(const Batch&)> forward;
-  /// The model's own switch. Leave it empty if the model always checkpoints.
+  /// Turns the model's checkpointing on. Leave it empty if the model always checkpoints.
   std::function<void(Flavour)> enable_checkpointing;
   std::vector<Watched> watched;
-  /// Turns the switch off. Only a model that is built with it on needs this.
+  /// Turns checkpointing off. Only a model that is built with it on needs this.
   std::function<void()> disable_checkpointing;
 
   /// Has a variable compared that is neither parameter nor buffer, such as a counter or a

@@ -1,4 +1,4 @@
-"""Tells an exception of the subject from one of gradparity's own, and describes it for the engine."""
+"""Distinguishes the subject's exceptions from gradparity's own, and describes them for the engine."""
 
 import traceback
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def _encodable(text: str) -> str:
 def explain(
     error: BaseException, building: bool = False, outside_is_subjects: bool = False
 ) -> tuple[str, str, str, str, int]:
-    """The ending, the message, the traceback, and the file and number of the subject's innermost line.
+    """The failure's kind, message and traceback, and the file and line of the subject's innermost frame.
 
     `outside_is_subjects` is for a training script, which calls gradparity instead of being called by it.
     """

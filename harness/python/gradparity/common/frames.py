@@ -99,7 +99,7 @@ def in_wrapper_hook() -> bool:
 
 
 def chooser_of(function: Any) -> Site:
-    """The line that chose to checkpoint `function`, past helpers that were only handed it."""
+    """The line that decided to checkpoint `function`, skipping helpers that only pass it on."""
     frame = first = subject_frame(sys._getframe(1))
     while frame is not None:
         code = frame.f_code

@@ -26,7 +26,7 @@ class Subject:
     batches: Sequence[Any]
     # loss(model, batch) runs the forward. None calls the model with the batch.
     loss: Callable[[nn.Module, Any], Any] | None = None
-    # enable(model, use_reentrant) switches checkpointing on. None uses the model's own switch.
+    # enable(model, use_reentrant) turns checkpointing on. None uses the model's own enable method.
     enable: Callable[[nn.Module, bool], Any] | None = None
     # True if all its state is in the model, so that a deep copy of the model is a fresh start.
     self_contained: bool = False

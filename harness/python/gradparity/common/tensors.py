@@ -61,7 +61,7 @@ def _readable_part(tensor: Tensor) -> Tensor:
 
 
 def readable(tensor: Tensor) -> Tensor:
-    """Its values as an ordinary tensor: dense, real, and of a type that the engine reads."""
+    """Its values as an ordinary tensor: dense, real, and of a dtype that the engine reads."""
     with torch._C.DisableTorchFunction():
         parts = list(map(_readable_part, local_parts(tensor)))
         return parts[0] if len(parts) == 1 else torch.cat([part.flatten() for part in parts])

@@ -49,7 +49,7 @@ class Bmtrain(Wrapper):
     def _start() -> None:
         if bmt.config["initialized"]:
             return
-        # It turns cuDNN off, and the control runs with it.
+        # BMTrain turns cuDNN off, but the control runs with it.
         cudnn = torch.backends.cudnn.enabled
         os.environ.update(RANK="0", WORLD_SIZE="1", NCCL_SOCKET_IFNAME="lo")
         with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +62,7 @@ class Bmtrain(Wrapper):
         return None if parameter.grad is None else parameter.grad.view(shape)
 
     def clear(self) -> None:
-        # A block's gradients are views of one buffer, which None would leave as it is.
+        # A block's gradients are views of one buffer, which setting them to None would not clear.
         for parameter in self.module.parameters():
             if parameter in self.shapes and parameter.grad is not None:
                 parameter.grad.zero_()

@@ -85,7 +85,7 @@ def checkpoint(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _WeightMover(torch.optim.SGD):
-    """ZeRO hands its optimizer the partitions of the weights, so those are moved from its step."""
+    """ZeRO gives its optimizer the weights' partitions, so this optimizer's step updates those."""
 
     seed: int | None = None
 
@@ -102,7 +102,7 @@ class Zero(Wrapper):
         config = _settings(_engine.zero_setup(trial, options, elements), recorder)
         self.whole = trial.wrapper.zero_stage < 3
         if options.device == "cuda" and trial.precision != "fp32" and not trial.cast_weights:
-            # The engine turns CUDA's autocast off around the forward, and puts it back afterwards.
+            # DeepSpeed's engine turns CUDA's autocast off around the forward, and restores it afterwards.
             objective.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(True))
         self.own_attributes = {name for parameter in objective.parameters() for name in vars(parameter)}
         self.mover = _WeightMover(trained, lr=0)
@@ -132,7 +132,7 @@ class Zero(Wrapper):
         return gradient if gradient is None or parameter in self.reached or gradient.any() else None
 
     def clear(self) -> None:
-        """The gradients go in the step, which `update` takes."""
+        """ZeRO clears gradients in its step, which `update` runs."""
         self.reached.clear()
 
     def update(self, parameters: list[Tensor], seed: int | None) -> None:

@@ -27,7 +27,7 @@ def _replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def saved_tensor_hooks_off() -> Iterator[None]:
-    """Autograd then keeps what it saves, so a checkpoint made of such hooks has nothing to recompute."""
+    """Ignores saved-tensor hooks, so that a checkpoint built on them has nothing to recompute."""
     with (
         _replaced(torch._C._autograd, "_push_saved_tensors_default_hooks", lambda *_: None),
         _replaced(torch._C._autograd, "_pop_saved_tensors_default_hooks", lambda: None),

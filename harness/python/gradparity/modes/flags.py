@@ -44,7 +44,7 @@ class _Place(NamedTuple):
 
 def _assign_attribute(owner: Any, name: str, value: Any) -> None:
     if value is None and not isinstance(owner, type) and callable(getattr(type(owner), name, None)):
-        # A switch has replaced a method, whose plain form is still on the class.
+        # An enable method has shadowed this method; the original is still on the class.
         del vars(owner)[name]
     else:
         # A frozen dataclass refuses setattr.

@@ -1,4 +1,4 @@
-"""The flavours beyond torch's own two. Each takes the place of torch's function in the subject's regions."""
+"""The variants beyond torch's own two. Each takes the place of torch's function in the subject's regions."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ Checkpoint = Callable[..., Any]
 
 
 class _Both(contextlib.ExitStack):
-    """Two contexts as one. A second backward enters it again, which a generator would not allow."""
+    """Two contexts as one. Unlike a generator, it can be re-entered by a second backward."""
 
     def __init__(self, *contexts: Any) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class _Both(contextlib.ExitStack):
 
 
 def _selective(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Keeps the results of matrix products and recomputes the rest, the usual policy."""
+    """Keeps the results of matmuls and recomputes the rest, the usual policy."""
     aten = torch.ops.aten
     kept = [aten.mm.default, aten.addmm.default, aten.bmm.default]
     own = without_policy(kwargs.get("context_fn", torch.utils.checkpoint.noop_context_fn))
@@ -55,7 +55,7 @@ def without_policy(context_fn: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def _offload(plain: Checkpoint, function: Any, *args: Any, **kwargs: Any) -> Any:
-    # Unpinned, it would hand a CPU tensor back as it is. Pinned, it copies, with or without a GPU.
+    # Without pin_memory a CPU tensor is not copied. With it, it is, even with no GPU.
     with torch.autograd.graph.save_on_cpu(pin_memory=True):
         return plain(function, *args, **kwargs)
 
@@ -87,7 +87,7 @@ FUNCTIONS: dict[str, Checkpoint | None] = {
 
 
 def prepare(setting: Setting) -> None:
-    """Raises Unsupported if the flavour cannot run here."""
+    """Raises Unsupported if the variant cannot run here."""
     trial, device = setting.trial, setting.options.device
     flavour = trial.checkpoint if trial.checkpointing else ""
     if flavour == "selective" and not hasattr(torch.utils.checkpoint, "create_selective_checkpoint_contexts"):

@@ -1,4 +1,4 @@
-"""Keeps a model in float64, whatever types its code names."""
+"""Keeps a model in float64, whatever dtypes its code names."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +32,7 @@ def _widen_argument(value: Any) -> Any:
 
 
 class Float64(TorchFunctionMode):
-    """A cast to a 16-bit type still rounds the values, since that loss may be the very fault."""
+    """A cast to a 16-bit dtype still rounds the values, since that rounding may be the fault."""
 
     def __init__(self, paused: Callable[[], bool] = lambda: False) -> None:
         super().__init__()
@@ -49,6 +49,6 @@ class Float64(TorchFunctionMode):
             for target in (*args[1:], *kwargs.values()):
                 if target is torch.float16 or target is torch.bfloat16:
                     exact = result.detach()
-                    # An infinite value stays as it is, and its error is no number.
+                    # An infinite value is kept as it is, since its rounding error is NaN.
                     return result + (exact.to(target).double() - exact).nan_to_num(0, 0, 0)
         return result

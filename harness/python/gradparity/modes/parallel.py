@@ -29,7 +29,7 @@ def _join(rank: Rank, cuda: bool, forked: bool) -> None:
         store=dist.FileStore(rank.store, rank.count) if forked else torchrun.group_store(rank.store),
         rank=rank.index,
         world_size=rank.count,
-        # The engine keeps the time, and knows which rank the others are waiting for.
+        # The engine enforces the timeout, and knows which rank the others are waiting for.
         timeout=datetime.timedelta(days=1),
     )
 

@@ -1,4 +1,4 @@
-"""Turns checkpointing on with the model's own switch, or wraps its blocks if it has none."""
+"""Turns checkpointing on with the model's own enable method, or wraps its blocks if it has none."""
 
 import functools
 import inspect
@@ -32,7 +32,7 @@ def _declines(module: nn.Module) -> bool:
 
 
 def owners(module: nn.Module) -> Iterator[nn.Module]:
-    """The outermost modules with a switch: the model itself, or the library models inside it."""
+    """The outermost modules with an enable method: the model itself, or library models inside it."""
     if switch_of(module):
         yield module
     else:
@@ -51,13 +51,13 @@ def switch_off(model: nn.Module) -> None:
             continue
         for name in ("gradient_checkpointing_disable", "disable_gradient_checkpointing"):
             delegate(getattr(owner, name, lambda: None))
-        # transformers' switch adds this hook to the embeddings, and turning it off leaves the hook.
+        # gradient_checkpointing_enable() adds this hook to the embeddings, and disabling leaves it.
         if getattr(owner, "_require_grads_hook", None):
             delegate(owner.disable_input_require_grads)
 
 
 def _call_switch(switch: Callable[..., Any], reentrant: bool) -> bool:
-    """Whether the switch itself takes the flavour."""
+    """Calls the enable method. Returns whether it accepts use_reentrant."""
     parameters = inspect.signature(switch).parameters
     options = next((name for name in parameters if name.endswith("checkpointing_kwargs")), None)
     if "use_reentrant" in parameters:
@@ -90,7 +90,7 @@ def _call_switch(switch: Callable[..., Any], reentrant: bool) -> bool:
 
 
 def switch_on(model: nn.Module, reentrant: bool) -> bool:
-    """Calls each switch in the model. Whether they could be told the flavour."""
+    """Calls each enable method in the model. Returns whether they accept use_reentrant."""
     supporting = [owner for owner in owners(model) if not _declines(owner)]
     if not supporting:
         raise Unsupported(f"{type(next(owners(model))).__name__} declares no support for checkpointing")
@@ -103,7 +103,7 @@ def switch_on(model: nn.Module, reentrant: bool) -> bool:
 def _checkpointed(
     forward: Callable[..., Any], region: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Every tensor goes in and out by position, so that the wrapping itself hides none."""
+    """Passes every tensor by position, so that the wrapping hides none from autograd."""
     leaves, shape = tree_flatten((args, kwargs))
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
     tensors = [leaves[index] for index in places]

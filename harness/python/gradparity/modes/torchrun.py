@@ -14,7 +14,7 @@ _prefix = ""
 
 def _connect(serve: bool = False) -> Any:
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    # The engine keeps the time.
+    # The engine enforces the timeout.
     timeout = datetime.timedelta(days=1)
     return dist.TCPStore(address, port, is_master=serve, timeout=timeout, wait_for_workers=False)
 

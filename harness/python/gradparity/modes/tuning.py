@@ -97,7 +97,7 @@ def move_weights(weights: list[Tensor], seed: int) -> None:
             for part in local_parts(weight):
                 values = torch.view_as_real(part) if part.is_complex() else part
                 if values.is_floating_point() and values.layout is torch.strided:
-                    # This is the tensor itself where the engine can write to it.
+                    # No copy is made if the engine can write to the tensor directly.
                     work = values.to("cpu", torch.promote_types(values.dtype, torch.float32)).contiguous()
                     _engine.move_weight(view(work), seed + place)
                     values.copy_(work)

@@ -1,4 +1,4 @@
-"""Finds the places outside autograd's sight from which a region can read: its slots."""
+"""Finds external state: what a region can read that autograd does not track."""
 
 import contextvars
 import functools
@@ -23,7 +23,7 @@ _DEPTH = 6
 
 @dataclass
 class StateScope:
-    """A group of slots, such as one object's attributes."""
+    """A group of external state, such as one object's attributes."""
 
     prefix: str
     kind: str
@@ -63,14 +63,14 @@ def _of_variable(name: str, variable: contextvars.ContextVar[Any]) -> StateScope
 
 
 def _settings(device: str) -> Iterator[StateScope]:
-    """The global generators and torch's own switches."""
+    """The global generators, autocast's settings and the default dtype."""
     generators: dict[str, Any] = {"random": vars(random)["_inst"], "torch": torch.default_generator}
     if "numpy" in sys.modules:
         generators["numpy"] = sys.modules["numpy"].random.mtrand._rand
     if device == "cuda":
         generators["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
     yield _of_dict("", "generator", -1, generators)
-    # The names that every release has.
+    # These getters exist in every torch release.
     backend, flag = ("gpu", "") if device == "cuda" else ("cpu", "cpu_")
     for kind, names in (
         ("autocast", {f"autocast_{backend}_dtype": "get", f"autocast_{flag}enabled": "is"}),
@@ -127,11 +127,9 @@ class _Walk:
         elif hasattr(value, "__dict__") and not type(value).__module__.startswith(
             ("logging", "torch.distributed", *TRAINER_PACKAGES)
         ):
-            inner_kind = (
-                "cache" if "cache" in type(value).__name__.lower() or kind == "cache" else "attribute"
-            )
+            own_kind = "cache" if "cache" in type(value).__name__.lower() or kind == "cache" else "attribute"
             self.add(
-                _of_dict(f"{name}.", "global" if kind == "global" else inner_kind, module, vars(value)), depth
+                _of_dict(f"{name}.", "global" if kind == "global" else own_kind, module, vars(value)), depth
             )
             self.visit(type(value), name, kind, module, depth)
         for path, item in inner.items():
@@ -165,17 +163,15 @@ def find(
     args: Any = (),
     kwargs: Any = None,
 ) -> list[StateScope]:
-    """The stores that a model, or a region of it with this function and these arguments, can reach.
+    """The scopes that a model, or a region of it with this function and these arguments, can reach.
 
-    With `wanted`, only those that may hold slots of these names.
+    With `wanted`, only those that may hold state with these names.
     """
-    prefixes = {name[: end + 1] for name in wanted or () for end, char in enumerate(name) if char == "."} | {
-        ""
-    }
+    prefixes = {name[: i + 1] for name in wanted or () for i, char in enumerate(name) if char == "."} | {""}
     walk = _Walk()
     named = list(model.named_modules())
     walk.seen.update(id(module) for _, module in named)
-    # The region's own come first, so that a tensor is known by the way in which it was handed over.
+    # The region's arguments come first, so that a tensor is named by how it was passed in.
     walk.visit(function, "function", "closure", -1, 0)
     walk.add(_of_dict("", "keyword", -1, dict(kwargs or {})), 0)
     walk.add(
@@ -196,11 +192,6 @@ def find(
             walk.scopes += [_of_dict(prefix, kind, index, items) for kind, items in tables.items()]
         if id(type(module)) not in walk.seen:
             walk.visit(type(module), "", "global", -1, 1)
-    on_gpu = any(
-        parameter.is_cuda
-        for _, module in named
-        for parameter in module._parameters.values()
-        if parameter is not None
-    )
+    on_gpu = any(p.is_cuda for _, module in named for p in module._parameters.values() if p is not None)
     scopes = [*walk.scopes, *_settings("cuda" if on_gpu else "cpu")]
     return [scope for scope in scopes if wanted is None or scope.prefix in prefixes]

@@ -54,7 +54,7 @@ def _copy_of(function: Any) -> Any:
 
 
 def _replace_body(function: Any, route: Callable[..., Any]) -> None:
-    """Code imports these functions by name, so the function itself gets another body."""
+    """Replaces the function's code in place, since callers may have imported it by name."""
     function.__signature__ = inspect.signature(function)
     function.__defaults__ = None
     function.__kwdefaults__ = {"_gradparity_route": route}

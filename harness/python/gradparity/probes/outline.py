@@ -12,7 +12,7 @@ SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
 
 
 def _kind(module: nn.Module, head: nn.Module | None) -> str:
-    forward = inspect.getattr_static(type(module), "forward")  # A scripted class raises for its own.
+    forward = inspect.getattr_static(type(module), "forward")  # getattr raises on a scripted class.
     if forward is nn.Linear.forward or type(module).__name__ == "Conv1D":
         return "head" if module is head else "linear"
     if isinstance(module, nn.Linear):

@@ -45,7 +45,7 @@ def _copies(args: Arguments) -> Arguments:
 
 
 def _with_input_requiring_grad(args: Arguments) -> Arguments:
-    """What a hook on the embeddings does: the first floating input requires a gradient."""
+    """Like enable_input_require_grads(): makes the first floating input require a gradient."""
     if any(arg.requires_grad for arg in _direct(args)):
         return args
     first = [id(arg) for arg in _direct(args) if arg.is_floating_point()][:1]
@@ -89,7 +89,7 @@ class Probe:
         if trial.float64:
             self.mode = Float64(lambda: self.paused)
         elif trial.tracing != "off":
-            # Sharding gathers weights at other moments in a recomputation, which is no difference.
+            # Sharding gathers weights at other moments in a recomputation, which must not count.
             ranks = torch.distributed.is_initialized()
             self.mode = Tracer(
                 recorder,
@@ -269,7 +269,7 @@ class Probe:
         if self.opening:
             return delegate(apply, *args, **kwargs)
         trial, name = self.trial, cls.__name__
-        # Whether it is a checkpoint shows only in its backward, but a checkpoint is handed code.
+        # Only its backward proves that it is a checkpoint, but a callable argument suggests so.
         code = next((arg for arg in args if callable(arg)), None)
         if code is not None and trial.has("inputs-require-grad") and torch.is_grad_enabled():
             args = _with_input_requiring_grad(args)
@@ -302,7 +302,7 @@ class Probe:
         delegate(self.recorder.begin_backward, frames.here() if len(chosen) else None)
         if self.full:
             self.recorder.op("backward", frames.here())
-        # torch lifts a mode while that mode handles a call, and backward is such a call.
+        # torch pops a TorchFunctionMode while it handles a call, and backward is such a call.
         lifted = self.mode is not None and self.mode not in _get_current_function_mode_stack()
         try:
             with self.mode if self.mode and lifted else contextlib.nullcontext():

@@ -1,4 +1,4 @@
-"""Records how slots change around each region, and restores them for recomputation when asked."""
+"""Records how external state changes around each region, and restores it for recomputation if asked."""
 
 import contextlib
 import sys
@@ -14,8 +14,8 @@ from gradparity._engine import Recorder, Trial
 from gradparity.common import frames
 from gradparity.common.tensors import size_in_bytes, tensors_in
 from gradparity.probes import external_state
-from gradparity.probes.state_values import ABSENT, GENERATORS, PLAIN, SIMPLEST, keep, text, token
 from gradparity.probes.external_state import StateScope
+from gradparity.probes.state_values import ABSENT, GENERATORS, PLAIN, SIMPLEST, keep, text, token
 from gradparity.probes.tracing import identity
 
 
@@ -119,11 +119,8 @@ class StateWatcher:
 
     @contextlib.contextmanager
     def enabling(self) -> Iterator[None]:
-        scopes = (
-            external_state.find(self.model, self.indices, self.wanted)
-            if self.full or self.trial.watched
-            else []
-        )
+        needed = self.full or self.trial.watched
+        scopes = external_state.find(self.model, self.indices, self.wanted) if needed else []
         before = self.read(scopes)
         self.lines.watch(scopes)
         with self.lines.watching():
@@ -175,7 +172,7 @@ class StateWatcher:
 
     @contextlib.contextmanager
     def stashes(self, region: int) -> Iterator[None]:
-        """Sees the tensors that a custom Function stores on its ctx."""
+        """Records the tensors that a custom Function stores on its ctx."""
         if not self.full:
             yield
             return
@@ -195,7 +192,7 @@ class StateWatcher:
 
 
 def resetter(model: nn.Module, names: list[str], loss: Any) -> Callable[[], None]:
-    """A function that puts these slots back as they are now."""
+    """A function that resets the named state to its present values."""
 
     def read() -> StateValues:
         return _read(external_state.find(model, {}, names, loss), names) if names else {}
@@ -211,7 +208,7 @@ def resetter(model: nn.Module, names: list[str], loss: Any) -> Callable[[], None
 
 
 class LineWatcher:
-    """Blames each change of a watched slot on the subject's line that was running."""
+    """Attributes each change of watched state to the subject's line that was running."""
 
     def __init__(self, recorder: Recorder, names: list[str]) -> None:
         self.recorder, self.names = recorder, names

@@ -1,4 +1,4 @@
-"""Comparing, describing and putting back the Python values that slots hold."""
+"""Compares, describes and restores the Python values of external state."""
 
 import enum
 import functools
@@ -34,7 +34,7 @@ def _generator_state(generator: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def token(value: Any, depth: int = 4) -> Any:
-    """Equal for as long as the value is unchanged, inside as well."""
+    """A value that stays equal for as long as `value` and its contents are unchanged."""
     if type(value) in SIMPLEST:
         return value
     if isinstance(value, PLAIN):
@@ -85,7 +85,7 @@ def keep(value: Any, copy: bool, depth: int = 4) -> Callable[[], Any]:
 
 
 def text(value: Any, depth: int = 2) -> str:
-    """A few words that are the same in every run."""
+    """A short description that is the same in every run."""
     if isinstance(value, PLAIN):
         return repr(value)[:60]
     if isinstance(value, Tensor):

@@ -76,7 +76,7 @@ def _position_of(iterator: Iterator[Any]) -> Any:
     if isinstance(iterator, GeneratorType):
         frame = iterator.gi_frame
         return [frame.f_lasti, dict(frame.f_locals)] if frame else -1
-    # What pickle would save. Some iterators have nothing to say.
+    # Use the state that pickle would save. Some iterators cannot be pickled.
     with contextlib.suppress(TypeError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return iterator.__reduce__()[1:]
@@ -180,7 +180,7 @@ class StateWalk:
             else:
                 shown = repr(key) if isinstance(key, PLAIN) else type(key).__name__
                 self._add(item, f"{name}[{shown}]", contents, depth, among_globals)
-                # Its attributes are places of their own, but one more of them must show here.
+                # Its attributes are recorded separately, but an added attribute must still show here.
                 if len(contents) == before and (dataclasses.is_dataclass(item) or _is_own_class(type(item))):
                     contents.append(type(item).__name__)
             if is_mapping and len(contents) > before and isinstance(key, str):

@@ -13,7 +13,7 @@ from gradparity._engine import Recorder
 from gradparity.common import frames
 from gradparity.common.tensors import fingerprint, storage_address
 
-# id, storage, fingerprint, type, requires_grad, is a parameter
+# id, storage, fingerprint, dtype, requires_grad, is a parameter
 Value = tuple[int, int, int, str, bool, bool]
 
 # These compute nothing, or expose memory that nothing has written.

@@ -50,7 +50,7 @@ def _variation(tensors: list[Tensor], number: int) -> Callable[[Tensor], Tensor]
 
 
 def batch(subject: Subject, index: int, place: Callable[[Tensor], Tensor]) -> Any:
-    """A private copy of batch `index`. `place` gives each tensor its device and type."""
+    """A private copy of batch `index`. `place` gives each tensor its device and dtype."""
     number, given = divmod(index, len(subject.batches))
     original = subject.batches[given]
     # Parts of the model that are passed as arguments must stay parts of it.

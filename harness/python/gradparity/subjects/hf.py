@@ -89,7 +89,7 @@ def with_random_weights(cls: Any, config: Any) -> Any:
         model = cls._from_config(config).float()
     finally:
         torch.use_deterministic_algorithms(before)
-    # A gate, a layer scale or a projection that starts near zero would silence its block's faults.
+    # A gate, a layer scale or a projection that starts near zero would hide its block's faults.
     for name, weight in model.named_parameters():
         if weight.is_floating_point() and weight.numel() and not weight.abs().max() > 1e-3:
             scale = weight.squeeze().dim() <= 1 and "bias" not in name

@@ -56,7 +56,7 @@ class Batches(Sequence[dict[str, Any]]):
 
 
 def count_placeholders(model: Any, batch: dict[str, Any], media: list[str]) -> dict[str, int]:
-    """Asks each tower how many tokens of a prompt its features take the place of."""
+    """Runs each modality encoder, to count the placeholder tokens that its features replace."""
     counts: dict[str, int] = {}
     for medium in media:
         method = f"get_{medium}_features"

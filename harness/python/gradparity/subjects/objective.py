@@ -67,7 +67,7 @@ class Objective(nn.Module):
     def __init__(self, model: nn.Module, loss: Callable[[nn.Module, Any], Any] | None) -> None:
         super().__init__()
         self.model = model
-        self.loss = [loss or call]  # In a list, so that a loss that is a module is no child.
+        self.loss = [loss or call]  # In a list, so that it is not registered as a submodule.
 
     def forward(self, batch: Callable[[], Any]) -> Tensor:
         """The batch comes from a function, since wrappers rebuild the containers that they see."""

@@ -94,7 +94,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _refuse_a_script(place: str) -> None:
-    """Importing a training script would run it, so a file that cannot define `build` is only read."""
+    """Parses the file to check that it can define `build`, since importing a script would run it."""
     nodes = list(ast.walk(ast.parse(Path(place).read_bytes(), place)))
     names = {getattr(node, field, None) for node in nodes for field in ("id", "name", "asname")}
     if names & {"build", "*", "globals", "__getattr__"}:

@@ -78,9 +78,8 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
     {Cause::leaf_edited, "leaf-edited",
      "The enable method makes a leaf of a tensor that the model edits in place",
      "So that reentrant regions get a gradient, gradient_checkpointing_enable() makes the output "
-     "of "
-     "a frozen embedding require one. That makes it a leaf, and autograd refuses an in-place edit "
-     "of a leaf, whatever use_reentrant is.",
+     "of a frozen embedding require one. That makes it a leaf, and autograd refuses an in-place "
+     "edit of a leaf, whatever use_reentrant is.",
      "Use the out-of-place operator, or clone the embedding's output before editing it.",
      "hidden = self.embed(ids)\nhidden = hidden + positions  # not hidden += positions"},
     {Cause::custom_function, "custom-function", "A custom Function or custom checkpoint misbehaves",

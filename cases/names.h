@@ -16,8 +16,7 @@ namespace gradparity {
 template <class Enum>
 struct Names;
 
-/// The ids of a table that has a row for each enumerator, in their order. Any other does not
-/// compile.
+/// The ids of a table, which must have a row for each enumerator, in their order.
 template <class Row, size_t Count>
 consteval std::array<const char*, Count> ids_of(const std::array<Row, Count>& rows) {
   std::array<const char*, Count> ids{};

@@ -30,8 +30,7 @@ void collect(std::map<std::string, Pairs>& subjects, const Report& report, size_
   }
 }
 
-/// An `as-configured` case that only one run has pairs with the other's case of the variant that it
-/// ran.
+/// Pairs an `as-configured` case that one run lacks with that run's case of the same variant.
 void pair_as_configured(Pairs& pairs) {
   for (auto& [key, pair] : pairs) {
     if ((pair[0] == nullptr) == (pair[1] == nullptr)) continue;

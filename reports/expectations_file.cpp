@@ -79,11 +79,10 @@ std::string file_text(const Expectations& expectations) {
   const std::vector<Mode> modes = expand(all);
   const std::set<Mode> every_mode(modes.begin(), modes.end());
 
-  std::map<std::set<Mode>, std::vector<std::string>>
-      formatted;  // Most models fail in the same modes.
+  std::map<std::set<Mode>, std::vector<std::string>> texts;  // Most models fail in the same modes.
   std::vector<std::string> lines;
   for (const Known& entry : expectations.known) {
-    std::vector<std::string>& products = formatted[entry.modes];
+    std::vector<std::string>& products = texts[entry.modes];
     if (products.empty()) {
       for (const auto& pattern : cover(entry.modes, every_mode))
         products.push_back(axis_members(pattern));

@@ -49,8 +49,7 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
   return folder.has_relative_path() && path.string().starts_with((folder / "").string());
 }
 
-/// A file beside the project is named from the project, unless that would spell out the home
-/// folder.
+/// A file beside the project gets a relative path, unless that would show the home folder.
 void rewrite_file(std::string& file, const LocalFolders& folders) {
   if (!file.starts_with('/')) return;
   const bool shows_home =

@@ -171,8 +171,7 @@ Status counts_as(const CaseResult& result);
 /// The first that any of its cases counts as, in the order of Status.
 Status counts_as(const ModelResult& model);
 
-/// By counts_as: 1 if a case failed; else 3 if one is an error or inconclusive, or none was judged;
-/// else 0.
+/// By counts_as: 1 for a failure; else 3 for an error, an inconclusive or nothing judged; else 0.
 int exit_status(const Report& report);
 
 }  // namespace gradparity

@@ -14,11 +14,11 @@ bool as_recorded(const CaseResult& result, const Record& record) {
   const auto shows = [&](const Finding& finding) {
     return finding.message.find(record.symptom) != std::string::npos;
   };
-  const auto has_verified_remedy = [&](const Finding& finding) {
+  const auto is_fixed = [&](const Finding& finding) {
     return finding.cause == record.cause && finding.remedy && finding.remedy->verified;
   };
   return std::ranges::any_of(result.findings, shows) &&
-         std::ranges::all_of(result.findings, has_verified_remedy);
+         std::ranges::all_of(result.findings, is_fixed);
 }
 
 void mark(CaseResult& result, const Record& record, bool holds) {

@@ -21,46 +21,44 @@ void expect(bool done, const char* what) {
 }  // namespace
 
 /// The start of the file, which is all zeros at first. The ranks' bytes follow it.
-struct Exchange::SharedMemory {
+struct Exchange::Header {
   std::atomic<uint32_t> arrivals;
   std::array<size_t, 64> sizes;
 };
 
 Exchange::Exchange(const Rank& rank)
     : rank(rank), file_(open(rank.store.c_str(), O_RDWR | O_CLOEXEC), "the ranks' file") {
-  expect(fallocate(file_.get(), 0, 0, sizeof(SharedMemory)) == 0, "fallocate");
-  void* memory =
-      mmap(nullptr, sizeof(SharedMemory), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  expect(fallocate(file_.get(), 0, 0, sizeof(Header)) == 0, "fallocate");
+  void* memory = mmap(nullptr, sizeof(Header), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   expect(memory != MAP_FAILED, "mmap");
-  shared_ = static_cast<SharedMemory*>(memory);
+  header_ = static_cast<Header*>(memory);
 }
 
-Exchange::~Exchange() { munmap(shared_, sizeof(SharedMemory)); }
+Exchange::~Exchange() { munmap(header_, sizeof(Header)); }
 
 /// A barrier. std::atomic::wait does not work across processes. The engine enforces the timeout.
 void Exchange::meet() {
   const uint32_t all = ++meetings_ * rank.count;
-  if (++shared_->arrivals == all) syscall(SYS_futex, &shared_->arrivals, FUTEX_WAKE, INT_MAX);
-  for (uint32_t seen = 0; (seen = shared_->arrivals) < all;) {
-    syscall(SYS_futex, &shared_->arrivals, FUTEX_WAIT, seen, nullptr);
+  if (++header_->arrivals == all) syscall(SYS_futex, &header_->arrivals, FUTEX_WAKE, INT_MAX);
+  for (uint32_t seen = 0; (seen = header_->arrivals) < all;) {
+    syscall(SYS_futex, &header_->arrivals, FUTEX_WAIT, seen, nullptr);
   }
 }
 
 std::vector<std::string> Exchange::gather(std::string_view own) {
-  shared_->sizes.at(rank.index) = own.size();
+  header_->sizes.at(rank.index) = own.size();
   meet();
   for (int other = 0; other < rank.count; ++other) {
-    if (shared_->sizes.at(other) == own.size()) continue;
+    if (header_->sizes.at(other) == own.size()) continue;
     throw std::runtime_error(
         fmt::format("the collectives do not match: rank {} has {} bytes, and rank {} has {}",
-                    rank.index, own.size(), other, shared_->sizes.at(other)));
+                    rank.index, own.size(), other, header_->sizes.at(other)));
   }
   // One call moves at most 2 GiB.
   const auto transfer = [&](auto move, auto* bytes, int index) {
     for (size_t done = 0; done < own.size();) {
-      const ssize_t moved =
-          move(file_.get(), bytes + done, own.size() - done,
-               static_cast<off_t>(sizeof(SharedMemory) + index * own.size() + done));
+      const ssize_t moved = move(file_.get(), bytes + done, own.size() - done,
+                                 static_cast<off_t>(sizeof(Header) + index * own.size() + done));
       expect(moved > 0, "the ranks' file");
       done += moved;
     }

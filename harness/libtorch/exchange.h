@@ -24,12 +24,12 @@ class Exchange {
   const Rank rank;
 
  private:
-  struct SharedMemory;
+  struct Header;
 
   void meet();
 
   Fd file_;
-  SharedMemory* shared_ = nullptr;
+  Header* header_ = nullptr;
   uint32_t meetings_ = 0;
 };
 

@@ -73,13 +73,13 @@ class Comparison {
 
   void run(Evaluation survey, Evaluation original, bool loaded) {
     pairing_ = pair_weights(survey, original, rename_);
-    result_.findings = pairing_.shape_mismatches;
-    result_.findings.insert(result_.findings.end(), pairing_.tying_mismatches.begin(),
-                            pairing_.tying_mismatches.end());
+    result_.findings = pairing_.shape_errors;
+    result_.findings.insert(result_.findings.end(), pairing_.tie_errors.begin(),
+                            pairing_.tie_errors.end());
     result_.notes = pairing_.notes;
     if (loaded) check_loaded(survey, original);
     // Stop if some weights cannot be copied, since every output and gradient would then differ.
-    if (!pairing_.shape_mismatches.empty() ||
+    if (!pairing_.shape_errors.empty() ||
         (!pairing_.port_only.empty() && !pairing_.reference_only.empty())) {
       return report_unpaired(nullptr);
     }

@@ -79,7 +79,7 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
   WeightPairing result;
   std::map<std::string, std::string> claimed_names;
   std::map<const Snapshot*, std::string> claimed;
-  std::set<std::string> tying_mismatches;
+  std::set<std::string> tie_errors;
   NameList unpaired_buffers;
   for (const Snapshot& own : port.weights) {
     const bool parameter = own.role == Role::weight;
@@ -99,9 +99,8 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
         std::pair names{tied_only_in_port ? matched_as : earlier->second, name};
         // The finding names the module of the second name, so put the reference's alias second.
         if (!reference.tied.contains(found->first)) std::swap(names.first, names.second);
-        result.tying_mismatches.push_back(
-            tie_finding(names.first, names.second, tied_only_in_port));
-        tying_mismatches.insert({own.name, earlier->second});
+        result.tie_errors.push_back(tie_finding(names.first, names.second, tied_only_in_port));
+        tie_errors.insert({own.name, earlier->second});
       }
       if (match == nullptr) std::tie(match, matched_as) = std::tie(found->second, name);
     }
@@ -114,14 +113,13 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
     } else if (match == nullptr) {
       result.port_only.push_back(own.name);
     } else {
-      result.shape_mismatches.push_back({.kind = Kind::wrong_grad,
-                                         .message = describe_shape(own, *match),
-                                         .module = parent_of(own.name),
-                                         .tensors = {own.name}});
+      result.shape_errors.push_back({.kind = Kind::wrong_grad,
+                                     .message = describe_shape(own, *match),
+                                     .module = parent_of(own.name),
+                                     .tensors = {own.name}});
     }
   }
-  std::erase_if(result.compared,
-                [&](const Pair& pair) { return tying_mismatches.contains(pair.port); });
+  std::erase_if(result.compared, [&](const Pair& pair) { return tie_errors.contains(pair.port); });
   for (const Snapshot& other : reference.weights) {
     NameList& unpaired = other.role == Role::weight ? result.reference_only : unpaired_buffers;
     if (!claimed.contains(&other)) unpaired.push_back(other.name);

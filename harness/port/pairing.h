@@ -22,8 +22,8 @@ struct WeightPairing {
   std::vector<Pair> compared;  ///< Those of the parameters whose gradients should agree.
   std::vector<std::string> port_only;       ///< Parameters.
   std::vector<std::string> reference_only;  ///< Parameters.
-  std::vector<Finding> shape_mismatches;
-  std::vector<Finding> tying_mismatches;
+  std::vector<Finding> shape_errors;
+  std::vector<Finding> tie_errors;
   std::vector<std::string> notes;
 };
 

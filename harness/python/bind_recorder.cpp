@@ -17,12 +17,12 @@ namespace {
 
 using Text = const std::string&;
 using PySite = std::tuple<std::string, int>;
-using PyExternalState = std::tuple<std::string, std::string, int>;
+using PyState = std::tuple<std::string, std::string, int>;
 using PyValues = std::vector<std::tuple<uint64_t, uint64_t, uint64_t, std::string, bool, bool>>;
 
 Site site(const PySite& given) { return {std::get<0>(given), std::get<1>(given)}; }
 
-ExternalState external_state(const PyExternalState& given) {
+ExternalState state_of(const PyState& given) {
   return {std::get<0>(given), parse<StateKind>(std::get<1>(given)), std::get<2>(given)};
 }
 
@@ -173,17 +173,16 @@ void bind_recorder(nb::module_& module) {
           "random_state"_a = 0)
       .def(
           "change",
-          [](Recorder& self, const PyExternalState& where, int region, Text moment, Text before,
-             Text after, bool in_place) {
-            self.change(
-                {external_state(where), region, parse<Moment>(moment), before, after, in_place});
+          [](Recorder& self, const PyState& where, int region, Text moment, Text before, Text after,
+             bool in_place) {
+            self.change({state_of(where), region, parse<Moment>(moment), before, after, in_place});
           },
           "state"_a, "region"_a, "moment"_a, nb::kw_only(), "before"_a, "after"_a, "in_place"_a)
       .def(
           "retained",
-          [](Recorder& self, const PyExternalState& where, int region, uint64_t id, int64_t bytes,
+          [](Recorder& self, const PyState& where, int region, uint64_t id, int64_t bytes,
              const PySite& line) {
-            self.retained({external_state(where), region, id, bytes, site(line)});
+            self.retained({state_of(where), region, id, bytes, site(line)});
           },
           "state"_a, "region"_a, nb::kw_only(), "tensor"_a, "size"_a, "site"_a)
       .def("write", [](Recorder& self, Text where, const PySite& line, Text value) {

@@ -105,9 +105,8 @@ void Group::on_message(int rank, Run& run) {
   }
   member.answered = true;
   // Report a killed or dead rank first, since the others raise only because they lost it.
-  const auto order = [](const Failure& candidate) {
-    return std::tuple{is_subjects_fault(candidate.kind), candidate.kind != FailureKind::died,
-                      candidate.rank};
+  const auto order = [](const Failure& cause) {
+    return std::tuple{is_subjects_fault(cause.kind), cause.kind != FailureKind::died, cause.rank};
   };
   if (failure && (!run.failure || order(*failure) < order(*run.failure))) run.failure = failure;
 }

@@ -25,8 +25,7 @@ void collect_later(pid_t pid);
 /// "exit status 3" or "signal 11 (Segmentation fault)", from what waitpid gave.
 std::string describe_exit(int status);
 
-/// Whether a signal ended it that only another process or the system sends, such as the OOM
-/// killer's.
+/// Whether it was ended by a signal from another process, such as the OOM killer.
 bool killed_from_outside(int status);
 
 /// The cores that this process may use.

@@ -57,8 +57,7 @@ bool repeats_its_forward(const StepRecord& step, const Span& backward) {
          thresholds::kRepeatedOperatorShare * static_cast<double>(forward.size());
 }
 
-/// Turns off one means of checkpointing after another, and keeps each change that the record shows
-/// to work.
+/// Turns off each means of checkpointing in turn, and keeps the changes that remove regions.
 class ControlSearch {
  public:
   ControlSearch(TrialCache& trials, Trial trial) : trials_(trials), trial_(std::move(trial)) {}
@@ -201,8 +200,7 @@ std::optional<std::string> checkpointing_in_control(const Run& control,
     if (recomputations_by_hooks(rank) > 0) return recomputes("a hook");
   }
   if (!disabling.switch_stays_on) return {};
-  return "the model is built with checkpointing enabled; build it with checkpointing off, or give "
-         "it "
+  return "the model is built with checkpointing on; build it with checkpointing off, or give it "
          "disable_checkpointing";
 }
 

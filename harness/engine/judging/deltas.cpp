@@ -29,8 +29,7 @@ Difference measure(const Snapshot& reference, const Snapshot& other) {
   return difference;
 }
 
-/// Whether two floating tensors have their NaNs and their infinities of each sign in the same
-/// places.
+/// Whether two floating tensors have NaN, inf and -inf at the same indices.
 bool same_non_finite(const Snapshot& a, const Snapshot& b) {
   const int bits = a.type.bits;
   const int fraction = significand_bits(a.type) - 1;

@@ -67,8 +67,7 @@ struct Remainders {
   }
 };
 
-/// A remainder is a fault unless unseeded randomness or an operator that stays in float32 gives as
-/// much.
+/// A remainder is a fault unless unseeded randomness or a float32-only operator explains it.
 void classify_remainders(TrialCache& trials, const Trial& baseline, const Remainders& remainder,
                          OpenDifferences& differences) {
   const Noise random = noise_between_repeats(trials, baseline, differences, remainder);

@@ -65,8 +65,7 @@ std::optional<Divergence> hook_recomputation_divergence(const Observation& run,
 std::optional<Divergence> forward_divergence(const Observation& control,
                                              const Observation& checkpointed, Sought sought);
 
-/// One sentence, such as "`linear` in blocks.1 gives float32 in the recomputation and bfloat16 in
-/// the forward".
+/// "`linear` in blocks.1 gives float32 in the recomputation and bfloat16 in the forward"
 std::string describe(const Divergence& divergence, const Observation& run);
 
 /// The first custom Function that the checkpointed run calls and its control does not, or null.

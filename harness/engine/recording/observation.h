@@ -216,8 +216,7 @@ struct Observation {
   std::vector<StepRecord> steps;
   bool flavour_fixed = false;    ///< The subject has no way to set use_reentrant.
   bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
-  /// For a subject that picks its own precision: the fewest significand bits of any module's
-  /// output.
+  /// If the subject picks its own precision: the fewest significand bits of any module's output.
   int output_bits = 0;
   SubjectFacts facts;
   std::vector<std::string> notes;

@@ -15,8 +15,7 @@ namespace gradparity::spill_file {
 /// In a worker whose trials each get a fork: forks made from now on store into the file.
 void open();
 
-/// The same for a process that is no fork: the worker hands it `descriptor()`, and it calls
-/// `share`.
+/// A process that is not a fork gets `descriptor()` from the worker, and passes it to `share`.
 int descriptor();
 void share(int fd);
 

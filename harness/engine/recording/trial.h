@@ -31,8 +31,7 @@ struct Names<Intervention> {
                                      "cast-cache-off",      "kv-cache-off",  "no-selective-policy"};
 };
 
-/// `outputs` records what each operator returns. `full` adds its inputs, and the state around
-/// each region.
+/// `outputs` records each operator's results. `full` adds its inputs and the external state.
 enum class Tracing { off, outputs, full };
 
 template <>

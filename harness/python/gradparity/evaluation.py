@@ -135,9 +135,7 @@ def evaluate(subject: Subject, given: dict[str, Any], seen: Evaluation) -> None:
             seen.output(name, _exported(output))
         roots = [(outputs[name], values) for name, values in given["output_gradients"].items()]
         terms = [
-            (tensor.flatten() * _imported(values, tensor.dtype)).sum()
-            for tensor, values in roots
-            if tensor.requires_grad
+            (out.flatten() * _imported(values, out.dtype)).sum() for out, values in roots if out.requires_grad
         ]
         if terms:
             delegate(torch.autograd.backward, terms)

@@ -100,11 +100,7 @@ class Host:
             return False
         subject = self._build()
         self.large = (
-            sum(
-                parameter.numel()
-                for parameter in subject.model.parameters()
-                if not nn.parameter.is_lazy(parameter)
-            )
+            sum(param.numel() for param in subject.model.parameters() if not nn.parameter.is_lazy(param))
             > _engine.LARGEST_SMALL_MODEL
         )
         gc.freeze()

@@ -233,11 +233,7 @@ class Session:
             self.recorder.end_forward(torch.cuda.memory_allocated() - before if cuda else self.wrapper.held)
             with torch._C.DisableTorchFunction():
                 loss = loss * scale
-            if (
-                loss.requires_grad
-                or self.inputs
-                or any(parameter.requires_grad for parameter in self.model.parameters())
-            ):
+            if loss.requires_grad or self.inputs or any(p.requires_grad for p in self.model.parameters()):
                 self.wrapper.backward(loss)
         # Free the graph and garbage first, since the engine now counts the memory that is left.
         del loss, given

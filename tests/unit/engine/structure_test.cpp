@@ -111,18 +111,18 @@ TEST(Alignment, FindsTheFirstChangedValueAndTakesAnEarlyStopForNone) {
   for (int round = 0; round < 500; ++round) {
     StepRecord step{.regions = {{.span = 0, .recomputed = true}}, .ops = random_ops(random)};
     const int forward = static_cast<int>(step.ops.size());
-    const int is_recompute = 1 + static_cast<int>(random() % forward);
+    const int recomputed = 1 + static_cast<int>(random() % forward);
     for (int index = 0; index < forward; ++index) {
       step.ops[index].span = 0;
-      if (index < is_recompute) step.ops.emplace_back(Op{step.ops[index]}).span = 1;
+      if (index < recomputed) step.ops.emplace_back(Op{step.ops[index]}).span = 1;
     }
     step.spans = {{0, false, false, -1, 0, forward},
-                  {0, true, true, -1, forward, forward + is_recompute}};
+                  {0, true, true, -1, forward, forward + recomputed}};
     Observation run{.steps = {step}};
     EXPECT_FALSE(recomputation_divergence(run, Sought::values)) << round;
 
-    const int changed = static_cast<int>(random() % is_recompute);
-    for (int index = changed; index < is_recompute; ++index) {
+    const int changed = static_cast<int>(random() % recomputed);
+    for (int index = changed; index < recomputed; ++index) {
       ++run.steps[0].ops[forward + index].outputs[0].fingerprint;
     }
     const auto found = recomputation_divergence(run, Sought::values);

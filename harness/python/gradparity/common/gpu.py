@@ -32,7 +32,5 @@ def fingerprint(tensor: Tensor) -> int:
 
 
 def allocated_for(tensors: list[Tensor]) -> int:
-    storages = [
-        tensor.untyped_storage() for tensor in tensors if tensor.is_cuda and tensor.layout is torch.strided
-    ]
+    storages = [t.untyped_storage() for t in tensors if t.is_cuda and t.layout is torch.strided]
     return sum({storage.data_ptr(): -(-storage.nbytes() // _GRAIN) * _GRAIN for storage in storages}.values())

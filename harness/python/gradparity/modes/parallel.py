@@ -57,9 +57,7 @@ def start(rank: Rank, setting: Setting) -> torch.device:
 class Ddp(Wrapper):
     def __init__(self, objective: Objective, setting: Setting) -> None:
         trial = setting.trial
-        size = sum(
-            size_in_bytes(parameter) for parameter in objective.parameters() if parameter.requires_grad
-        )
+        size = sum(size_in_bytes(param) for param in objective.parameters() if param.requires_grad)
         self.static = trial.wrapper.static_graph
         self.module = delegate(
             nn.parallel.DistributedDataParallel,

@@ -36,11 +36,7 @@ def describe(model: nn.Module, recorder: Recorder | Evaluation) -> None:
     named = list(model.named_modules())
     modules = [(path, type(module).__name__, _kind(module, head)) for path, module in named]
     parameters = [
-        (
-            name,
-            0 if nn.parameter.is_lazy(parameter) else parameter.numel(),
-            SIGNIFICANDS.get(parameter.dtype, 0),
-        )
-        for name, parameter in model.named_parameters()
+        (name, 0 if nn.parameter.is_lazy(param) else param.numel(), SIGNIFICANDS.get(param.dtype, 0))
+        for name, param in model.named_parameters()
     ]
     recorder.describe(modules, parameters)

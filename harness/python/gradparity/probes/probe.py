@@ -34,9 +34,7 @@ Arguments = tuple[Any, ...]
 
 def _direct(values: Any) -> list[Tensor]:
     """The tensors that autograd sees among a Function's arguments or results."""
-    return [
-        value for value in (values if isinstance(values, tuple) else (values,)) if isinstance(value, Tensor)
-    ]
+    return [arg for arg in (values if isinstance(values, tuple) else (values,)) if isinstance(arg, Tensor)]
 
 
 def _copies(args: Arguments) -> Arguments:
@@ -141,13 +139,8 @@ class Probe:
         outputs: list[Tensor] = []
         before = torch.cuda.memory_allocated() if self.cuda and not is_recompute else None
         try:
-            with (
-                contextlib.nullcontext()
-                if state is None
-                else state.recomputation()
-                if is_recompute
-                else state.forward()
-            ):
+            watch = state and (state.recomputation if is_recompute else state.forward)
+            with watch() if watch else contextlib.nullcontext():
                 yield results
             result = results.pop() if results else None
             with torch._C.DisableTorchFunction():

@@ -146,12 +146,10 @@ class StateWatcher:
                 )
         return changed
 
-    def _record_tensor(
-        self, descriptor: tuple[str, str, int], region: int, tensor: Tensor, site: frames.Site
-    ) -> None:
+    def _retain(self, state: tuple[str, str, int], region: int, tensor: Tensor, site: frames.Site) -> None:
         with torch._C.DisableTorchFunction():
             self.recorder.retained(
-                descriptor, region, tensor=identity(tensor), size=size_in_bytes(tensor), site=site
+                state, region, tensor=identity(tensor), size=size_in_bytes(tensor), site=site
             )
 
     def record_retained(self, region: int, values: StateValues, every: bool) -> None:
@@ -164,11 +162,11 @@ class StateWatcher:
             wanted = every or current.scope.kind == "keyword"
             for _, tensor in tensors_in(current.value, depth=3):
                 if not isinstance(tensor, nn.Parameter) and (wanted or tensor.requires_grad):
-                    self._record_tensor(current.descriptor(name), region, tensor, ("", 0))
+                    self._retain(current.descriptor(name), region, tensor, ("", 0))
 
     def results(self, region: int, result: Any) -> None:
         for path, tensor in tensors_in(result):
-            self._record_tensor((f"result[{path}]", "container", -1), region, tensor, ("", 0))
+            self._retain((f"result[{path}]", "container", -1), region, tensor, ("", 0))
 
     @contextlib.contextmanager
     def stashes(self, region: int) -> Iterator[None]:
@@ -181,7 +179,7 @@ class StateWatcher:
         def set_attribute(ctx: Any, name: str, value: Any) -> None:
             if name not in ("to_save", "non_differentiable"):
                 for _, tensor in tensors_in(value):
-                    self._record_tensor((f"ctx.{name}", "ctx", -1), region, tensor, frames.here())
+                    self._retain((f"ctx.{name}", "ctx", -1), region, tensor, frames.here())
             object.__setattr__(ctx, name, value)
 
         BackwardCFunction.__setattr__ = set_attribute

@@ -51,9 +51,7 @@ def values_of(tensors: Iterable[Tensor]) -> list[Value]:
 
 
 def _leaves(values: Iterable[Any]) -> list[Any]:
-    return [
-        leaf for value in values for leaf in (_leaves(value) if isinstance(value, list | tuple) else [value])
-    ]
+    return [leaf for arg in values for leaf in (_leaves(arg) if isinstance(arg, list | tuple) else [arg])]
 
 
 def _tensors(leaves: list[Any]) -> list[Tensor]:
@@ -102,9 +100,7 @@ class Tracer(TorchFunctionMode):
     ) -> None:
         after = values_of(_tensors(given))
         edited = [index for index, (old, new) in enumerate(zip(inputs, after)) if old[2] != new[2]]
-        plain = ", ".join(
-            repr(value) for value in given if isinstance(value, int | float | str | torch.dtype)
-        )
+        plain = ", ".join(repr(arg) for arg in given if isinstance(arg, int | float | str | torch.dtype))
         site = frames.here()
         self.recorder.op(
             name.strip("_") if name.startswith("__") else name,

@@ -60,7 +60,7 @@ TEST(Pairing, AnyNameOfATiedWeightWillDo) {
       pair_weights(survey({"head.w", "extra"}, {{"embed.w", "head.w"}}),
                    survey({"embed.w", "pooler"}, {{"head.w", "embed.w"}}), Renames());
   EXPECT_THAT(found.compared, ElementsAre(FieldsAre("head.w", "embed.w")));
-  EXPECT_THAT(found.tying_mismatches, IsEmpty());
+  EXPECT_THAT(found.tie_errors, IsEmpty());
   EXPECT_THAT(found.port_only, ElementsAre("extra"));
   EXPECT_THAT(found.reference_only, ElementsAre("pooler"));
 }
@@ -70,10 +70,10 @@ TEST(Pairing, FindsATieThatOnlyOneSideHas) {
   const Evaluation apart = survey({"embed.w", "head.w"});
   const WeightPairing untied = pair_weights(apart, tied, Renames());
   EXPECT_EQ(untied.copied.size(), 2);
-  EXPECT_THAT(untied.tying_mismatches,
+  EXPECT_THAT(untied.tie_errors,
               ElementsAre(Field(&Finding::message, HasSubstr("one tensor in the reference"))));
   const WeightPairing overtied = pair_weights(tied, apart, Renames());
-  EXPECT_THAT(overtied.tying_mismatches,
+  EXPECT_THAT(overtied.tie_errors,
               ElementsAre(Field(&Finding::message, HasSubstr("one tensor in the port"))));
   EXPECT_THAT(overtied.reference_only, IsEmpty());
 }
@@ -81,7 +81,7 @@ TEST(Pairing, FindsATieThatOnlyOneSideHas) {
 TEST(Pairing, NamesBothShapesAndRefusesRulesThatMergeNames) {
   Evaluation longer = survey({});
   longer.weights.push_back(tensor<float>({1, 2, 3}, "a"));
-  EXPECT_THAT(pair_weights(longer, survey({"a"}), Renames()).shape_mismatches,
+  EXPECT_THAT(pair_weights(longer, survey({"a"}), Renames()).shape_errors,
               ElementsAre(Field(&Finding::message, "a: the port has [3], the reference [2]")));
   EXPECT_THAT(
       [] {

@@ -209,7 +209,7 @@ std::string case_line(const std::string& subject, const CaseResult& result) {
     }
     detail = fmt::format("{} ({})", join(names, ", "), cause_list(causes(result)));
   }
-  std::string line = fmt::format("{:12} {}", name(result.status), one_line(subject));
+  std::string line = fmt::format("{:12} {}", name(result.status), one_line(subject, 100));
   if (result.compared == Compared::checkpointing) line += ' ' + label(result.mode);
   if (!detail.empty()) line += ": " + one_line(detail, 200);
   if (result.expectation != Expectation::none)

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <sstream>
+#include <utility>
 
 #include "cases/error.h"
 
@@ -26,6 +27,14 @@ po::options_description described(const Command& command) {
   }
   all.add_options()("help,h", "show this help");
   return all;
+}
+
+std::vector<po::option> rest_as_operands(std::vector<std::string>& words) {
+  std::vector<po::option> operands;
+  if (words.front().starts_with('-')) return operands;
+  for (const std::string& word : std::exchange(words, {}))
+    operands.emplace_back("", std::vector{word});
+  return operands;
 }
 
 template <class Number>
@@ -64,8 +73,9 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   Arguments arguments;
   try {
     const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
-    for (const po::option& option :
-         po::command_line_parser(words).options(known).style(style).run().options) {
+    po::command_line_parser parser(words);
+    if (command.takes_a_command) parser.extra_style_parser(rest_as_operands);
+    for (const po::option& option : parser.options(known).style(style).run().options) {
       auto& values =
           option.string_key.empty() ? arguments.operands : arguments.flags[option.string_key];
       values.insert(values.end(), option.value.begin(), option.value.end());

@@ -36,6 +36,7 @@ struct Command {
   size_t most_operands = 0;
   std::vector<Flag> flags;
   int (*run)(const Arguments&) = nullptr;
+  bool takes_a_command = false;  ///< Its own flags end at the first operand.
 };
 
 inline constexpr size_t kAnyNumber = SIZE_MAX;

@@ -25,13 +25,20 @@ int check_command(const Arguments& given) {
 Command exec_command() {
   const Options usual;
   std::vector<Flag> flags{
-      {"steps", "N", fmt::format("optimizer steps to compare (default: {})", usual.steps)},
+      {"steps", "N",
+       fmt::format("optimizer steps to compare, at least 2 (default: {})", usual.steps)},
       {"seed", "N", "for a command that sets none itself (default: 0)"},
       {"timeout", "SECONDS",
        fmt::format("until training begins, and for each pass (default: {})", usual.timeout)}};
   for (Flag& flag : Conclusion::flags()) flags.push_back(std::move(flag));
-  return {"exec", "-- COMMAND...", "Check a training command as it is", 1, kAnyNumber,
-          flags,  check_command};
+  return {"exec",
+          "-- COMMAND...",
+          "Check a training command as it is",
+          1,
+          kAnyNumber,
+          flags,
+          check_command,
+          /*takes_a_command=*/true};
 }
 
 }  // namespace gradparity::cli

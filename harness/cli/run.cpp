@@ -1,12 +1,14 @@
 #include "run.h"
 
 #include <fmt/core.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "cases/shard.h"
+#include "cases/subject.h"
 #include "commands.h"
 #include "conclude.h"
 #include "console.h"
@@ -25,11 +27,17 @@ std::optional<Shard> shard_of(const Arguments& arguments) {
   return arguments.has("shard") ? parse_shard(arguments.text("shard")) : slurm_shard();
 }
 
-/// Workers and ranks end by themselves when this process is gone.
-void print_resume_hint(int signal) {
-  constexpr std::string_view kText =
-      "\ngradparity: stopped; the same command with --resume finishes the run\n";
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, kText.data(), kText.size());
+pid_t command_parent = -1;
+bool can_resume = true;
+
+/// Workers and ranks end by themselves when this process is gone. A training command's files must
+/// be back before that, since the user's next command may read them.
+void stop_on_signal(int signal) {
+  if (command_parent > 0 && kill(command_parent, SIGTERM) == 0) waitpid(command_parent, nullptr, 0);
+  const std::string_view text =
+      can_resume ? "\ngradparity: stopped; the same command with --resume finishes the run\n"
+                 : "\ngradparity: stopped\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), text.size());
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -91,9 +99,11 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   }
   prepare_folder(conclusion.folder());
   Journal journal(conclusion.folder(), requests, report.environment, arguments.has("resume"));
-  if (!arguments.has("watch") && !arguments.has(kSingleCommand)) {
-    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, print_resume_hint);
+  can_resume = !arguments.has("watch") && !arguments.has(kSingleCommand);
+  for (const Request& request : requests) {
+    if (request.subject.starts_with(kCommandPrefix)) command_parent = hosts.parent(request).pid();
   }
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, stop_on_signal);
   const std::vector<std::string> bad = run_the_rest(requests, workers, hosts, journal, watch);
   if (arguments.has("watch") && !watch.changed().empty()) return 3;
   report.models = in_order(journal.saved(), requests);

@@ -42,15 +42,15 @@ CaseResult not_judged(Status status, std::string reason, const Run& run) {
           .output = run.output + (run.failure ? run.failure->traceback : "")};
 }
 
+bool has_region(const StepRecord& step) {
+  return std::ranges::any_of(step.regions, [](const Region& region) {
+    return region.is_checkpoint() && region.grad_enabled;
+  });
+}
+
 bool checkpoints(const Observation& rank) {
-  // A reentrant region with frozen inputs never recomputes, and that is the very fault.
-  const auto has_torch_region = [](const StepRecord& step) {
-    return std::ranges::any_of(step.regions, [](const Region& region) {
-      return region.is_checkpoint() && region.grad_enabled;
-    });
-  };
   return rank.facts.switch_is_on || count_checkpoints(rank, {}) > 0 ||
-         std::ranges::any_of(rank.steps, has_torch_region);
+         std::ranges::any_of(rank.steps, has_region);
 }
 
 /// The result if the command, as it is, gives nothing to compare.
@@ -72,8 +72,8 @@ std::optional<CaseResult> nothing_to_compare(const Run& run, bool other_machines
   if (other_machines || std::ranges::any_of(run.ranks, checkpoints)) return {};
   if (run.failure) return not_judged(Status::error, "the command " + describe_failure(run), run);
   return not_judged(Status::inconclusive,
-                    fmt::format("the command does not use activation checkpointing in its first {}",
-                                counted(run.main().steps.size(), "step")),
+                    fmt::format("{} does not use activation checkpointing in its first {}",
+                                run.main().program, counted(run.main().steps.size(), "step")),
                     run);
 }
 
@@ -149,6 +149,32 @@ const CaseResult& more_telling(const CaseResult& first, const CaseResult& second
              : first;
 }
 
+/// A script decides itself what its steps cover, so that may be too little for a pass.
+void qualify_pass(const Run& run, CaseResult& result) {
+  const std::vector<StepRecord>& steps = run.main().steps;
+  if (steps.size() < thresholds::kFewestSteps) {
+    result.reason =
+        "the command ends after one optimizer step, and it takes two to see what a step leaves "
+        "behind";
+  }
+  for (const Observation& rank : run.ranks) {
+    if (rank.never_stepped.empty()) continue;
+    result.reason = fmt::format(
+        "an optimizer took no step in the first {}, so its gradients were not compared, such as "
+        "that of {}; --steps N runs more",
+        steps.size(), rank.never_stepped.front());
+  }
+  if (!result.reason.empty()) {
+    result.status = Status::inconclusive;
+    result.cleared.clear();
+  }
+  const auto with_regions = std::ranges::count_if(steps, has_region);
+  if (with_regions > 0 && with_regions < std::ssize(steps)) {
+    result.notes.push_back(
+        fmt::format("only {} of the {} steps used checkpointing", with_regions, steps.size()));
+  }
+}
+
 CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
                                  ModelResult& model) {
   TrialCache trials(runner);
@@ -164,13 +190,6 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
   Trial control = control_of(as_it_is);
   control.layout.disabling = find_command_control(trials, as_it_is, survey.notes);
   const Run& baseline = trials.run(control);
-  if (const size_t steps = baseline.main().steps.size();
-      !baseline.failure && steps < thresholds::kFewestSteps) {
-    return not_judged(Status::inconclusive,
-                      "the command ends after one optimizer step, and it takes two to see what a "
-                      "step leaves behind",
-                      baseline);
-  }
 
   std::optional<CaseResult> worst;
   for (const int rank : ranks_to_study(candidate)) {
@@ -188,6 +207,7 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
   if (worst->status == Status::inconclusive && !baseline.failure &&
       !same_results(baseline, candidate) && !has_repeatable_losses(trials, control))
     worst->reason = kUnrepeatable;
+  if (worst->status == Status::pass) qualify_pass(runner.run(as_it_is), *worst);
   return *worst;
 }
 

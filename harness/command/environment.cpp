@@ -1,6 +1,7 @@
 #include "command/environment.h"
 
 #include <cstdlib>
+#include <fstream>
 #include <vector>
 
 #include "command/preload/format.h"
@@ -37,28 +38,34 @@ std::string cache_folders(const fs::path& scratch) {
 
 }  // namespace
 
-std::map<std::string, std::string> command_environment(const fs::path& package,
+std::map<std::string, std::string> prepare_environment(const fs::path& package,
                                                        const fs::path& scratch,
                                                        const Options& options) {
-  // The loader splits its list at spaces and colons, which the package's own path may hold.
-  const fs::path library = scratch / "libgradparity-journal.so";
-  if (!fs::is_symlink(library))
-    fs::create_symlink(fs::canonical(package / "lib" / library.filename()), library);
-  return {{journal::kFolderVariable, scratch},
-          {journal::kCachesVariable, cache_folders(scratch)},
-          {journal::kStartupVariable, package / "command/startup"},
-          {"GRADPARITY_SEED", std::to_string(options.seed)},
-          {"LD_PRELOAD", inherited("LD_PRELOAD") + ' ' + library.string()},
-          {"PYTHONUNBUFFERED", "1"},
-          {"PYTHONHASHSEED", inherited("PYTHONHASHSEED", "0")},
-          {"CUBLAS_WORKSPACE_CONFIG", inherited("CUBLAS_WORKSPACE_CONFIG", ":4096:8")},
-          {"WANDB_MODE", "offline"},
-          {"COMET_START_ONLINE", "0"},
-          {"COMET_MODE", "offline"},
-          {"NEPTUNE_MODE", "offline"},
-          {"CLEARML_OFFLINE_MODE", "1"},
-          {"SWANLAB_MODE", "disabled"},
-          {"MLFLOW_TRACKING_URI", "sqlite:///" + (scratch / "mlflow.db").string()}};
+  const std::map<std::string, std::string> always{
+      {journal::kFolderVariable, scratch},
+      {journal::kCachesVariable, cache_folders(scratch)},
+      {journal::kStartupVariable, package / "command/startup"},
+      {"GRADPARITY_SEED", std::to_string(options.seed)},
+      {"PYTHONUNBUFFERED", "1"},
+      {"PYTHONHASHSEED", "0"},
+      {"WANDB_MODE", "offline"},
+      {"COMET_START_ONLINE", "0"},
+      {"COMET_MODE", "offline"},
+      {"NEPTUNE_MODE", "offline"},
+      {"CLEARML_OFFLINE_MODE", "1"},
+      {"SWANLAB_MODE", "disabled"},
+      {"MLFLOW_TRACKING_URI", "sqlite:///" + (scratch / "mlflow.db").string()}};
+  std::ofstream file(scratch / journal::kEnvironment);
+  for (const auto& [name, value] : always) file << name << '=' << value << '\0';
+  const fs::path library = scratch / journal::kLibrary;
+  // The loader splits its list there, and would then run the command with nothing logged.
+  if (library.string().find_first_of(" :") != std::string::npos) {
+    throw std::runtime_error("TMPDIR must be a folder with no space or colon in its path");
+  }
+  if (!file.flush()) throw std::runtime_error("cannot write to " + scratch.string());
+  fs::create_symlink(fs::canonical(package / "lib" / journal::kLibrary), library);
+  return {{"LD_PRELOAD", inherited("LD_PRELOAD") + ' ' + library.string()},
+          {"CUBLAS_WORKSPACE_CONFIG", inherited("CUBLAS_WORKSPACE_CONFIG", ":4096:8")}};
 }
 
 }  // namespace gradparity

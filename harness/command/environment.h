@@ -8,9 +8,10 @@
 
 namespace gradparity {
 
-/// The variables that a command gets beside the inherited ones: those that load gradparity into its
-/// processes, make its runs alike, and keep experiment trackers offline.
-std::map<std::string, std::string> command_environment(const std::filesystem::path& package,
+/// Puts the preloaded library into the scratch folder, with the variables that it sets in every
+/// process: those that attach gradparity, and those that keep experiment trackers offline. Gives
+/// the variables with which to start the command.
+std::map<std::string, std::string> prepare_environment(const std::filesystem::path& package,
                                                        const std::filesystem::path& scratch,
                                                        const Options& options);
 

@@ -32,10 +32,11 @@ void interrupt_on_signals() {
     std::signal(signal, [](int) { interrupted = 1; });
 }
 
-CommandSession::CommandSession(std::string command, std::filesystem::path package, Options options)
+CommandSession::CommandSession(std::string command, const std::filesystem::path& package,
+                               Options options)
     : command_(std::move(command)),
-      package_(std::move(package)),
       options_(std::move(options)),
+      environment_(prepare_environment(package, journal_.folder(), options_)),
       listener_(listen_in(journal_.folder())) {
   // Launchers start their ranks in new sessions. This keeps even their orphans below this process.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -47,7 +48,6 @@ CommandSession::~CommandSession() { stop(); }
 void CommandSession::start() {
   output_ = Capture();
   const Fd writer = output_.take_writer();
-  const auto environment = command_environment(package_, journal_.folder(), options_);
   const pid_t worker = getpid();
   shell_ = fork();
   if (shell_ < 0) throw std::system_error(errno, std::generic_category(), "fork");
@@ -55,7 +55,7 @@ void CommandSession::start() {
   // A script that signals its own process group must not reach the worker.
   setsid();
   settle_child(writer.get(), worker, SIGKILL);
-  for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : environment_) setenv(name.c_str(), value.c_str(), 1);
   execl("/bin/sh", "sh", "-c", command_.c_str(), nullptr);
   _exit(127);
 }
@@ -173,8 +173,8 @@ std::optional<Failure> CommandSession::first_failure() {
   if (!all.empty() && std::ssize(all) >= all.front()->info.on_this_machine) return {};
   if (*status == 0) {
     return Failure{FailureKind::unsupported,
-                   "the command ended without a step of a torch optimizer in any Python process "
-                   "that gradparity could watch"};
+                   "the command ended without a step of a torch.optim.Optimizer; to be watched, it "
+                   "must train in the foreground, and not under python -I, -E or -S"};
   }
   return Failure{.kind = FailureKind::died,
                  .message = fmt::format("the command {} before it trained", how)};

@@ -28,7 +28,7 @@ struct CommandRun {
 /// to files. Where its Python processes can fork after their imports, it is started only once.
 class CommandSession {
  public:
-  CommandSession(std::string command, std::filesystem::path package, Options options);
+  CommandSession(std::string command, const std::filesystem::path& package, Options options);
   CommandSession(const CommandSession&) = delete;
   CommandSession& operator=(const CommandSession&) = delete;
   ~CommandSession();
@@ -63,9 +63,9 @@ class CommandSession {
   void end_run();
 
   std::string command_;
-  std::filesystem::path package_;
   Options options_;
   FileJournal journal_;
+  std::map<std::string, std::string> environment_;
   Fd listener_;
   Capture output_;
   pid_t shell_ = -1;

@@ -89,23 +89,31 @@ std::set<uint64_t> behind_the_loss(const StepRecord& step) {
   return live;
 }
 
+/// The first reentrant region none of whose inputs requires a gradient, or null.
+const Region* region_without_gradient(const StepRecord& step) {
+  for (const Region& region : step.regions) {
+    // A custom checkpoint whose inputs need no gradient has no backward, but still calls modules.
+    const bool checkpoint = region.is_checkpoint() || block_of(step, region) != region.module;
+    if (checkpoint && region.reentrant() && !region.bypassed && region.grad_enabled &&
+        !region.any_input_requires_grad)
+      return &region;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Found frozen_inputs(DiagnosisContext& context) {
   if (!context.has(Kind::missing_grad) && !context.has(Kind::crash)) return {};
   const Observation& trace = context.trace();
-  if (trace.steps.empty()) return {};
-  const StepRecord& step = trace.steps.front();
+  // A script may freeze a layer after some steps.
+  const auto first = std::ranges::find_if(trace.steps, region_without_gradient);
+  if (first == trace.steps.end()) return {};
+  const StepRecord& step = *first;
+  const Region* without_gradient = region_without_gradient(step);
   const std::vector<Crossing> hidden = crossings(step);
-  const auto without_gradient = std::ranges::find_if(step.regions, [&](const Region& region) {
-    // A custom checkpoint whose inputs need no gradient has no backward, but still calls modules.
-    const bool checkpoint = region.is_checkpoint() || block_of(step, region) != region.module;
-    return checkpoint && region.reentrant() && !region.bypassed && region.grad_enabled &&
-           !region.any_input_requires_grad;
-  });
-  if (without_gradient == step.regions.end()) return {};
   const auto enters_region = [&](const Crossing& crossing) {
-    return crossing.inward && crossing.region == &*without_gradient;
+    return crossing.inward && crossing.region == without_gradient;
   };
   if (std::ranges::any_of(hidden, enters_region)) return {};
 

@@ -41,6 +41,7 @@ void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
 void bind_trial(nb::module_& module) {
   module.attr("LARGEST_SMALL_MODEL") = kLargestSmallModel;
   module.attr("DDP_BUCKETS") = kDdpBuckets;
+  module.attr("STEPS_FOR_EVERY_OPTIMIZER") = thresholds::kStepsForEveryOptimizer;
   module.attr("LORA_RANK") = kLoraRank;
   module.attr("NOTHING_TO_ADAPT") = kNothingToAdapt;
   module.attr("NOTHING_TO_TRAIN") = kNothingToTrain;

@@ -36,6 +36,7 @@ class WarmParent {
   WarmParent& operator=(const WarmParent&) = delete;
   ~WarmParent();
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
   std::vector<std::string> expand(const Request& request);
   /// Gives the versions of the host's libraries.
   std::map<std::string, std::string> warm(const std::vector<Request>& requests);

@@ -4,11 +4,12 @@ import json
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
 from commands import assert_passes, contents, execute, project, runs_of
-from harness import EXECUTABLE, ROOT, alive, environment, gradparity, run, wait_until
+from harness import EXECUTABLE, ROOT, alive, causes, environment, gradparity, run, wait_until
 
 SAVES_AND_RESUMES = """
 import safetensors.torch, shutil
@@ -49,7 +50,7 @@ def test_a_shell_script_runs_its_earlier_steps_and_never_its_later_ones(tmp_path
     folder = project(tmp_path, 'data = torch.load("out/data.pt")\ntrain(batch=lambda: data * torch.rand(()))')
     (folder / "prepare.py").write_text('import torch\ntorch.save(torch.randn(256, 32), "out/data.pt")')
     (folder / "run.sh").write_text(
-        "set -e\nexport PYTHONPATH=.\nrm -rf out\nmkdir out\npython prepare.py\n"
+        "set -e\nexport PYTHONPATH=. LD_PRELOAD=libm.so.6\nrm -rf out\nmkdir out\npython prepare.py\n"
         "python train.py 2>&1 | tee out/log.txt\nkill -9 $$"
     )
     before = with_results(folder)
@@ -113,7 +114,13 @@ def test_a_control_that_does_not_fit_keeps_its_saved_tensors_on_disk(tmp_path):
     resource.setrlimit(resource.RLIMIT_DATA, (used + 500_000_000,) * 2)
     train(batch=lambda: torch.randn(24576, 16))
     """
-    result = execute(project(tmp_path, script), "python", "train.py", flags=["--steps", 2])
+    result = execute(
+        project(tmp_path, script),
+        "python",
+        "train.py",
+        flags=["--steps", 2],
+        env={"MALLOC_MMAP_THRESHOLD_": "65536"},
+    )
     assert_passes(result)
     assert result.case()["memory"]["control"] > 800_000_000
     assert any("saved tensors" in note for note in result.case()["notes"])
@@ -136,9 +143,14 @@ def test_more_steps_run_while_a_region_has_no_signal(tmp_path):
 @pytest.mark.parametrize(
     ("script", "status", "words"),
     [
-        ("model.forward = model.head\ntrain()", "inconclusive", "does not use activation checkpointing"),
-        ("print('only prepares')", "inconclusive", "without a step of a torch optimizer"),
+        ("model = model.head\ntrain()", "inconclusive", "does not use activation checkpointing"),
+        ("print('only prepares')", "inconclusive", "without a step of a torch.optim"),
         ("optimizer.step = lambda: None\ntrain(5)", "inconclusive", "ends without a step"),
+        (
+            "other = Net()\nspare = torch.optim.SGD(other.parameters())\ntrain()",
+            "inconclusive",
+            "took no step in the first 32",
+        ),
         ("train(1)", "inconclusive", "ends after one optimizer step"),
         ("train(batch=lambda: torch.randn(256, 32) + time.time() % 1)", "inconclusive", "is not repeatable"),
         ("open('absent.csv')", "error", "before it trained: FileNotFoundError"),
@@ -152,6 +164,75 @@ def test_a_command_that_shows_nothing_gets_a_plain_message_and_no_pass(tmp_path,
     result = execute(project(tmp_path, script), "python", "train.py", flags=flags)
     assert (result.status, result.case()["status"]) == (3, status)
     assert words in result.case()["reason"]
+
+
+GAN = """
+critic = Net()
+critic_optimizer = torch.optim.Adam(critic.parameters())
+while True:
+    for _ in range(5):
+        critic(model(torch.randn(256, 32)).detach()).mean().backward()
+        critic_optimizer.step()
+        critic_optimizer.zero_grad()
+    model(torch.randn(256, 32)).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+FLAG_AS_ARGUMENT = """
+def main(ckpt):
+    while True:
+        hidden = model.embed(torch.randn(256, 32))
+        for block in model.blocks:
+            hidden = checkpoint(block, hidden, use_reentrant=False) if ckpt else hidden + block(hidden)
+        hidden.square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+main(True)
+"""
+
+FREEZES_LATER = """
+model.options["use_reentrant"] = True
+train(after_step=lambda step: model.embed.requires_grad_(step < 1))
+"""
+
+INPUT_GRADIENT = """
+model.options["use_reentrant"] = True
+def adversarial():
+    inputs = torch.randn(256, 32, requires_grad=True)
+    return inputs.detach() + torch.autograd.grad(model(inputs).sum(), inputs)[0].sign()
+train(batch=adversarial)
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "fault", "cause"),
+    [
+        (GAN, "frozen", "frozen-inputs"),
+        (FLAG_AS_ARGUMENT, "", "different-path"),
+        (FREEZES_LATER, "", "frozen-inputs"),
+        (INPUT_GRADIENT, "", "reentrant-grad"),
+        ("train(1)", "frozen", "frozen-inputs"),
+    ],
+    ids=["rare optimizer", "flag as argument", "freezes later", "input gradient", "one step"],
+)
+def test_a_fault_is_found_in_a_loop_of_any_shape(tmp_path, script, fault, cause):
+    result = execute(project(tmp_path, script), "python", "train.py", env={"FAULT": fault})
+    assert (result.status, causes(result.case())) == (1, {cause}), result.stdout
+
+
+def test_two_checks_in_one_folder_take_turns(tmp_path):
+    folder = project(tmp_path, SAVES_AND_RESUMES + "train(after_step=save)")
+    before = with_results(folder)
+
+    def check(name):
+        return gradparity(
+            "exec", "--out", tmp_path / name, "python", "train.py", "--lr", 1, cwd=folder
+        ).returncode
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(check, ["first", "second"])) == [0, 0]
+    assert contents(folder) == before
 
 
 def test_a_script_that_ends_by_itself_is_judged_on_the_steps_that_it_took(tmp_path):
@@ -194,7 +275,6 @@ def test_run_points_a_training_script_to_exec_and_does_not_run_it(tmp_path):
     [
         ([], "too few arguments"),
         (["train.py"], "gradparity exec -- python train.py"),
-        (["python", "train.py", "--lr", "1"], "put -- before the command"),
         (["--steps", "1", "--", "python"], "from 2 to"),
     ],
 )

@@ -11,7 +11,11 @@ inline constexpr const char* kCachesVariable = "GRADPARITY_CACHES";
 /// The folder of gradparity's sitecustomize.py.
 inline constexpr const char* kStartupVariable = "GRADPARITY_STARTUP";
 
+/// Files in the scratch folder. The library is a link, by whose path it finds that folder.
+inline constexpr const char* kLibrary = "libgradparity-journal.so";
 inline constexpr const char* kLog = "changes";
+/// Variables that every process gets, whatever its parent has set: NAME=VALUE, each ended by a NUL.
+inline constexpr const char* kEnvironment = "environment";
 
 /// A record is one of these letters, an absolute path, a NUL, a second text and a NUL. It is
 /// written before the change is tried.

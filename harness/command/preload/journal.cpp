@@ -1,7 +1,6 @@
 // Preloaded into every process of a user's command. Before libc changes a file, this logs how to
 // undo the change, and refuses the change if it cannot. file_journal.cpp plays the log backwards.
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -18,6 +17,7 @@
 #include <ctime>
 
 #include "format.h"
+#include "libc.h"
 
 namespace {
 
@@ -167,34 +167,19 @@ int after_create(int fd, const char* name) {
   return fd;
 }
 
-/// The variables are read once, since a program may clear its environment. A shell script that sets
-/// PYTHONPATH would drop gradparity's start-up folder from it, so that is put back.
-__attribute__((constructor)) void read_environment() {
-  const char* scratch = getenv(kFolderVariable);
-  const char* kept = getenv(kCachesVariable);
-  const char* startup = getenv(kStartupVariable);
-  if (scratch == nullptr || kept == nullptr || startup == nullptr) return;
+/// Runs after environment.cpp's constructor. A program may clear its variables later.
+__attribute__((constructor(102))) void read_environment() {
+  const char* scratch = LIBC(getenv)(kFolderVariable);
+  const char* kept = LIBC(getenv)(kCachesVariable);
+  if (scratch == nullptr || kept == nullptr) return;
   snprintf(folder, sizeof folder, "%s", scratch);
   snprintf(caches, sizeof caches, "%s", kept);
-  const char* paths = getenv("PYTHONPATH");
-  if (paths != nullptr && strncmp(paths, startup, strlen(startup)) == 0) return;
-  const bool empty = paths == nullptr || paths[0] == '\0';
-  char* joined = nullptr;
-  if (asprintf(&joined, "%s%s%s", startup, empty ? "" : ":", empty ? "" : paths) < 0) return;
-  setenv("PYTHONPATH", joined, 1);
-  free(joined);
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name,clang-analyzer-valist.*)
-#define LIBC(name)                                                                       \
-  [] {                                                                                   \
-    static const auto next = reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name)); \
-    return next;                                                                         \
-  }()
-
 #define WRAP(name, parameters, allowed, ...) \
   extern "C" int name parameters { return (allowed) ? LIBC(name)(__VA_ARGS__) : -1; }
 

@@ -215,9 +215,10 @@ void Checker::describe_run(const Trial& trial, CaseResult& result) {
     result.regions = static_cast<int>(switched_regions(seen.steps.front(), control).size());
   }
   if (run.failure) return;
-  const size_t step = measured_step(seen, control).value_or(0);
-  const PassMemory& plain = control.steps.at(step).memory;
-  const PassMemory& checkpointed = seen.steps.at(step).memory;
+  const PassIndex pass = measured_pass(seen, control).value_or(PassIndex{});
+  const bool has_pass = !seen.steps.at(0).passes.empty() && !control.steps.at(0).passes.empty();
+  const PassMemory plain = has_pass ? pass.in(control) : PassMemory{};
+  const PassMemory checkpointed = has_pass ? pass.in(seen) : PassMemory{};
   if (plain.held >= 0 && checkpointed.held >= 0) {
     result.memory = {plain.held, checkpointed.held, plain.peak, checkpointed.peak};
   }

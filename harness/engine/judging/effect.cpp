@@ -114,11 +114,10 @@ Effect measure_freed_memory(TrialCache& trials, const Comparison& comparison,
     return {unmeasured, "no gradient passes through any checkpointed region"};
   }
   if (run.matmuls && control.matmuls) return compiler_effect(*run.matmuls, *control.matmuls);
-  const std::optional<size_t> step = measured_step(run, control);
-  if (!step)
-    return {unmeasured,
-            "memory is counted in the last backward of a step, and no step has a region there"};
-  if (run.steps[*step].memory.held < 0 || control.steps[*step].memory.held < 0) {
+  const std::optional<PassIndex> pass = measured_pass(run, control);
+  if (!pass)
+    return {unmeasured, "no forward with a region was followed by a backward in the same step"};
+  if (pass->in(run).held < 0 || pass->in(control).held < 0) {
     return {unmeasured,
             "memory could not be counted with this build of torch, so it is unknown whether "
             "checkpointing frees any; torch from pip or conda-forge can be measured"};

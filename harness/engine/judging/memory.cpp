@@ -16,9 +16,9 @@ namespace {
 
 using thresholds::kRandomStateBytes;
 
-/// Bytes of the last pass of one step.
+/// Bytes of one pass.
 struct Retention {
-  size_t step = 0;
+  PassIndex pass;
   int64_t kept = 0;        ///< Alive inside the regions when backward starts.
   int64_t would_hold = 0;  ///< The same without checkpointing.
   int64_t outputs = 0;
@@ -72,16 +72,25 @@ std::optional<KeptMemory> kept_memory(const Retention& memory) {
   return {};
 }
 
+std::vector<int> regions_of(const StepRecord& step, const PassMemory& pass,
+                            const Observation& control) {
+  std::vector<int> regions = switched_regions(step, control);
+  std::erase_if(regions,
+                [&](int index) { return index < pass.first_region || index >= pass.end_region; });
+  return regions;
+}
+
 std::optional<Retention> measure(TrialCache& trials, const Trial& trial) {
   const Run& run = trials.run(trial);
   const Run& control = trials.run(control_of(trial));
   if (run.failure || control.failure) return {};
-  const std::optional<size_t> measured = measured_step(run.main(), control.main());
+  const std::optional<PassIndex> measured = measured_pass(run.main(), control.main());
   if (!measured) return {};
-  const StepRecord& step = run.main().steps[*measured];
-  const PassMemory& plain = control.main().steps[*measured].memory;
-  const std::vector<int> regions = switched_regions(step, control.main());
-  Retention memory{.step = *measured, .recomputations = step.memory.recomputations};
+  const StepRecord& step = run.main().steps[measured->step];
+  const PassMemory& pass = measured->in(run.main());
+  const PassMemory& plain = measured->in(control.main());
+  const std::vector<int> regions = regions_of(step, pass, control.main());
+  Retention memory{.pass = *measured, .recomputations = pass.recomputations};
   memory.hooks_only = regions.empty() && memory.recomputations > 0;
   int64_t bookkeeping = memory.hooks_only ? memory.recomputations * kRandomStateBytes : 0;
   for (const int index : regions) {
@@ -97,33 +106,32 @@ std::optional<Retention> measure(TrialCache& trials, const Trial& trial) {
     memory.kept += std::max<int64_t>(region.kept_bytes - own, 0);
     memory.outputs += region.output_bytes;
   }
-  memory.would_hold = plain.held - (step.memory.held - memory.kept - bookkeeping);
+  memory.would_hold = plain.held - (pass.held - memory.kept - bookkeeping);
   // A tensor that a module stores in its forward is replaced on recomputation, so it is not stale.
-  memory.stale = step.memory.stale - memory.kept;
-  memory.left = step.memory.left - plain.left - bookkeeping;
+  memory.stale = pass.stale - memory.kept;
+  memory.left = pass.left - plain.left - bookkeeping;
   return memory;
 }
 
 /// Of what the regions' forwards leave alive, the bytes that are no activations. An activation
 /// depends on both the batch and the weights; a derived weight or a table lacks one of the two.
-int64_t bytes_of_weights_and_tables(const StepRecord& step) {
+int64_t bytes_of_weights_and_tables(const StepRecord& step, const PassMemory& pass) {
   struct Origin {
     bool from_batch = false;
     bool from_weights = false;
     bool in_region = false;
   };
   std::map<uint64_t, Origin> storages;
-  for (const uint64_t address : step.memory.batch_storages) storages[address].from_batch = true;
+  for (const uint64_t address : pass.batch_storages) storages[address].from_batch = true;
   std::set<uint64_t> made;
   for (const Op* op : forward_ops(step)) {
     Origin origin{.in_region = checkpoint_around(step, op->span) >= 0};
     for (const Value& input : op->inputs) {
       const auto known = storages.find(input.storage);
       // The result of an operator that the trace cannot see into is taken for an activation.
-      const bool unseen =
-          input.storage == 0 ||
-          (!made.contains(input.id) && !input.parameter &&
-           step.memory.held_storages.contains(input.storage) && known == storages.end());
+      const bool unseen = input.storage == 0 ||
+                          (!made.contains(input.id) && !input.parameter &&
+                           pass.held_storages.contains(input.storage) && known == storages.end());
       const Origin source = known == storages.end() ? Origin{} : known->second;
       origin.from_batch |= unseen || source.from_batch;
       origin.from_weights |= unseen || source.from_weights || input.parameter;
@@ -139,7 +147,7 @@ int64_t bytes_of_weights_and_tables(const StepRecord& step) {
     }
   }
   int64_t bytes = 0;
-  for (const auto& [address, size] : step.memory.held_storages) {
+  for (const auto& [address, size] : pass.held_storages) {
     const auto found = storages.find(address);
     if (found == storages.end() || !found->second.in_region) continue;
     if (!found->second.from_batch || !found->second.from_weights) bytes += size;
@@ -149,12 +157,16 @@ int64_t bytes_of_weights_and_tables(const StepRecord& step) {
 
 }  // namespace
 
-std::optional<size_t> measured_step(const Observation& run, const Observation& control) {
+std::optional<PassIndex> measured_pass(const Observation& run, const Observation& control) {
   for (size_t index = std::min(run.steps.size(), control.steps.size()); index-- > 0;) {
-    const PassMemory& memory = run.steps[index].memory;
-    const std::vector<int> regions = switched_regions(run.steps[index], control);
-    if (memory.recomputations > 0 || (!regions.empty() && regions.back() >= memory.first_region))
-      return index;
+    const StepRecord& step = run.steps[index];
+    const bool hooks_only = switched_regions(step, control).empty();
+    for (size_t pass = std::min(step.passes.size(), control.steps[index].passes.size());
+         pass-- > 0;) {
+      const PassMemory& memory = step.passes[pass];
+      if (hooks_only ? memory.recomputations > 0 : !regions_of(step, memory, control).empty())
+        return {{index, pass}};
+    }
   }
   return {};
 }
@@ -197,8 +209,9 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
 
   trial.tracing = Tracing::full;
   if (const Run& traced = trials.run(trial); !traced.failure) {
-    const int64_t other =
-        std::min(memory->kept, bytes_of_weights_and_tables(traced.main().steps.at(memory->step)));
+    const int64_t other = std::min(
+        memory->kept, bytes_of_weights_and_tables(traced.main().steps.at(memory->pass.step),
+                                                  memory->pass.in(traced.main())));
     memory->kept -= other;
     memory->would_hold -= other;
   }

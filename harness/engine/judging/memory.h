@@ -17,9 +17,18 @@ struct KeptMemory {
 /// it. Memory must have been counted on both sides.
 std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& trial);
 
-/// Memory is counted in the last pass of each step. This is the last step in which that pass has a
-/// region, so that tables which are built on first use are no longer new.
-std::optional<size_t> measured_step(const Observation& run, const Observation& control);
+struct PassIndex {
+  size_t step = 0;
+  size_t pass = 0;
+
+  [[nodiscard]] const PassMemory& in(const Observation& run) const {
+    return run.steps.at(step).passes.at(pass);
+  }
+};
+
+/// The pass whose memory is judged: the last that has a region, since by then tables that are built
+/// on first use are no longer new.
+std::optional<PassIndex> measured_pass(const Observation& run, const Observation& control);
 
 /// "1.5 MB"
 std::string describe_bytes(int64_t bytes);

@@ -8,6 +8,7 @@
 #include "judging/noise.h"
 #include "judging/recomputation.h"
 #include "judging/trace.h"
+#include "judging/verdict.h"
 #include "recording/thresholds.h"
 
 namespace gradparity {
@@ -85,7 +86,7 @@ void require_equal_state(const Run& baseline, const Run& scaled, OpenDifferences
 
 /// Samples noise with `sample(1)`, `sample(2)` and so on while a `chosen` difference exceeds it.
 /// Marks those that still exceed it as faults, and returns the measurement of the rest.
-Measurement compare_with_noise(TrialCache& trials, const Trial& baseline, const auto& sample,
+Measurement compare_with_noise(TrialCache& trials, const Comparison& comparison, const auto& sample,
                                const auto& chosen, OpenDifferences& differences) {
   Noise noise;
   // Noise far below one ulp leaves a loss equal in most runs, but sometimes moves it by a whole
@@ -102,19 +103,34 @@ Measurement compare_with_noise(TrialCache& trials, const Trial& baseline, const 
                  delta.difference.reference_norm};
   };
   for (int index = 1; index <= kNoiseRuns && differences.any(exceeds); ++index) {
-    noise.add(trials.run(baseline), trials.run(sample(index)));
+    noise.add(trials.run(comparison.baseline), trials.run(sample(index)));
   }
   if (noise.runs() < kNoiseRuns) {
     differences.mark_inconclusive(
         "the two sides differ, and runs that would measure the control's rounding fail", exceeds);
+  }
+  if (differences.any(exceeds)) {
+    // Float64 did not show these, so nothing has yet told them from a race that struck once.
+    const Comparison repeated{comparison.baseline, against_repeat(comparison.candidate).candidate};
+    const std::map<Key, Delta> second = by_key(repeated.compare(trials));
+    differences.mark_inconclusive(
+        "the checkpointed run differed from its control once, and not when it was run again; that "
+        "points to a race",
+        [&](const Delta& delta) {
+          const auto found = second.find(delta.key);
+          return exceeds(delta) && found != second.end() && !is_plain_fault(found->second) &&
+                 !exceeds(found->second);
+        });
   }
   differences.mark_faults(differences.measure(Experiment::own_rounding, exceeds, sizes), exceeds);
   return differences.measure(Experiment::own_rounding, chosen, sizes);
 }
 
 /// Finds faults that show only in the comparison's own dtype, and are larger than its rounding.
-void compare_with_own_rounding(TrialCache& trials, const Trial& baseline, const Trial& first_sample,
-                               bool forwards_differ, OpenDifferences& differences) {
+void compare_with_own_rounding(TrialCache& trials, const Comparison& comparison,
+                               const Trial& first_sample, bool forwards_differ,
+                               OpenDifferences& differences) {
+  const Trial& baseline = comparison.baseline;
   if (!forwards_differ)
     require_equal_state(trials.run(baseline), trials.run(first_sample), differences);
   const auto for_gradients = [&](int index) {
@@ -127,9 +143,9 @@ void compare_with_own_rounding(TrialCache& trials, const Trial& baseline, const 
     return with_moved_weights(baseline, index, differences.roundoff);
   };
   const Measurement gradients =
-      compare_with_noise(trials, baseline, for_gradients, is_gradient, differences);
+      compare_with_noise(trials, comparison, for_gradients, is_gradient, differences);
   const Measurement others =
-      compare_with_noise(trials, baseline, for_others, std::not_fn(is_gradient), differences);
+      compare_with_noise(trials, comparison, for_others, std::not_fn(is_gradient), differences);
   const auto ratio = [](const Measurement& figures) {
     return figures.error.value_or(0) / figures.noise.value_or(1);
   };
@@ -160,8 +176,7 @@ Explanation run_experiments(TrialCache& trials, const Comparison& comparison,
   }
 
   if (!differences.open.empty()) {
-    compare_with_own_rounding(trials, comparison.baseline, first_sample, forwards_differ,
-                              differences);
+    compare_with_own_rounding(trials, comparison, first_sample, forwards_differ, differences);
   }
 
   // In 16 bits, differing forwards add noise of a few percent, which could hide a real fault.

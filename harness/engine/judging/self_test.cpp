@@ -33,7 +33,7 @@ std::optional<std::string> unseen_in_self_test(const Observation& control, const
     return "the gradient at the outputs of a region was not seen";
   }
   // Where allocations are not seen at all, each case says so and cannot pass.
-  if (step.memory.held >= 0 && step.memory.left >= step.memory.peak) {
+  if (step.passes.at(0).held >= 0 && step.passes.at(0).left >= step.passes.at(0).peak) {
     return "memory is seen to be allocated, and never to be freed";
   }
   const auto wrong = [](const Delta& delta) {

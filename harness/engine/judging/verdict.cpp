@@ -170,7 +170,9 @@ std::string describe_failure(const Run& run) {
                      : failure.kind == FailureKind::hung ? "hangs"
                                                          : "raises";
   if (run.ranks.size() > 1) text += fmt::format(" on rank {}", failure.rank);
-  if (failure.step >= 0) {
+  if (failure.between_passes) {
+    text += fmt::format(" after a backward of step {}", failure.step + 1);
+  } else if (failure.step >= 0) {
     text += fmt::format(" in the {} of step {}", failure.backward ? "backward" : "forward",
                         failure.step + 1);
   }

@@ -61,7 +61,7 @@ struct Snapshot {
   }
 };
 
-/// Bytes of the tensors that the last pass of a step made.
+/// Bytes of the tensors that one pass made.
 struct PassMemory {
   int64_t held = -1;  ///< Alive when backward starts; -1 if memory could not be counted.
   int64_t peak = 0;
@@ -69,13 +69,15 @@ struct PassMemory {
   /// The most that earlier recomputations still had alive when another one began.
   int64_t stale = 0;
   int recomputations = 0;  ///< Outermost ones.
-  int first_region = 0;    ///< The step's regions before this one belong to earlier passes.
+  int first_region = 0;    ///< The pass made the step's regions from this one up to `end_region`.
+  int end_region = 0;
   /// In a full trace: the storages that make up `held`, by address, and those of the batch.
   std::map<uint64_t, int64_t> held_storages;
   std::vector<uint64_t> batch_storages;
 
   void serialize(auto& archive) {
-    archive(held, peak, left, stale, recomputations, first_region, held_storages, batch_storages);
+    archive(held, peak, left, stale, recomputations, first_region, end_region, held_storages,
+            batch_storages);
   }
 };
 
@@ -85,7 +87,7 @@ struct StepRecord {
   std::vector<Region> regions;
   std::vector<Span> spans;
   std::vector<Call> calls;
-  PassMemory memory;
+  std::vector<PassMemory> passes;  ///< Those whose backward has ended.
   /// By parameter, the span around each accumulation of its gradient in the last backward.
   std::map<std::string, std::vector<int>> accumulations;
   /// Where the subject itself asked for the gradients of chosen tensors.
@@ -96,7 +98,7 @@ struct StepRecord {
   std::vector<Write> writes;
 
   void serialize(auto& archive) {
-    archive(complete, tensors, regions, spans, calls, memory, accumulations, partial_backwards, ops,
+    archive(complete, tensors, regions, spans, calls, passes, accumulations, partial_backwards, ops,
             changes, retained, writes);
   }
 };
@@ -173,9 +175,10 @@ struct Failure {
   bool backward = false;
   int module = -1;
   int span = -1;
+  bool between_passes = false;  ///< A training script's own code runs there.
 
   void serialize(auto& archive) {
-    archive(kind, message, traceback, site, rank, step, backward, module, span);
+    archive(kind, message, traceback, site, rank, step, backward, module, span, between_passes);
   }
 };
 
@@ -218,6 +221,8 @@ struct Observation {
   bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
   /// If the subject picks its own precision: the fewest significand bits of any module's output.
   int output_bits = 0;
+  std::string program;                     ///< Of a training command: the script that trained.
+  std::vector<std::string> never_stepped;  ///< Its parameters whose optimizer has not stepped.
   SubjectFacts facts;
   std::vector<std::string> notes;
   std::optional<MatmulCounts> matmuls;  ///< Of the first pass.
@@ -227,8 +232,8 @@ struct Observation {
     return module < 0 ? "" : modules.at(module).path;
   }
   void serialize(auto& archive) {
-    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, output_bits, facts,
-            notes, matmuls, failure);
+    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, output_bits, program,
+            never_stepped, facts, notes, matmuls, failure);
   }
 };
 

@@ -4,7 +4,6 @@
 #include <bit>
 #include <stdexcept>
 #include <system_error>
-#include <utility>
 
 #include "kernels/compare.h"
 #include "recording/allocations.h"
@@ -31,29 +30,23 @@ void Recorder::begin_pass() {
   forward_over_ = false;
   progress_ = {static_cast<int>(observation_.steps.size()) - 1};
   backward_advanced_ = true;
-  before_pass_ = {.regions = step().regions,
-                  .memory = step().memory,
-                  .accumulations = std::exchange(step().accumulations, {})};
-  step().memory = {.first_region = static_cast<int>(step().regions.size())};
-  for (Region& region : step().regions) region.kept_bytes = region.output_bytes = 0;
+  step().accumulations.clear();
+  memory_ = {.first_region = static_cast<int>(step().regions.size())};
   counting_ = allocations::start();
   allocations::set_tag(-1);
 }
 
 void Recorder::end_pass() {
   progress_.collecting = true;
-  if (!counting_) return;
-  PassMemory& memory = step().memory;
-  memory.peak = allocations::totals().peak;
-  for (const allocations::Allocation& block : allocations::live()) {
-    if (block.tag != kWrapperTag) memory.left += block.bytes;
+  memory_.end_region = static_cast<int>(step().regions.size());
+  if (counting_) {
+    memory_.peak = allocations::totals().peak;
+    memory_.left = 0;
+    for (const allocations::Allocation& block : allocations::live()) {
+      if (block.tag != kWrapperTag) memory_.left += block.bytes;
+    }
   }
-}
-
-void Recorder::abandon_pass() {
-  std::ranges::move(before_pass_.regions, step().regions.begin());
-  step().memory = before_pass_.memory;
-  step().accumulations = before_pass_.accumulations;
+  step().passes.push_back(memory_);
 }
 
 void Recorder::end_step() { step().complete = true; }
@@ -67,6 +60,7 @@ Observation Recorder::finish(std::optional<Failure> failure) {
     failure->module = place.module;
     failure->span = place.span;
     failure->backward = place.backward;
+    failure->between_passes = progress_.collecting;
   }
   // A training script may end in the middle of a step.
   if (!failure && !observation_.steps.empty() && !step().complete) observation_.steps.pop_back();
@@ -115,9 +109,8 @@ void Recorder::tag_recomputation() const {
 
 void Recorder::begin_recomputing(bool outermost) {
   if (outermost && recomputing_.empty()) {
-    PassMemory& memory = step().memory;
-    memory.stale = std::max(memory.stale, allocations::totals().live_recomputed);
-    ++memory.recomputations;
+    memory_.stale = std::max(memory_.stale, allocations::totals().live_recomputed);
+    ++memory_.recomputations;
     backward_advanced_ = false;
   }
   recomputing_.push_back(backwards_);
@@ -218,7 +211,7 @@ void Recorder::begin_backward(const std::optional<Site>& partial) {
     throw std::runtime_error("a region's backward calls itself without end, so it was stopped");
   }
   mark_recomputed();
-  if (partial && !here().backward) step().partial_backwards.push_back(*partial);
+  if (partial && backwards_ == 0) step().partial_backwards.push_back(*partial);
   ++backwards_;
   partial_.push_back(partial.has_value());
   tag_recomputation();
@@ -243,14 +236,14 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
   // Every forward allocates at least its loss, so a hook that saw nothing does not work.
   counting_ = counting_ && !device_bytes && allocations::totals().allocated > 0;
   if (!counting_) {
-    record.memory.held = device_bytes.value_or(-1);
+    memory_.held = device_bytes.value_or(-1);
     for (Region& region : record.regions) region.made_bytes = -1;
     return;
   }
-  record.memory.held = 0;
+  memory_.held = 0;
   for (const allocations::Allocation& block : allocations::live()) {
-    if (block.tag != kWrapperTag) record.memory.held += block.bytes;
-    if (tracing_ == Tracing::full) record.memory.held_storages[block.address] = block.bytes;
+    if (block.tag != kWrapperTag) memory_.held += block.bytes;
+    if (tracing_ == Tracing::full) memory_.held_storages[block.address] = block.bytes;
     for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
       if (record.spans[span].is_recompute) break;
       region(record.spans[span].region).kept_bytes += block.bytes;
@@ -259,8 +252,8 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
 }
 
 void Recorder::device_memory(int64_t peak, int64_t left) {
-  step().memory.peak = peak;
-  step().memory.left = left;
+  memory_.peak = peak;
+  memory_.left = left;
 }
 
 void Recorder::accumulated(const std::string& parameter) {

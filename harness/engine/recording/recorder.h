@@ -32,8 +32,6 @@ class Recorder {
   void begin_step();
   void begin_pass();
   void end_pass();
-  /// Ends a pass that has no backward. The previous pass's memory figures are kept.
-  void abandon_pass();
   void end_step();
   Observation finish(std::optional<Failure> failure);
 
@@ -43,6 +41,10 @@ class Recorder {
   void fix_flavour() { observation_.flavour_fixed = true; }
   void facts(SubjectFacts facts) { observation_.facts = std::move(facts); }
   void skipped_compile() { observation_.skipped_compile = true; }
+  void program(std::string name) { observation_.program = std::move(name); }
+  void never_stepped(std::vector<std::string> names) {
+    observation_.never_stepped = std::move(names);
+  }
   void output_bits(int bits) { observation_.output_bits = bits; }
   /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
   void initial_weight(const std::string& name, const DLTensor& values);
@@ -65,7 +67,7 @@ class Recorder {
   /// Reports the gradient seen at a region's outputs; the highest OutputGradient so far is kept. A
   /// report for a region of an earlier step is ignored.
   void output_gradient(size_t step, int region, OutputGradient gradient);
-  void batch_storage(uint64_t address) { step().memory.batch_storages.push_back(address); }
+  void batch_storage(uint64_t address) { memory_.batch_storages.push_back(address); }
   /// Any run of the autograd engine. `partial` is the site of one for chosen tensors. Throws if
   /// the runs nest without end, which would take all of the time limit or of the memory.
   void begin_backward(const std::optional<Site>& partial);
@@ -79,7 +81,7 @@ class Recorder {
   /// On such a device, after the backward: PassMemory's `peak` and `left`.
   void device_memory(int64_t peak, int64_t left);
   /// Saved tensors that were moved off the device count as held. Call it after `end_forward`.
-  void offloaded(int64_t bytes) { step().memory.held += step().memory.held < 0 ? 0 : bytes; }
+  void offloaded(int64_t bytes) { memory_.held += memory_.held < 0 ? 0 : bytes; }
   void accumulated(const std::string& parameter);
   /// The HLO text of a pass, before and after the compiler's optimisations.
   void compiled(const std::string& traced, const std::string& optimised);
@@ -128,7 +130,7 @@ class Recorder {
   bool counting_ = false;
   std::optional<Place> raised_at_;
   std::string out_of_resources_;
-  StepRecord before_pass_;  ///< The members that `begin_pass` clears.
+  PassMemory memory_;
 };
 
 }  // namespace gradparity

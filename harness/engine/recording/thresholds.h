@@ -76,6 +76,10 @@ inline constexpr int kFewestSteps = 2;
 /// batch in all of 8 steps once in 65,000 runs.
 inline constexpr int kStepsForSignal = 8;
 
+/// A training command runs on until each of its optimizers has stepped twice, for at most this many
+/// steps. That covers a generator that steps once for every 15 steps of its critic.
+inline constexpr int kStepsForEveryOptimizer = 32;
+
 /// Of a list or a loader, unless --batches is given: 16 times the work of the fewest steps.
 inline constexpr int kMostGivenBatches = 32;
 

@@ -8,6 +8,7 @@
 #include <random>
 #include <sstream>
 
+#include "command/environment.h"
 #include "command/preload/format.h"
 
 namespace gradparity {
@@ -53,9 +54,7 @@ class Journal : public testing::Test {
  protected:
   void run(const std::string& script, bool logged) const {
     std::ofstream(holder.folder() / "script") << script << "true\n";
-    const std::string variables = fmt::format(
-        "LD_PRELOAD={} {}={} {}=/proc/ {}=/none", GRADPARITY_JOURNAL, journal::kFolderVariable,
-        changes.folder().string(), journal::kCachesVariable, journal::kStartupVariable);
+    const std::string variables = "LD_PRELOAD='" + environment.at("LD_PRELOAD") + "'";
     fs::create_directories(project);
     ASSERT_EQ(std::system(fmt::format("cd {} && {} sh ../script 2>/dev/null", project.string(),
                                       logged ? variables : "")
@@ -65,6 +64,8 @@ class Journal : public testing::Test {
 
   FileJournal holder;  ///< Only for its scratch folder.
   FileJournal changes;
+  std::map<std::string, std::string> environment = prepare_environment(
+      fs::path(GRADPARITY_JOURNAL).parent_path().parent_path(), changes.folder(), {});
   fs::path project = holder.folder() / "project";
 };
 
@@ -92,6 +93,17 @@ TEST_F(Journal, AnySequenceOfChangesIsUndoneWholeOrBackToAPosition) {
     EXPECT_EQ(changes.problems(), std::vector<std::string>());
   }
   EXPECT_GT(changed, 30);
+}
+
+TEST_F(Journal, AProgramIsLoggedWhateverVariablesItIsGiven) {
+  run("echo mine > a; echo mine > b; echo mine > c; ", false);
+  const auto before = listing(project);
+  run("env -i /bin/rm a; LD_PRELOAD=libm.so.6 rm b; bash -c 'unset LD_PRELOAD; rm c; echo new > "
+      "d'; ",
+      true);
+  EXPECT_EQ(listing(project).size(), 1);
+  changes.undo();
+  EXPECT_EQ(listing(project), before);
 }
 
 TEST_F(Journal, AChangeThatCannotBeLoggedIsRefused) {

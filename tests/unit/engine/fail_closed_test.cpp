@@ -55,7 +55,7 @@ TEST(FailClosed, ATrialThatIsKilledOnceRunsAgain) {
 
 TEST(FailClosed, MemoryThatWasNotCountedIsNoPass) {
   const CaseResult result =
-      in_each_step([](auto&, StepRecord& step) { step.memory.held = -1; }).check();
+      in_each_step([](auto&, StepRecord& step) { step.passes.back().held = -1; }).check();
   EXPECT_EQ(result.status, Status::inconclusive);
   EXPECT_THAT(result.reason, HasSubstr("memory could not be counted"));
 }
@@ -64,8 +64,8 @@ TEST(FailClosed, RecomputedMemoryThatPilesUpOrStaysIsIneffective) {
   for (const auto figure : {&PassMemory::stale, &PassMemory::left}) {
     const auto check = [&](int64_t bytes) {
       return in_each_step([&](const Trial& trial, StepRecord& step) {
-               step.memory.recomputations = 2;
-               if (trial.checkpointing) step.memory.*figure = bytes;
+               step.passes.back().recomputations = 2;
+               if (trial.checkpointing) step.passes.back().*figure = bytes;
              })
           .check();
     };

@@ -89,8 +89,8 @@ void run_block(const Trial& trial, int block, bool is_recompute, StepRecord& ste
 }
 
 StepRecord record_step(const Trial& trial, const Tensors& made) {
-  StepRecord step{.complete = true, .calls = {{0}}};
-  step.memory.held = trial.checkpointing ? kActivations / 2 : 5 * kActivations / 2;
+  StepRecord step{.complete = true, .calls = {{0}}, .passes = {{.end_region = 2}}};
+  step.passes.back().held = trial.checkpointing ? kActivations / 2 : 5 * kActivations / 2;
   for (const int block : {0, 1}) run_block(trial, block, false, step);
   step.calls.push_back({6});
   for (const int block : {1, 0}) {

@@ -89,6 +89,17 @@ TEST(Comparison, AnyBaselineServesAndOnlyAConfirmedEffectPasses) {
   EXPECT_THAT(kinds(judge(trials, comparison)), ElementsAre(Kind::ineffective));
 }
 
+TEST(Rounding, ADifferenceThatASecondRunLacksIsNeitherAFaultNorAPass) {
+  FakeRunner script;
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (trial.checkpointing && !trial.float64 && trial.repeat == 0)
+      multiply(made.gradients[kFirst], 1.2);
+  };
+  const CaseResult result = script.check();
+  EXPECT_EQ(result.status, Status::inconclusive);
+  EXPECT_THAT(result.reason, HasSubstr("race"));
+}
+
 TEST(Rounding, AFaultBelowItRemainsInFloat64) {
   FakeRunner script = reordering();
   script.values = [](const Trial& trial, int, Tensors& made) {

@@ -165,7 +165,8 @@ TEST(Verdict, CheckpointingThatSavesNothingIsIneffective) {
     for (Region& region : step.regions) region.recomputed = false;
   });
   const FakeRunner holding = with_steps([](StepRecord& step) {
-    for (Region& region : step.regions) step.memory.held += region.kept_bytes = region.made_bytes;
+    for (Region& region : step.regions)
+      step.passes.back().held += region.kept_bytes = region.made_bytes;
   });
   for (FakeRunner script : {no_region, not_recomputed, holding}) {
     EXPECT_THAT(kinds(script.check()), ElementsAre(Kind::ineffective));

@@ -1,5 +1,6 @@
 """Seeds a command's Python process, and installs the hooks once it imports torch itself."""
 
+import contextlib
 import importlib.util
 import os
 import random
@@ -56,6 +57,20 @@ def _seed_numpy(numpy_random: Any) -> None:
     numpy_random.bit_generator.randbits = random.Random(_seed()).getrandbits
 
 
+def _log_safetensors(safetensors: Any) -> None:
+    """It renames its file into place without the C library, where the log of changes cannot see it."""
+    serialize_file = safetensors.serialize_file
+
+    def logged(tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(OSError):
+            if os.path.lexists(filename):
+                os.unlink(filename)
+            open(filename, "x").close()
+        return serialize_file(tensors, filename, *args, **kwargs)
+
+    safetensors.serialize_file = logged
+
+
 def _watch_torch(torch: Any) -> None:
     if importlib.util.find_spec("gradparity._engine") is None:
         problem = f"this gradparity was not built for Python {sys.version.split()[0]}"
@@ -70,5 +85,7 @@ def start() -> None:
     if _LAUNCHER.fullmatch(program):
         return
     random.seed(_seed())
-    sys.meta_path.insert(0, _AfterImport({"numpy.random": _seed_numpy, "torch": _watch_torch}))
+    sys.meta_path.insert(
+        0, _AfterImport({"numpy.random": _seed_numpy, "safetensors": _log_safetensors, "torch": _watch_torch})
+    )
     fork_server.start_after_imports()

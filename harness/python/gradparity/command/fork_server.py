@@ -88,8 +88,12 @@ def start_after_imports() -> None:
 
     def import_module(*args: Any, **kwargs: Any) -> Any:
         module = plain(*args, **kwargs)
-        frame = sys._getframe(1)
-        if frame.f_code.co_name != "<module>" or frame.f_globals.get("__name__") != "__main__":
+        frame = sys._getframe().f_back
+        if (
+            frame is None
+            or frame.f_code.co_name != "<module>"
+            or frame.f_globals.get("__name__") != "__main__"
+        ):
             return module
         file = frame.f_code.co_filename
         if file not in last_lines:

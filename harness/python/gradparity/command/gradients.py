@@ -1,6 +1,7 @@
 """Records what a script's optimizers are about to apply, and moves the weights in their place."""
 
 import functools
+import weakref
 import zlib
 from collections import Counter
 
@@ -11,6 +12,18 @@ from torch.optim import Optimizer
 from gradparity._engine import Recorder
 from gradparity.common.tensors import fingerprint, readable, view
 from gradparity.modes.tuning import move_weights
+
+# Every optimizer that the script has made and still holds.
+optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+
+
+def _weights_of(optimizer: Optimizer) -> list[Tensor]:
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    return [weight for weight in weights if weight.requires_grad or weight.grad is not None]
+
+
+def _held_by_optimizers() -> set[int]:
+    return {id(weight) for optimizer in optimizers for weight in _weights_of(optimizer)}
 
 
 def _is_whole(parameter: Tensor) -> bool:
@@ -27,7 +40,9 @@ class Gradients:
         self.recorder = recorder
         self.parameters = dict(model.named_parameters())
         self.names = {id(parameter): name for name, parameter in self.parameters.items()}
-        # These three are for the current step.
+        self.times_applied: Counter[int] = Counter()
+        # These are for the current step.
+        self.called: dict[int, nn.Module] = {}
         self.stepped: Counter[str] = Counter()
         self.nonzero: dict[str, bool] = {}
         self.fingerprints: dict[str, int] = {}
@@ -42,6 +57,7 @@ class Gradients:
                 self.nonzero[name] = gradient.is_sparse or bool(gradient.any())
 
     def begin_step(self) -> None:
+        self.called.clear()
         self.stepped.clear()
         self.nonzero.clear()
         self.fingerprints = {
@@ -57,9 +73,8 @@ class Gradients:
     def apply(self, optimizer: Optimizer, loss_scale: float, move: bool) -> None:
         """The move never depends on a gradient, so both sides keep equal weights."""
         self._record_changed_weights()
-        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
-            if not weight.requires_grad and weight.grad is None:
-                continue
+        for weight in _weights_of(optimizer):
+            self.times_applied[id(weight)] += 1
             # Such as a temperature outside the model, or one of ZeRO's flat partitions.
             name = self.names.get(id(weight), "optimizer's own tensor")
             self.stepped[name] += 1
@@ -71,6 +86,24 @@ class Gradients:
             self.recorder.tensor("gradient", name, None if gradient is None else view(gradient))
             if move:
                 move_weights([weight], self.recorder.step_number() << 32 | zlib.crc32(name.encode()))
+
+    def awaits_an_optimizer(self) -> bool:
+        """Whether a model has run in this step, has an optimizer, and none of its parameters was stepped."""
+        held = _held_by_optimizers()
+        for module in self.called.values():
+            names = [
+                self.names[id(weight)]
+                for weight in module.parameters()
+                if id(weight) in held and id(weight) in self.names
+            ]
+            if names and not self.stepped.keys() & names:
+                return True
+        return False
+
+    def not_applied(self, times: int) -> list[str]:
+        """The parameters that an optimizer holds, and has stepped fewer times than that."""
+        held = _held_by_optimizers()
+        return [name for key, name in self.names.items() if key in held and self.times_applied[key] < times]
 
     def end_step(self) -> None:
         """Where optimizers hold copies or partitions, a missing gradient reaches them as zeros. So each

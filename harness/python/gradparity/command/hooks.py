@@ -18,8 +18,8 @@ from torch import nn
 from torch.autograd import Variable
 from torch.optim import Optimizer
 
-from gradparity.command import models
-from gradparity.command.ranks import Connection
+from gradparity.command import gradients, models
+from gradparity.command.ranks import Connection, spans_machines
 from gradparity.command.training import Training
 from gradparity.common.errors import delegate
 from gradparity.probes import interpose
@@ -27,6 +27,7 @@ from gradparity.probes import interpose
 # A script that has run so many backward passes and made no optimizer updates its weights by hand.
 _MOST_BACKWARDS_WITHOUT_OPTIMIZER = 64
 
+_connection: Connection | None = None
 _training: Training | None = None
 _has_optimizer = False
 _early_backwards = 0
@@ -38,17 +39,25 @@ def has_started_devices_or_training() -> bool:
 
 def _leave_in_fork() -> None:
     """A data loader's worker is no rank."""
-    global _training, _has_optimizer
+    global _connection, _training, _has_optimizer
+    if _connection is not None:
+        _connection.link.close()
+        _connection, _has_optimizer = None, False
     if _training is not None:
-        _training.connection.link.close()
         _training.probe.paused = True
-        _training, _has_optimizer, interpose.active = None, False, None
+        _training = interpose.active = None
+
+
+def _connected() -> Connection:
+    global _connection
+    _connection = _connection or Connection()
+    return _connection
 
 
 def _started() -> Training | None:
     global _training
     if _training is None and _has_optimizer and torch.is_grad_enabled():
-        connection = Connection()
+        connection = _connected()
         try:
             _training = Training(connection)
         except Exception as error:
@@ -103,7 +112,7 @@ def _watch_backward() -> None:
             return training.backward(plain, args, kwargs)
         _early_backwards += kwargs.get("accumulate_grad", True)
         if _early_backwards > _MOST_BACKWARDS_WITHOUT_OPTIMIZER:
-            Connection().give_up("the command runs backward passes, and makes no torch.optim.Optimizer")
+            _connected().give_up("the command runs backward passes, and makes no torch.optim.Optimizer")
         return plain(*args, **kwargs)
 
     engine.run_backward = run_backward
@@ -130,6 +139,10 @@ def _watch_optimizers() -> None:
     def note_optimizer(optimizer: Optimizer) -> None:
         global _has_optimizer
         _has_optimizer = True
+        gradients.optimizers.add(optimizer)
+        # Machines must agree on the trial now: a pipeline's later stages wait for the first one's forward.
+        if spans_machines():
+            _connected()
         patch_step(optimizer)
 
     Optimizer.profile_hook_step = staticmethod(replace_step)

@@ -55,9 +55,10 @@ def whole_model(modules: list[nn.Module]) -> nn.Module:
     weighted = list(filter(has_weights, roots.values()))
     if len(weighted) == 1:
         return weighted[0]
-    container, seen = nn.ModuleDict(), Counter[str]()
+    container = type(", ".join(type(root).__name__ for root in weighted), (nn.Module,), {})()
+    seen = Counter[str]()
     for root in weighted:
         name = type(root).__name__
         seen[name] += 1
-        container[name if seen[name] == 1 else f"{name}_{seen[name]}"] = root
+        container.add_module(name if seen[name] == 1 else f"{name}_{seen[name]}", root)
     return container

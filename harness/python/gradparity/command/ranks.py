@@ -17,16 +17,24 @@ from gradparity.common.subject import Unsupported
 _NO_LIMIT = datetime.timedelta(days=1)
 
 
+def _local_ranks() -> int:
+    """As torchrun or DeepSpeed's launcher gives it; 0 if no launcher does."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 0)
+
+
+def spans_machines() -> bool:
+    return bool(dist.is_initialized() and 0 < _local_ranks() < dist.get_world_size())
+
+
 class Connection:
     """Making one learns which trial to run."""
 
     def __init__(self) -> None:
         grouped = dist.is_initialized()
         self.rank = dist.get_rank() if grouped else int(os.environ.get("LOCAL_RANK") or 0)
-        local = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 0)
-        self.ranks = dist.get_world_size() if grouped else local or 1
-        local = min(local or self.ranks, self.ranks)
-        self.store: Any = dist.distributed_c10d._get_default_store() if local < self.ranks else None
+        self.ranks = dist.get_world_size() if grouped else _local_ranks() or 1
+        local = _local_ranks() if spans_machines() else self.ranks
+        self.store: Any = dist.distributed_c10d._get_default_store() if spans_machines() else None
         self.link = CommandLink()
         forked_by = int(os.environ.get(FORKED_BY, 0))
         request = self.link.join(forked_by=forked_by, rank=self.rank, ranks=self.ranks, local_ranks=local)

@@ -1,14 +1,18 @@
 """Applies a trial to the models of a training script, and tells the engine what they are."""
 
+import ctypes
+import os
 import re
 import sys
+import traceback
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
 
 from gradparity._engine import Recorder, Trial
-from gradparity.common import gpu
+from gradparity.common import frames, gpu
 from gradparity.common.subject import Subject, Unsupported
 from gradparity.modes import disabling, flags, switches
 from gradparity.modes.float64 import widen
@@ -23,10 +27,29 @@ _ABOUT_SAVED_MODELS = re.compile(
 _never_closed: list[Any] = []
 
 
+class _Locals(dict[str, Any]):
+    """The variables of a running function of the script, such as the arguments of its `train`."""
+
+    def __init__(self, frame: FrameType) -> None:
+        super().__init__(frame.f_locals)
+        self.frame = frame
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.frame.f_locals[name] = value
+        if sys.version_info < (3, 13):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), 0)
+
+
+def _as_subject(model: nn.Module) -> Subject:
+    """Flags are sought in a subject's batches, so the script's variables take their place."""
+    running = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    return Subject(model, [_Locals(frame) for frame in running if frames.is_own(frame.f_code.co_filename)])
+
+
 def describe_script(model: nn.Module, modules: list[nn.Module], ranks: int, recorder: Recorder) -> None:
     describe(model, recorder)
     has_switch = next(switches.owners(model), None) is not None
-    found = flags.find(Subject(model, []), model, of_script=True)
+    found = flags.find(_as_subject(model), model, of_script=True)
     recorder.facts(
         has_switch=has_switch,
         switch_is_on=switches.is_on(model),
@@ -39,6 +62,7 @@ def describe_script(model: nn.Module, modules: list[nn.Module], ranks: int, reco
         is_pipeline_stage=ranks > 1 and "torch.distributed.pipelining" in sys.modules,
         finds_unused=any(vars(module).get("find_unused_parameters") is True for module in modules),
     )
+    recorder.program(os.path.basename(sys.argv[0]))
     recorder.fix_flavour()
 
 
@@ -52,7 +76,7 @@ def apply_trial(model: nn.Module, trial: Trial, ranks: int) -> None:
     if trial.weight_jitter:
         jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
     if trial.disables:
-        flags.clear(Subject(model, []), model, trial.layout.disabling.cleared_flags, of_script=True)
+        flags.clear(_as_subject(model), model, trial.layout.disabling.cleared_flags, of_script=True)
     if trial.layout.disabling.saved_tensor_hooks_off and trial.bypasses_all:
         _never_closed.append(disabling.saved_tensor_hooks_off())
         _never_closed[-1].__enter__()

@@ -1,7 +1,7 @@
 """One trial in one process of a training script, which itself decides when passes and steps happen.
 
-A pass is the forwards up to a backward, with that backward. A step is the passes up to a call of an
-optimizer, with every such call before the next forward.
+A pass is the forwards up to a backward, with that backward. A step ends at the first forward by which
+every model that ran in it has had its optimizer called.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from gradparity._engine import STEPS_FOR_EVERY_OPTIMIZER
 from gradparity.command import models, setup
 from gradparity.command.gradients import Gradients
 from gradparity.command.offload import SavedTensorOffload
@@ -79,7 +80,7 @@ class Training:
         if self.in_forward or self.in_backward or not torch.is_grad_enabled():
             return
         with torch._C.DisableTorchFunction():
-            if self.optimizer_calls:
+            if self._is_step_over():
                 self._end_step()
             if not self.in_step:
                 self.recorder.begin_step()
@@ -108,6 +109,8 @@ class Training:
         if kwargs.get("use_cache") and self.trial.has("kv-cache-off"):
             kwargs["use_cache"] = False
         self.begin_forward()
+        if outermost and self.in_forward:
+            self.gradients.called[id(module)] = module
         self.module_depth += 1
         try:
             with self.offload if outermost and self.offload else contextlib.nullcontext():
@@ -144,7 +147,7 @@ class Training:
         # A recomputation, or a gradient that is itself part of the loss, as in a gradient penalty.
         if self.in_backward or (create_graph and not kwargs.get("accumulate_grad", True)):
             return run(*args, **kwargs)
-        if not self.in_step or self.optimizer_calls:
+        if not self.in_step or (self.optimizer_calls and not self.in_forward):
             with torch.enable_grad():
                 self.begin_forward()
         self.backwards += 1
@@ -204,22 +207,33 @@ class Training:
         if self.in_forward and not self.in_backward:
             self.in_forward = False
             self._set_recording(False)
-            self.recorder.abandon_pass()
         with torch._C.DisableTorchFunction():
             self.gradients.apply(optimizer, self._loss_scale(), self.trial.move_weights)
             self.optimizer_calls += 1
             self.error = None
             # The last step need not wait for the next forward, before which the script might save.
-            is_last = self.recorder.step_number() == self.trial.steps
-            if is_last and self.optimizer_calls == self.most_optimizer_calls and not self.in_backward:
+            is_last_call = self.optimizer_calls == self.most_optimizer_calls and not self.in_backward
+            if is_last_call and self._is_step_over() and self._is_last_step():
                 self._end_step()
         return result
+
+    def _is_step_over(self) -> bool:
+        """A GAN's generator runs before its critic's optimizer steps, and has its backward after that."""
+        return self.optimizer_calls > 0 and not self.gradients.awaits_an_optimizer()
+
+    def _is_last_step(self) -> bool:
+        """An optimizer may take its turn only now and then, as a GAN's generator does."""
+        steps = self.recorder.step_number()
+        return steps >= self.trial.steps and (
+            steps >= STEPS_FOR_EVERY_OPTIMIZER or not self.gradients.not_applied(2)
+        )
 
     def _end_step(self) -> None:
         self.gradients.end_step()
         self.state.record(self.recorder)
         self.recorder.end_step()
-        if self.recorder.step_number() == self.trial.steps:
+        self.recorder.never_stepped(self.gradients.not_applied(1))
+        if self._is_last_step():
             self.connection.finish()
         self.reset_state()
         self.most_optimizer_calls = max(self.most_optimizer_calls, self.optimizer_calls)
@@ -235,5 +249,6 @@ class Training:
         steps = self.recorder.step_number() - self.in_step
         if steps == 0:
             self.connection.give_up("the command makes an optimizer, and ends without a step of it")
-        self.recorder.note(f"the command ended by itself after {steps} of the {self.trial.steps} steps")
+        if steps < self.trial.steps:
+            self.recorder.note(f"the command ended by itself after {steps} of the {self.trial.steps} steps")
         self.connection.finish()

@@ -164,8 +164,9 @@ def _candidates(subject: Subject, model: nn.Module, of_script: bool) -> Iterator
 
 
 def find(subject: Subject, model: nn.Module, of_script: bool = False) -> list[str]:
-    """The changes to try, such as `use_checkpoint=empty`."""
-    return list(dict.fromkeys(change for change, _, _ in _candidates(subject, model, of_script)))
+    """The changes to try, such as `use_checkpoint=empty`, with the likeliest first."""
+    changes = dict.fromkeys(change for change, _, _ in _candidates(subject, model, of_script))
+    return sorted(changes, key=lambda change: not _CERTAIN_NAME.fullmatch(change.partition("=")[0]))
 
 
 def clear(subject: Subject, model: nn.Module, changes: list[str], of_script: bool = False) -> None:

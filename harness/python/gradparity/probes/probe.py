@@ -199,10 +199,12 @@ class Probe:
             args = _copies(args)
         region = self._add_region("reentrant" if reentrant else "non-reentrant", function, args, bypassed)
         state = self.watcher.region(region, function, args, kwargs)
-        calls = 0
+        calls, step = 0, self.recorder.step_number()
 
         def run(*inputs: Any, **named: Any) -> Any:
             nonlocal calls
+            if step != self.recorder.step_number():  # The record of its own step is closed.
+                return delegate(function, *inputs, **named)
             calls += 1
             if trial.has("copy-inputs"):
                 inputs = _copies(inputs)

@@ -143,8 +143,24 @@ def native(folder: Path) -> None:
     print(f"native:llama, 40 cases: {own:.1f} s; hf:llama {python:.1f} s: {own / python:.2f} of the time")
 
 
+def command(folder: Path) -> None:
+    for width in (64, 768):
+        script = [sys.executable, ROOT / "bench" / "train.py", width]
+        line = " ".join(map(str, script))
+        in_turn = seconds("sh", "-c", f"{line} 3 on && {line} 3 off", statuses=(0,), repeats=2)
+        together = seconds("sh", "-c", f"{line} 3 on & {line} 3 off; wait", repeats=2, OMP_NUM_THREADS="1")
+        own = seconds(
+            GRADPARITY, "exec", "--out", folder, "--", *script, 1000, "on", statuses=(0,), repeats=2
+        )
+        print(f"exec on a Llama of width {width}: {own:.1f} s")
+        print(f"  by hand, one run after the other: {in_turn:.1f} s, of which it is {own / in_turn:.2f}")
+        print(f"  by hand, side by side: {together:.1f} s, of which it is {own / together:.2f}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (suite, watch, one_model, diagnosis, stored, memory, native)}
+    parts = {
+        part.__name__: part for part in (suite, watch, one_model, diagnosis, stored, memory, native, command)
+    }
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[wanted](Path(scratch))

@@ -192,7 +192,7 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
   const Run& baseline = trials.run(control);
 
   std::optional<CaseResult> worst;
-  for (const int rank : ranks_to_study(candidate)) {
+  const auto study = [&](int rank) {
     runner.main_rank = rank;
     survey.plain = runner.run(control);
     if (!baseline.failure) survey.layout = plan_layout(survey.plain.main());
@@ -202,7 +202,15 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
     const CaseResult result = checker.check(kAsConfigured);
     model = checker.model();
     worst = worst ? more_telling(*worst, result) : result;
-    if (has_cause(*worst)) break;
+  };
+  const std::vector<int> parts = ranks_to_study(candidate);
+  for (const int rank : parts) {
+    if (!worst || !has_cause(*worst)) study(rank);
+  }
+  // A fault on one rank reaches the gradients of all, and shows in that rank's trace alone.
+  for (int rank = 0; rank < std::ssize(candidate.ranks); ++rank) {
+    const bool unexplained = worst->status == Status::fail && !has_cause(*worst);
+    if (unexplained && std::ranges::count(parts, rank) == 0) study(rank);
   }
   if (worst->status == Status::inconclusive && !baseline.failure &&
       !same_results(baseline, candidate) && !has_repeatable_losses(trials, control))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harness import ROOT, Run, causes, gradparity, kinds
 
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu"}
+# One thread, since two tests share two cores.
+VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
 TORCHRUN = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
 
 # The start of a script that has a model and an optimizer. `train` runs its loop.
@@ -38,7 +39,7 @@ def project(tmp_path, script=None):
 
 def execute(folder, *command, flags=(), env=None):
     out = folder.parent / "report"
-    done = gradparity("exec", "--out", out, *flags, "--", *command, cwd=folder, env=LOOPBACK | (env or {}))
+    done = gradparity("exec", "--out", out, *flags, "--", *command, cwd=folder, env=VARIABLES | (env or {}))
     assert (out / "report.json").exists(), done.stderr
     return Run(done.returncode, done.stdout, done.stderr, out, json.loads((out / "report.json").read_text()))
 

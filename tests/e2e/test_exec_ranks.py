@@ -29,7 +29,8 @@ def test_healthy_ranks_pass_in_two_runs(tmp_path, script):
         ("sharded.py ddp shared", "reduced-twice", {"crash"}),
         ("sharded.py fsdp2 rng", "rng-not-replayed", WRONG_MASKS),
         ("sharded.py pipeline rng", "rng-not-replayed", WRONG_MASKS),
-        ("zero.py 2 frozen", "frozen-inputs", {"missing_grad"}),
+        # In ZeRO's flat partitions the missing gradients are zeros.
+        ("zero.py 2 frozen", "frozen-inputs", {"missing_grad", "wrong_grad"}),
     ],
 )
 def test_a_fault_under_a_wrapper_gets_its_cause(tmp_path, script, cause, kinds):

@@ -221,6 +221,37 @@ def test_a_fault_is_found_in_a_loop_of_any_shape(tmp_path, script, fault, cause)
     assert (result.status, causes(result.case())) == (1, {cause}), result.stdout
 
 
+GRADIENT_PENALTY = """
+while True:
+    inputs = torch.randn(256, 32, requires_grad=True)
+    outputs = model(inputs)
+    (gradient,) = torch.autograd.grad(outputs.sum(), inputs, create_graph=True)
+    (outputs.square().mean() + gradient.square().mean()).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+GENERATOR_OUTLIVES_A_STEP = """
+critic = torch.nn.Linear(32, 1)
+critic_optimizer = torch.optim.Adam(critic.parameters())
+while True:
+    fake = model(torch.randn(256, 32))
+    critic_optimizer.zero_grad()
+    critic(fake.detach()).mean().backward()
+    critic_optimizer.step()
+    optimizer.zero_grad()
+    critic(fake).square().mean().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "script", [GAN, GRADIENT_PENALTY, GENERATOR_OUTLIVES_A_STEP], ids=["gan", "penalty", "outlives"]
+)
+def test_a_healthy_loop_of_any_shape_passes(tmp_path, script):
+    assert_passes(execute(project(tmp_path, script), "python", "train.py"))
+
+
 def test_two_checks_in_one_folder_take_turns(tmp_path):
     folder = project(tmp_path, SAVES_AND_RESUMES + "train(after_step=save)")
     before = with_results(folder)

@@ -13,8 +13,8 @@ wrapper, fault = sys.argv[1], "".join(sys.argv[2:])
 dist.init_process_group("gloo")
 rank, mesh = dist.get_rank(), init_device_mesh("cpu", (dist.get_world_size(),))
 torch.manual_seed(0)
-# Of a pipeline, only the last stage has the fault.
-model = Net("" if wrapper == "pipeline" and rank == 0 else fault)
+# Only the last rank gets its dropout wrong.
+model = Net("" if fault == "rng" and rank == 0 else fault)
 
 if wrapper == "ddp":
     model = torch.nn.parallel.DistributedDataParallel(model)

@@ -39,6 +39,18 @@ void* map(int64_t size, int protection, int fd, int64_t offset) {
   return address;
 }
 
+/// The offset of the first adopted tensor with these bytes.
+std::optional<int64_t> find_equal(const char* bytes, int64_t size, uint64_t fingerprint) {
+  for (const auto& [offset, extent] : extents) {
+    if (extent.fingerprint != fingerprint || extent.size != size) continue;
+    const auto known = extent.bytes.lock();
+    const bool same = known.get() == bytes || std::memcmp(known.get(), bytes, size) == 0;
+    release(known.get(), size);
+    if (same) return offset;
+  }
+  return {};
+}
+
 }  // namespace
 
 void open() {
@@ -63,13 +75,7 @@ std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint) {
   if (file < 0 || size < kSmallestStored) return {};
   const auto packed = std::make_unique_for_overwrite<char[]>(size);
   pack(values, packed.get());
-  for (const auto& [offset, extent] : extents) {
-    if (extent.fingerprint != fingerprint || extent.size != size) continue;
-    const auto known = extent.bytes.lock();
-    const bool same = std::memcmp(known.get(), packed.get(), size) == 0;
-    release(known.get(), size);
-    if (same) return offset;
-  }
+  if (const auto known = find_equal(packed.get(), size, fingerprint)) return known;
   const int64_t offset = end->fetch_add((size + kAlignment - 1) / kAlignment * kAlignment);
   for (int64_t done = 0; done < size;) {
     const ssize_t written = pwrite(file, packed.get() + done, size - done, offset + done);
@@ -97,9 +103,13 @@ void adopt_tensors(Run& run) {
   for (Observation& rank : run.ranks) {
     for (StepRecord& step : rank.steps) {
       for (Snapshot& snapshot : step.tensors) {
-        if (snapshot.offset >= 0)
-          snapshot.stored =
-              adopt(snapshot.offset, packed_size(snapshot.view()), snapshot.fingerprint);
+        if (snapshot.offset < 0) continue;
+        const int64_t size = packed_size(snapshot.view());
+        const auto written = adopt(snapshot.offset, size, snapshot.fingerprint);
+        // A process that is no fork of this one could not know what the file already held.
+        snapshot.offset =
+            find_equal(written.get(), size, snapshot.fingerprint).value_or(snapshot.offset);
+        snapshot.stored = adopt(snapshot.offset, size, snapshot.fingerprint);
       }
     }
   }

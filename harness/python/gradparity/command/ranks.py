@@ -4,6 +4,8 @@ import contextlib
 import datetime
 import os
 import sys
+import threading
+import time
 from typing import Any, NoReturn
 
 import torch.distributed as dist
@@ -15,6 +17,8 @@ from gradparity.common.subject import Unsupported
 
 # gradparity keeps the time.
 _NO_LIMIT = datetime.timedelta(days=1)
+_FAILED = "gradparity/failed"
+_SECONDS_TO_FAIL_BY_ITSELF = 5
 
 
 def _local_ranks() -> int:
@@ -42,6 +46,19 @@ class Connection:
         if trial is None:
             self.finish()
         self.trial = trial
+        if trial.float64 and self.ranks > 1:
+            self.give_up("a distributed wrapper makes its buffers for the dtype that the weights had")
+        if self.store is not None:
+            threading.Thread(target=self._exit_after_a_failure_elsewhere, daemon=True).start()
+
+    def _exit_after_a_failure_elsewhere(self) -> None:
+        """A collective may wait for the failed rank until the time limit."""
+        with contextlib.suppress(RuntimeError):
+            while not self.store.check([_FAILED]):
+                time.sleep(0.2)
+        time.sleep(_SECONDS_TO_FAIL_BY_ITSELF)
+        print("gradparity: a rank on another machine has failed", file=sys.stderr)
+        os._exit(1)
 
     def _from_every_rank(self, topic: str, own: bytes, wait: bool = True) -> list[bytes]:
         if self.store is None:
@@ -57,6 +74,8 @@ class Connection:
         """Hands over the record, and waits to be ended."""
         # No machine may end its ranks while another still needs them. The store may go first.
         with contextlib.suppress(RuntimeError):
+            if error is not None and self.store is not None:
+                self.store.set(_FAILED, "yes")
             self._from_every_rank("done", b"done", wait=error is None)
         self.link.finish(None if error is None else errors.explain(error, outside_is_subjects=True))
         sys.exit(1)

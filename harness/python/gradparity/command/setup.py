@@ -13,7 +13,7 @@ from torch import nn
 
 from gradparity._engine import Recorder, Trial
 from gradparity.common import frames, gpu
-from gradparity.common.subject import Subject, Unsupported
+from gradparity.common.subject import Subject
 from gradparity.modes import disabling, flags, switches
 from gradparity.modes.float64 import widen
 from gradparity.modes.tuning import jitter_weights
@@ -66,12 +66,10 @@ def describe_script(model: nn.Module, modules: list[nn.Module], ranks: int, reco
     recorder.fix_flavour()
 
 
-def apply_trial(model: nn.Module, trial: Trial, ranks: int) -> None:
+def apply_trial(model: nn.Module, trial: Trial) -> None:
     if torch.cuda.is_initialized():
         gpu.make_deterministic()
     if trial.float64:
-        if ranks > 1:
-            raise Unsupported("a distributed wrapper has already made its buffers for the weights' dtype")
         model._apply(widen)
     if trial.weight_jitter:
         jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)

@@ -8,7 +8,7 @@ import contextlib
 import gc
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -42,7 +42,7 @@ class Training:
         gc.disable()
         with torch.no_grad():
             setup.describe_script(self.model, modules, connection.ranks, self.recorder)
-            setup.apply_trial(self.model, self.trial, connection.ranks)
+            setup.apply_trial(self.model, self.trial)
         self.owners = {id(owner) for owner in switches.owners(self.model)}
         self.probe = Probe(self.trial, self.recorder, self.model)
         self.gradients = Gradients(self.model, self.recorder)
@@ -144,9 +144,12 @@ class Training:
 
     def backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         roots, create_graph = args[0], args[3]
-        # A recomputation, or a gradient that is itself part of the loss, as in a gradient penalty.
-        if self.in_backward or (create_graph and not kwargs.get("accumulate_grad", True)):
+        if self.in_backward:
             return run(*args, **kwargs)
+        if create_graph and not kwargs.get("accumulate_grad", True):
+            # A gradient that is itself part of the loss, as in a gradient penalty, belongs to the forward.
+            with self._in_backward():
+                return run(*args, **kwargs)
         if not self.in_step or (self.optimizer_calls and not self.in_forward):
             with torch.enable_grad():
                 self.begin_forward()
@@ -175,17 +178,22 @@ class Training:
                     *args[2:],
                 )
         with self._watching_state():
-            self.in_backward = True
             self._set_recording(True)
-            try:
+            with self._in_backward():
                 result = run(*args, **kwargs)
-            except Exception as error:
-                self.error = error
-                raise
-            finally:
-                self.in_backward = False
             self._end_pass()
         return result
+
+    @contextlib.contextmanager
+    def _in_backward(self) -> Iterator[None]:
+        self.in_backward = True
+        try:
+            yield
+        except Exception as error:
+            self.error = error
+            raise
+        finally:
+            self.in_backward = False
 
     def _watching_state(self) -> contextlib.AbstractContextManager[Any]:
         return self.state.watching_backward() if self.backwards == 1 else contextlib.nullcontext()

@@ -35,7 +35,7 @@ std::vector<Value> values(const PyValues& given) {
   return all;
 }
 
-void describe(Recorder& self, const PyModules& modules, const PyParameters& parameters) {
+void describe_model(Recorder& self, const PyModules& modules, const PyParameters& parameters) {
   self.describe(infos(modules), infos(parameters));
 }
 
@@ -66,7 +66,7 @@ void bind_recorder(nb::module_& module) {
   module.def("move_weight",
              [](nb::handle capsule, uint64_t seed) { move_weight(*tensor(capsule), seed); });
   nb::class_<Recorder>(module, "Recorder")
-      .def("describe", describe)
+      .def("describe", describe_model)
       .def("begin_step", &Recorder::begin_step)
       .def("begin_pass", &Recorder::begin_pass)
       .def("end_pass", &Recorder::end_pass)

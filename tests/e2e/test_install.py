@@ -93,7 +93,8 @@ def test_the_wheel_asks_for_no_torch_and_has_its_licences(wheel, bare):
 
 def test_it_has_every_file_of_the_built_package(bare):
     built = ROOT / "build" / "package" / "gradparity"
-    names = {one.name for one in built.iterdir() if one.exists()}
+    # The stubs are only for mypy.
+    names = {path.name for path in built.iterdir() if path.exists() and path.suffix != ".pyi"}
     assert "host.py" in names
     assert names <= {one.name for one in (bare.site / "gradparity").iterdir()}
 
@@ -134,6 +135,12 @@ def test_the_command_judges_with_its_own_environment(with_torch):
     frozen, healthy = json.loads((with_torch.folder / "gradparity-report/report.json").read_text())["models"]
     assert {one["cause"] for case in frozen["cases"] for one in case["findings"]} == {"frozen-inputs"}
     assert [case["status"] for case in healthy["cases"]] == ["pass", "pass"]
+
+
+def test_it_checks_a_training_command(with_torch):
+    script = ROOT / "tests" / "scripts" / "plain_loop.py"
+    done = with_torch.call(with_torch.command, "exec", "--", with_torch.python, script)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_python_api_works(with_torch):

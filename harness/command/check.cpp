@@ -71,10 +71,11 @@ std::optional<CaseResult> nothing_to_compare(const Run& run, bool other_machines
                       run);
   if (other_machines || std::ranges::any_of(run.ranks, checkpoints)) return {};
   if (run.failure) return not_judged(Status::error, "the command " + describe_failure(run), run);
-  return not_judged(Status::inconclusive,
-                    fmt::format("{} does not use activation checkpointing in its first {}",
-                                run.main().program, counted(run.main().steps.size(), "step")),
-                    run);
+  return not_judged(
+      Status::inconclusive,
+      fmt::format("{} does not use activation checkpointing in its first {}; --steps N runs more",
+                  run.main().program, counted(run.main().steps.size(), "step")),
+      run);
 }
 
 /// Most commands need only their library's method, or their one flag, to turn checkpointing off.
@@ -172,6 +173,11 @@ void qualify_pass(const Run& run, CaseResult& result) {
   if (with_regions > 0 && with_regions < std::ssize(steps)) {
     result.notes.push_back(
         fmt::format("only {} of the {} steps used checkpointing", with_regions, steps.size()));
+  }
+  if (result.status == Status::pass) {
+    result.notes.push_back(fmt::format(
+        "the first {} were compared; if the script changes its setup later, --steps N runs more",
+        counted(steps.size(), "optimizer step")));
   }
 }
 

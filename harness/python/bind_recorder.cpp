@@ -83,6 +83,7 @@ void bind_recorder(nb::module_& module) {
       .def("open_span", &Recorder::open_span)
       .def("skipped_compile", &Recorder::skipped_compile)
       .def("batch_storage", &Recorder::batch_storage)
+      .def("buffer_storage", &Recorder::buffer_storage)
       .def("device_memory", &Recorder::device_memory, nb::kw_only(), "peak"_a, "left"_a)
       .def("output_gradient",
            [](Recorder& self, size_t step, int region, Text gradient) {

@@ -213,12 +213,39 @@ train(batch=adversarial)
         (FREEZES_LATER, "", "frozen-inputs"),
         (INPUT_GRADIENT, "", "reentrant-grad"),
         ("train(1)", "frozen", "frozen-inputs"),
+        ("model.eval()\ntrain(4)\nmodel.train()\ntrain()", "rng", "rng-not-replayed"),
     ],
-    ids=["rare optimizer", "flag as argument", "freezes later", "input gradient", "one step"],
+    ids=["rare optimizer", "flag as argument", "freezes later", "input gradient", "one step", "eval first"],
 )
 def test_a_fault_is_found_in_a_loop_of_any_shape(tmp_path, script, fault, cause):
     result = execute(project(tmp_path, script), "python", "train.py", env={"FAULT": fault})
     assert (result.status, causes(result.case())) == (1, {cause}), result.stdout
+
+
+KEEPS_ACTIVATIONS = """
+for block in model.blocks:
+    for layer in block.children():
+        layer.register_forward_hook(lambda module, inputs, output: vars(module).update(seen=[inputs, output]))
+train()
+"""
+
+# Pruning keeps the product of a weight and a buffer, which is no activation.
+KEEPS_PRUNED_WEIGHTS = """
+from torch.nn.utils import prune
+model = Net(width=256)
+for block in model.blocks:
+    prune.random_unstructured(block.up, "weight", 0.5)
+    prune.random_unstructured(block.down, "weight", 0.5)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+train(batch=lambda: torch.randn(64, 256))
+"""
+
+
+def test_a_region_may_keep_derived_weights_but_no_activations(tmp_path):
+    result = execute(project(tmp_path, KEEPS_ACTIVATIONS), "python", "train.py")
+    assert (result.status, causes(result.case())) == (1, {"activations-retained"}), result.stdout
+    result = execute(project(tmp_path, KEEPS_PRUNED_WEIGHTS), "python", "train.py")
+    assert result.case()["status"] == "pass", result.stdout
 
 
 GRADIENT_PENALTY = """

@@ -115,7 +115,11 @@ std::optional<Retention> measure(TrialCache& trials, const Trial& trial) {
 
 /// Of what the regions' forwards leave alive, the bytes that are no activations. An activation
 /// depends on both the batch and the weights; a derived weight or a table lacks one of the two.
-int64_t bytes_of_weights_and_tables(const StepRecord& step, const PassMemory& pass) {
+/// In a training script, all that comes from outside the model is taken for the batch.
+int64_t bytes_of_weights_and_tables(const Observation& run, const PassIndex& index) {
+  const StepRecord& step = run.steps.at(index.step);
+  const PassMemory& pass = index.in(run);
+  const bool is_script = !run.program.empty();
   struct Origin {
     bool from_batch = false;
     bool from_weights = false;
@@ -123,16 +127,20 @@ int64_t bytes_of_weights_and_tables(const StepRecord& step, const PassMemory& pa
   };
   std::map<uint64_t, Origin> storages;
   for (const uint64_t address : pass.batch_storages) storages[address].from_batch = true;
+  for (const uint64_t address : pass.buffer_storages) storages[address] = {};
   std::set<uint64_t> made;
   for (const Op* op : forward_ops(step)) {
     Origin origin{.in_region = checkpoint_around(step, op->span) >= 0};
+    origin.from_batch = is_script && op->inputs.empty() && !origin.in_region;
     for (const Value& input : op->inputs) {
       const auto known = storages.find(input.storage);
       // The result of an operator that the trace cannot see into is taken for an activation.
       const bool unseen = input.storage == 0 ||
                           (!made.contains(input.id) && !input.parameter &&
                            pass.held_storages.contains(input.storage) && known == storages.end());
-      const Origin source = known == storages.end() ? Origin{} : known->second;
+      const Origin source = known == storages.end()
+                                ? Origin{.from_batch = is_script && !input.parameter}
+                                : known->second;
       origin.from_batch |= unseen || source.from_batch;
       origin.from_weights |= unseen || source.from_weights || input.parameter;
     }
@@ -209,9 +217,8 @@ std::optional<KeptMemory> find_kept_memory(TrialCache& trials, const Trial& chec
 
   trial.tracing = Tracing::full;
   if (const Run& traced = trials.run(trial); !traced.failure) {
-    const int64_t other = std::min(
-        memory->kept, bytes_of_weights_and_tables(traced.main().steps.at(memory->pass.step),
-                                                  memory->pass.in(traced.main())));
+    const int64_t other =
+        std::min(memory->kept, bytes_of_weights_and_tables(traced.main(), memory->pass));
     memory->kept -= other;
     memory->would_hold -= other;
   }

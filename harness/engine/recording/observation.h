@@ -74,10 +74,12 @@ struct PassMemory {
   /// In a full trace: the storages that make up `held`, by address, and those of the batch.
   std::map<uint64_t, int64_t> held_storages;
   std::vector<uint64_t> batch_storages;
+  /// A training script does not say which tensors are its batch. So its buffers are named instead.
+  std::vector<uint64_t> buffer_storages;
 
   void serialize(auto& archive) {
     archive(held, peak, left, stale, recomputations, first_region, end_region, held_storages,
-            batch_storages);
+            batch_storages, buffer_storages);
   }
 };
 

@@ -68,6 +68,7 @@ class Recorder {
   /// report for a region of an earlier step is ignored.
   void output_gradient(size_t step, int region, OutputGradient gradient);
   void batch_storage(uint64_t address) { memory_.batch_storages.push_back(address); }
+  void buffer_storage(uint64_t address) { memory_.buffer_storages.push_back(address); }
   /// Any run of the autograd engine. `partial` is the site of one for chosen tensors. Throws if
   /// the runs nest without end, which would take all of the time limit or of the memory.
   void begin_backward(const std::optional<Site>& partial);

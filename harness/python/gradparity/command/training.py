@@ -23,7 +23,7 @@ from gradparity.command.ranks import Connection
 from gradparity.command.state import ScriptState
 from gradparity.common import frames
 from gradparity.common.errors import delegate
-from gradparity.common.tensors import view
+from gradparity.common.tensors import storage_address, view
 from gradparity.modes import switches
 from gradparity.probes import interpose
 from gradparity.probes.outline import SIGNIFICANDS
@@ -57,6 +57,7 @@ class Training:
         self.in_step = self.in_forward = self.in_backward = False
         self.backwards = self.optimizer_calls = 0  # In the current step.
         self.most_optimizer_calls = 0  # In any earlier one.
+        self.steps_in_eval_mode: set[int] = set()
         self.device_bytes = 0
         self._begin_watching()
 
@@ -92,6 +93,10 @@ class Training:
             torch.cuda.reset_peak_memory_stats()
             self.device_bytes = torch.cuda.memory_allocated()
         self.recorder.begin_pass()
+        if self.probe.full:
+            for buffer in self.model.buffers():
+                if not nn.parameter.is_lazy(buffer):
+                    self.recorder.buffer_storage(storage_address(buffer))
         self.connection.link.report_progress()
         self._set_recording(True)
 
@@ -218,6 +223,9 @@ class Training:
         with torch._C.DisableTorchFunction():
             self.gradients.apply(optimizer, self._loss_scale(), self.trial.move_weights)
             self.optimizer_calls += 1
+            called = self.gradients.called.values()
+            if called and not any(inner.training for module in called for inner in module.modules()):
+                self.steps_in_eval_mode.add(self.recorder.step_number())
             self.error = None
             # The last step need not wait for the next forward, before which the script might save.
             is_last_call = self.optimizer_calls == self.most_optimizer_calls and not self.in_backward
@@ -230,11 +238,12 @@ class Training:
         return self.optimizer_calls > 0 and not self.gradients.awaits_an_optimizer()
 
     def _is_last_step(self) -> bool:
-        """An optimizer may take its turn only now and then, as a GAN's generator does."""
+        """An optimizer may take its turn only now and then, as a GAN's generator does. Steps in eval
+        mode, as in a search for the batch size, hide the faults of dropout and batch norm."""
         steps = self.recorder.step_number()
-        return steps >= self.trial.steps and (
-            steps >= STEPS_FOR_EVERY_OPTIMIZER or not self.gradients.not_applied(2)
-        )
+        if steps >= max(self.trial.steps, STEPS_FOR_EVERY_OPTIMIZER):
+            return True
+        return steps - len(self.steps_in_eval_mode) >= self.trial.steps and not self.gradients.not_applied(2)
 
     def _end_step(self) -> None:
         self.gradients.end_step()

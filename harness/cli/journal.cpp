@@ -115,6 +115,8 @@ void Journal::recover(const std::map<std::string, std::string>& environment) {
       digests_.merge(record.environment);
       continue;
     }
+    // What cut the run short, such as a full disk, may have caused an error just before.
+    if (record.models[0].cases.at(0).status == Status::error) continue;
     ModelResult& model = models_.at(std::stoul(record.environment.at("request")));
     std::vector<CaseResult> cases = std::move(model.cases);
     cases.push_back(record.models[0].cases.at(0));

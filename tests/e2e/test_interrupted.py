@@ -110,6 +110,17 @@ def test_each_signal_ends_every_process_and_resume_finishes_the_run(folder, unbr
     assert not journal.exists()
 
 
+def test_resume_repeats_a_case_that_was_an_error(folder, unbroken):
+    stop_in_the_ranks(folder, signal.SIGINT)
+    journal = folder / "out" / "progress.jsonl"
+    records = [json.loads(line) for line in journal.read_text().splitlines()]
+    first = next(record for record in records if record["models"])
+    first["models"][0]["cases"][0].update(status="error", reason="no space left on device", findings=[])
+    journal.write_text("".join(json.dumps(record) + "\n" for record in records))
+    resumed = run(folder / "out", "gated.py", *FLAGS, "--resume", cwd=folder)
+    assert results(resumed.report) == results(unbroken)
+
+
 def test_a_full_disk_ends_the_run_with_no_report(tmp_path):
     def little_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -49,6 +49,7 @@ void* counted_allocate(size_t bytes) {
   const Allocation block{reinterpret_cast<uint64_t>(address), static_cast<int64_t>(bytes), all.tag,
                          in_recomputation};
   all.blocks[address] = block;
+  if (block.tag == kUncounted) return address;
   all.totals.allocated += block.bytes;
   all.totals.live += block.bytes;
   all.totals.peak = std::max(all.totals.peak, all.totals.live);
@@ -60,7 +61,8 @@ void counted_free(void* address) {
   if (counting) {
     Tracker& all = tracker();
     const std::lock_guard guard(all.lock);
-    if (const auto entry = all.blocks.extract(address)) {
+    const auto entry = all.blocks.extract(address);
+    if (entry && entry.mapped().tag != kUncounted) {
       all.totals.live -= entry.mapped().bytes;
       if (entry.mapped().recomputed) all.totals.live_recomputed -= entry.mapped().bytes;
     }

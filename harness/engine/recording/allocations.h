@@ -10,6 +10,9 @@
 /// memory then goes wrong every time, instead of sometimes finding the right values left there.
 namespace gradparity::allocations {
 
+/// Blocks with this tag are left out of the totals.
+inline constexpr int kUncounted = -2;
+
 struct Allocation {
   uint64_t address = 0;
   int64_t bytes = 0;

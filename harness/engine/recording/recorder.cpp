@@ -13,8 +13,6 @@
 
 namespace gradparity {
 
-constexpr int kWrapperTag = -2;
-
 StepRecord& Recorder::step() {
   return observation_.steps.empty() ? observation_.setup : observation_.steps.back();
 }
@@ -41,10 +39,7 @@ void Recorder::end_pass() {
   memory_.end_region = static_cast<int>(step().regions.size());
   if (counting_) {
     memory_.peak = allocations::totals().peak;
-    memory_.left = 0;
-    for (const allocations::Allocation& block : allocations::live()) {
-      if (block.tag != kWrapperTag) memory_.left += block.bytes;
-    }
+    memory_.left = allocations::totals().live;
   }
   step().passes.push_back(memory_);
 }
@@ -122,7 +117,9 @@ void Recorder::end_recomputing() {
   tag_recomputation();
 }
 
-void Recorder::in_wrapper(bool inside) { allocations::set_tag(inside ? kWrapperTag : -1); }
+void Recorder::in_wrapper(bool inside) {
+  allocations::set_tag(inside ? allocations::kUncounted : -1);
+}
 
 void Recorder::enter(int module) {
   pass_exception(false);
@@ -240,9 +237,8 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
     for (Region& region : record.regions) region.made_bytes = -1;
     return;
   }
-  memory_.held = 0;
+  memory_.held = allocations::totals().live;
   for (const allocations::Allocation& block : allocations::live()) {
-    if (block.tag != kWrapperTag) memory_.held += block.bytes;
     if (tracing_ == Tracing::full) memory_.held_storages[block.address] = block.bytes;
     for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
       if (record.spans[span].is_recompute) break;

@@ -26,6 +26,7 @@ set(GRADPARITY_PACKAGE ${CMAKE_BINARY_DIR}/package/gradparity)
 
 include(cmake/cuda.cmake)
 include(cmake/locate_torch.cmake)
+include(cmake/embed.cmake)
 include(cmake/part.cmake)
 
 add_subdirectory(cases)

@@ -28,7 +28,7 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
     {Cause::rng_not_replayed, "rng-not-replayed", "Random state is not replayed",
      "Checkpointing rewinds only torch's default generators, and only with preserve_rng_state. "
      "Python's random, numpy and a private generator move on, so the recomputation draws other "
-     "numbers than the forward did.",
+     "numbers than the forward did. Nor can code be replayed whose results vary from run to run.",
      "Draw outside the region and pass the value in, or draw from torch's default generator with "
      "preserve_rng_state left on.",
      "gain = random.uniform(0.5, 1.5)\n"
@@ -42,7 +42,8 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "hidden = checkpoint(block.rest, hidden, use_reentrant=False)"},
     {Cause::context_lost, "context-lost", "A context or flag is gone at recomputation",
      "Recomputation happens during backward, after the code around the region has moved on. A "
-     "flag, adapter, substituted weight or context that held in the forward no longer holds.",
+     "flag, adapter, substituted weight, patched function, setting of torch or context that held "
+     "in the forward no longer holds.",
      "Pass the setting to the region as an argument, or set it inside the checkpointed function.",
      "def run(hidden, adapter):\n"
      "    with block.using(adapter):\n"
@@ -67,13 +68,14 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "Recomputation reuses weight casts that have no graph",
      "A reentrant forward runs without a graph, and autocast caches the weights that it casts "
      "there. A backward inside the same autocast block reuses those casts, so the weights get no "
-     "gradient.",
+     "gradient. The cache can also make a forward and its recomputation cast different weights.",
      "Call backward after the autocast block, or turn the autocast cache off.",
      "with torch.autocast(device, cache_enabled=False):\n"
      "    model(**batch).loss.backward()"},
     {Cause::inplace_edit, "inplace-edit", "A region's input is edited in place",
      "A checkpoint keeps its inputs in order to recompute from them. If the region, or code after "
-     "it, edits one in place, the value that the forward saw is gone.",
+     "it, edits one in place, the value that the forward saw is gone. Autograd also refuses an "
+     "edit of a view that a reentrant region returns.",
      "Use the out-of-place operator, or give the region a copy.", "x = x * 1.5  # not x *= 1.5"},
     {Cause::leaf_edited, "leaf-edited",
      "The enable method makes a leaf of a tensor that the model edits in place",
@@ -117,6 +119,37 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "Let the recomputation run to its end.",
      "with torch.utils.checkpoint.set_checkpoint_early_stop(False):\n"
      "    hidden = checkpoint(block, hidden, use_reentrant=False)"},
+    {Cause::selective_policy, "selective-policy",
+     "A selective policy keeps or skips the wrong operator",
+     "Selective checkpointing hands a saved result to the recomputation and does not run the "
+     "operator again. That goes wrong if the operator has another effect, if its result is edited "
+     "afterwards, or if the two passes do not run it equally often. Each result can be used once.",
+     "Save only operators that have no side effect and whose results nothing edits, or drop the "
+     "policy.",
+     "saved = [torch.ops.aten.mm.default]  # no operator that writes to an argument\n"
+     "context_fn = partial(create_selective_checkpoint_contexts, saved)"},
+    {Cause::saved_tensor_hooks, "saved-tensor-hooks",
+     "Saved-tensor hooks do not go together with the checkpoint",
+     "Hooks around a region get its inputs, and not the activations inside it. If they hand back "
+     "other values or in another order, as faulty offloading or lossy compression does, the "
+     "recomputation starts from those. Hooks inside a region take the place of the checkpoint's "
+     "own.",
+     "Have the hooks give back each tensor exactly, whatever the order, and keep them outside "
+     "regions.",
+     "with torch.autograd.graph.save_on_cpu():\n"
+     "    hidden = checkpoint(block, hidden, use_reentrant=False)"},
+    {Cause::func_transform, "func-transform", "A torch.func transform meets a checkpoint",
+     "Transforms such as grad, vjp and jacrev do not work under the saved-tensor hooks of a "
+     "non-reentrant checkpoint, and a reentrant one has no rule for them or for forward-mode "
+     "derivatives. The transform may be inside the region or around it.",
+     "Keep the transform and the checkpoint apart, or take the gradient with torch.autograd.grad.",
+     "(step,) = torch.autograd.grad(inner_loss, weight, create_graph=True)  # not torch.func.grad"},
+    {Cause::backward_in_region, "backward-in-region", "A region calls backward itself",
+     "The recomputation runs all of a region's code, so a backward inside it accumulates its "
+     "gradients a second time. In a reentrant forward there is no graph for it to use.",
+     "Return the inner loss from the region, and add it to the loss.",
+     "hidden, inner_loss = checkpoint(block, hidden, use_reentrant=False)\n"
+     "loss = loss + inner_loss"},
     {Cause::different_path, "different-path", "The checkpointed path computes something else",
      "The code that runs with checkpointing on is not the code that runs with it off: an "
      "argument is dropped or misplaced, a step is skipped, or a tensor is detached or rounded.",
@@ -126,8 +159,10 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
     {Cause::cache_dropped, "cache-dropped",
      "The model needs the key-value cache that checkpointing turns off",
      "transformers turns the key-value cache off under checkpointing. Where layers share keys "
-     "or state through that cache, the model then computes something else.",
-     "Hand shared keys from layer to layer as arguments and results, not through the cache.",
+     "or state through that cache, where prefix tuning hands its weights in through it, or where "
+     "generate runs in training mode, the model then computes something else.",
+     "Hand shared keys from layer to layer as arguments and results, not through the cache. Turn "
+     "checkpointing off around generate, and use prompt tuning in the place of prefix tuning.",
      "hidden, keys = checkpoint(first, hidden, use_reentrant=False)\n"
      "hidden = checkpoint(second, hidden, keys, use_reentrant=False)"},
     {Cause::switch_ignored, "switch-ignored", "The enable method does nothing",
@@ -149,7 +184,8 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
     {Cause::reduced_twice, "reduced-twice", "A gradient is reduced more than once in a step",
      "Each reentrant region accumulates gradients in a backward pass of its own. A parameter "
      "that is used in two regions, in two forwards, or also outside its region is accumulated "
-     "several times, and the distributed wrapper takes the first time for the last.",
+     "several times, and a distributed wrapper or a gradient hook takes the first time for the "
+     "last.",
      "Use non-reentrant checkpointing, which accumulates each gradient once.",
      "model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={\"use_reentrant\": "
      "False})"},
@@ -179,8 +215,9 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "Compare the code of that module, and the options that it reads, with the reference's.", ""},
     {Cause::unknown, "unknown", "The evidence fits no known cause",
      "The failure is real, but neither the trace nor an intervention singled out a mechanism. "
-     "The finding lists what was seen and what was tried.",
-     "Start from the evidence, and from the nearest mode that passes.", ""},
+     "The finding says where the two sides first part, where that value came from, and what was "
+     "tried.",
+     "Start from the line where the two sides part, and from the nearest mode that passes.", ""},
 });
 
 std::string wrapped(std::string_view text) {

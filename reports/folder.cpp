@@ -13,6 +13,7 @@
 #include "reports/junit.h"
 #include "reports/markdown.h"
 #include "reports/report_json.h"
+#include "reports/scripts.h"
 #include "reports/text.h"
 
 namespace gradparity {
@@ -116,6 +117,7 @@ void prepare_folder(const fs::path& folder) {
     const fs::path probe = folder / file_name(Format::json);
     replace_file(probe, kGeneratedMark);
     for (const FormatWriter& writer : kWriters) remove_format(writer, folder);
+    write_scripts({}, folder);
   });
 }
 
@@ -125,6 +127,7 @@ void write_folder(const Report& report, const fs::path& folder) {
     // The others can be made again from report.json, so it goes first.
     const FormatWriter& first = writer(Format::json);
     write(first, report, folder);
+    write_scripts(report, folder);
     for (const FormatWriter& writer : kWriters) {
       if (&writer != &first && (writer.in_every_run || generated(folder / writer.file))) {
         write(writer, report, folder);
@@ -134,7 +137,11 @@ void write_folder(const Report& report, const fs::path& folder) {
 }
 
 fs::path write_format(const Report& report, Format format, const fs::path& folder) {
-  writing(folder, [&] { write(writer(format), report, folder); });
+  writing(folder, [&] {
+    write(writer(format), report, folder);
+    // Its pages link to the scripts.
+    if (format == Format::html) write_scripts(report, folder);
+  });
   return folder / file_name(format);
 }
 

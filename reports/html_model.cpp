@@ -66,9 +66,21 @@ std::string finding_block(const Finding& finding) {
     }
     out += "</div>";
   }
-  out += list(finding.evidence);
+  std::vector<std::string> sentences = fact_sentences(finding);
+  add_new(sentences, finding.evidence);
+  out += list(sentences);
+  if (!finding.script.empty()) {
+    out += fmt::format(R"(<p class="soft">In plain PyTorch: <a href="../{0}">{0}</a></p>)",
+                       escape(finding.script));
+  }
   if (finding.tensors.empty()) return out;
   return out + element(R"(p class="soft")", "Tensors: " + some_of(finding.tensors, 6));
+}
+
+std::string remedy_code(const FailureGroup& failure) {
+  if (!failure.code.empty()) return element("pre", failure.code);
+  const std::string_view example = entry(failure.cause).code;
+  return example.empty() ? "" : element(R"(p class="soft")", "Such as:") + element("pre", example);
 }
 
 std::string failure_card(const FailureGroup& failure) {
@@ -86,10 +98,7 @@ std::string failure_card(const FailureGroup& failure) {
       fmt::arg("expectation", element(R"(p class="expectation")", failure.expectation)),
       fmt::arg("mechanism", escape(cause.mechanism)), fmt::arg("findings", findings),
       fmt::arg("proof", html::badge(failure.verified ? "pass" : "inconclusive", failure.proof)),
-      fmt::arg("remedy", escape(failure.remedy)),
-      fmt::arg("code", cause.code.empty()
-                           ? ""
-                           : element(R"(p class="soft")", "Such as:") + element("pre", cause.code)),
+      fmt::arg("remedy", escape(failure.remedy)), fmt::arg("code", remedy_code(failure)),
       fmt::arg("command", command(*failure.example)));
 }
 

@@ -58,8 +58,10 @@ std::string finding_text(const Finding& finding) {
   if (!finding.file.empty()) place.push_back("at " + markdown_text(location(finding)));
   if (!place.empty()) out += "Found " + join(place, ", ") + "\n\n";
   if (!finding.source.empty()) out += fenced("python", one_line(finding.source, 300));
-  for (const std::string& evidence : finding.evidence) out += "- " + markdown_text(evidence) + '\n';
-  return out + (finding.evidence.empty() ? "" : "\n");
+  std::vector<std::string> sentences = fact_sentences(finding);
+  add_new(sentences, finding.evidence);
+  for (const std::string& sentence : sentences) out += "- " + markdown_text(sentence) + '\n';
+  return out + (sentences.empty() ? "" : "\n");
 }
 
 std::string failure_text(const FailureGroup& failure) {
@@ -69,7 +71,12 @@ std::string failure_text(const FailureGroup& failure) {
   if (!failure.expectation.empty()) out += "**" + markdown_text(failure.expectation) + "**\n\n";
   for (const Finding* finding : failure.findings) out += finding_text(*finding);
   out += fmt::format("**Remedy ({}):** {}\n\n", failure.proof, markdown_text(failure.remedy));
-  if (!cause.code.empty()) out += "Such as:\n\n" + fenced("python", cause.code);
+  if (!failure.code.empty()) {
+    out += fenced("python", failure.code);
+  } else if (!cause.code.empty()) {
+    out += "Such as:\n\n" + fenced("python", cause.code);
+  }
+  if (!failure.script.empty()) out += fmt::format("Script: [`{0}`]({0})\n\n", failure.script);
   if (!failure.nearest_pass.empty()) {
     out += fmt::format("Nearest mode that passes: `{}`.\n\n", failure.nearest_pass);
   }

@@ -4,6 +4,9 @@
 #include <array>
 #include <string_view>
 
+#include "cases/json_file.h"
+#include "reports/scripts.h"
+
 namespace gradparity {
 namespace {
 
@@ -75,6 +78,20 @@ void rewrite_command(std::string& command, const LocalFolders& folders) {
   replace_folder(command, folders.home, "~/");
 }
 
+void rewrite_script(std::string& script, const LocalFolders& folders) {
+  replace_folder(script, folders.project, "");
+  replace_folder(script, folders.home, "~/");
+  const size_t at = script.find(kProjectLine);
+  if (at == std::string::npos) return;
+  std::string project = folders.project / "";
+  if (is_inside(project, folders.home) && !is_inside(folders.report / "", folders.home)) {
+    replace_folder(project, folders.home, "~/");
+  } else {
+    project = folders.project.lexically_proximate(folders.report / "scripts");
+  }
+  script.replace(at, kProjectLine.size(), "\nPROJECT = " + json_string(project));
+}
+
 }  // namespace
 
 void make_paths_relative(Report& report, const LocalFolders& folders) {
@@ -85,12 +102,17 @@ void make_paths_relative(Report& report, const LocalFolders& folders) {
     for (CaseResult& result : model.cases) {
       rewrite(result.reason);
       rewrite(result.output);
+      rewrite_script(result.script_text, folders);
       rewrite_command(result.reproduce, folders);
       std::ranges::for_each(result.notes, rewrite);
       for (Finding& finding : result.findings) {
         rewrite(finding.message);
         rewrite_file(finding.file, folders);
         std::ranges::for_each(finding.evidence, rewrite);
+        if (!finding.fact) continue;
+        rewrite(finding.fact->text);
+        rewrite_file(finding.fact->file, folders);
+        std::ranges::for_each(finding.fact->origin, rewrite);
       }
     }
   }

@@ -11,6 +11,7 @@ struct LocalFolders {
   std::filesystem::path project;  ///< The working directory.
   std::filesystem::path package;  ///< The folder that holds gradparity's Python package.
   std::filesystem::path home;
+  std::filesystem::path report;  ///< Absolute. Its scripts are told the way to the project.
 };
 
 /// Rewrites the paths in a report's findings, messages, commands and output. Each becomes relative

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cases/json_file.h"
+#include "reports/scripts.h"
 #include "reports/text.h"
 
 namespace gradparity {
@@ -35,6 +36,22 @@ void fields(auto& io, Is<Mode> auto& mode) {
 void fields(auto& io, Is<Remedy> auto& remedy) {
   io("text", remedy.text, required);
   io("verified", remedy.verified);
+  io("code", remedy.code, nullable);
+}
+
+void fields(auto& io, Is<Fact> auto& fact) {
+  io("kind", fact.kind, required);
+  io("text", fact.text);
+  io("operator", fact.op, nullable);
+  io("module", fact.module, nullable);
+  io("file", fact.file, nullable);
+  io("line", fact.line, nullable);
+  io("origin", fact.origin);
+}
+
+void fields(auto& io, Is<Script> auto& script) {
+  io("path", script.path, required);
+  io("text", script.text, required);
 }
 
 void fields(auto& io, Is<Finding> auto& finding) {
@@ -49,6 +66,8 @@ void fields(auto& io, Is<Finding> auto& finding) {
   io("evidence", finding.evidence);
   io("remedy", finding.remedy);
   io("error", finding.error);
+  io("fact", finding.fact);
+  io("script", finding.script, nullable);
 }
 
 void fields(auto& io, Is<Measurement> auto& measurement) {
@@ -113,6 +132,12 @@ void fields(auto& io, Is<ModelResult> auto& model) {
   io("notes", model.notes);
   io("output", model.output);
   io("cases", model.cases, required);
+  // Many cases share a script, so each is stored once.
+  std::vector<Script> scripts = scripts_of(model);
+  io("scripts", scripts);
+  if constexpr (!std::is_const_v<std::remove_reference_t<decltype(model)>>) {
+    give_scripts(scripts, model);
+  }
 }
 
 void fields(auto& io, Is<Share> auto& share) {

@@ -19,10 +19,43 @@ namespace gradparity {
 
 struct Remedy {
   std::string text;
-  bool verified = false;  ///< The case passed with it. Otherwise it is advice.
+  bool verified = false;  ///< The case passed with `code`. Otherwise it is advice.
+  std::string code;       ///< Python for this model, to run once checkpointing is on; or empty.
 
   bool operator==(const Remedy&) const = default;
-  void serialize(auto& archive) { archive(text, verified); }
+  void serialize(auto& archive) { archive(text, verified, code); }
+};
+
+enum class FactKind {
+  forwards_differ,
+  recomputation_differs,
+  graph_cut,
+  backward_differs,
+  operator_refuses,
+  not_checkpointed  ///< The values agree, and checkpointing does not run as it was asked to.
+};
+
+template <>
+struct Names<FactKind> {
+  static constexpr std::string_view what = "kind of fact";
+  static constexpr std::array values{"forwards-differ",  "recomputation-differs",
+                                     "graph-cut",        "backward-differs",
+                                     "operator-refuses", "not-checkpointed"};
+};
+
+/// Where the two sides first part. It was observed, so it holds whatever the cause is.
+struct Fact {
+  FactKind kind = FactKind::backward_differs;
+  std::string text;
+  std::string op;
+  std::string module;
+  std::string file;
+  int line = 0;
+  std::vector<std::string>
+      origin;  ///< The differing value followed back, a sentence for each step.
+
+  bool operator==(const Fact&) const = default;
+  void serialize(auto& archive) { archive(kind, text, op, module, file, line, origin); }
 };
 
 /// Strings are empty, and `line` is 0, where unknown.
@@ -38,10 +71,13 @@ struct Finding {
   std::vector<std::string> evidence;  ///< What was seen and tried, a sentence each.
   std::optional<Remedy> remedy;
   std::optional<double> error;  ///< The relative error of the tensor that the message names.
+  std::optional<Fact> fact;
+  std::string script;  ///< The path, within a report's folder, of its case's script.
 
   bool operator==(const Finding&) const = default;
   void serialize(auto& archive) {
-    archive(kind, cause, message, module, file, line, source, tensors, evidence, remedy, error);
+    archive(kind, cause, message, module, file, line, source, tensors, evidence, remedy, error,
+            fact, script);
   }
 };
 
@@ -118,13 +154,14 @@ struct CaseResult {
   std::vector<Cause> expected_causes;  ///< What the expectations name for this case.
   std::vector<Measurement> experiments;
   Compared compared = Compared::checkpointing;
+  std::string script_text;  ///< Plain PyTorch that shows its findings.
 
   bool operator==(const CaseResult&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
     archive(status, reason, cleared, grads, findings, notes, memory, regions, flavours, uncovered,
             unreached, layers, output, reproduce, seconds, expectation, expected_causes,
-            experiments, compared);
+            experiments, compared, script_text);
   }
 };
 

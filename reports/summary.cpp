@@ -78,10 +78,12 @@ void choose_remedy(FailureGroup& failure) {
                             : Remedy{std::string(entry(failure.cause).remedy), false};
   const size_t fixed = std::ranges::count_if(failure.cases, [&](const CaseResult* result) {
     return std::ranges::any_of(result->findings, [&](const Finding& f) {
-      return f.cause == failure.cause && f.remedy == remedy;
+      return f.cause == failure.cause && proven(f) && f.remedy->code == remedy.code;
     });
   });
   failure.remedy = remedy.text;
+  failure.code = remedy.code;
+  if (!failure.findings.empty()) failure.script = failure.findings.front()->script;
   failure.verified = remedy.verified;
   failure.proof = remedy.verified ? "verified" : "advice, not verified";
   if (remedy.verified && fixed < failure.cases.size()) {
@@ -199,6 +201,19 @@ std::string identity(const ModelResult& model) {
 std::string location(const Finding& finding) {
   if (finding.file.empty() || finding.line == 0) return finding.file;
   return fmt::format("{}:{}", finding.file, finding.line);
+}
+
+std::vector<std::string> fact_sentences(const Finding& finding) {
+  static constexpr std::array<const char*, Names<FactKind>::values.size()> kHeadings{
+      "The two forwards differ", "The recomputation differs from its forward",
+      "The graph is cut",        "The backward differs",
+      "An operator refuses",     "Checkpointing does not run as asked"};
+  if (!finding.fact) return {};
+  std::vector<std::string> sentences = finding.fact->origin;
+  sentences.insert(sentences.begin(),
+                   fmt::format("{}: {}.", kHeadings.at(static_cast<size_t>(finding.fact->kind)),
+                               finding.fact->text));
+  return sentences;
 }
 
 std::string expectation_text(const CaseResult& result) {

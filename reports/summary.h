@@ -22,6 +22,8 @@ struct FailureGroup {
   std::string nearest_pass;  ///< What to change in the example's mode; empty if no case passes.
   std::string expectation;   ///< How it stands against the expectations; empty without any.
   std::string remedy;        ///< From the catalogue where the finding has none.
+  std::string code;          ///< The remedy for this very model, or empty.
+  std::string script;        ///< The path of one that shows the failure, or empty.
   std::string proof;         ///< "verified", "verified in 2 of 8 cases" or "advice, not verified".
   bool verified = false;
   bool known = false;  ///< The expectations allow each of its cases.
@@ -55,6 +57,9 @@ std::string identity(const ModelResult& model);
 
 /// "model.py:12", "model.py" or empty.
 std::string location(const Finding& finding);
+
+/// "The graph is cut: ...", and then the sentences that follow the value back.
+std::vector<std::string> fact_sentences(const Finding& finding);
 
 /// A sentence on how a case stands against the expectations; empty where they say nothing.
 std::string expectation_text(const CaseResult& result);

@@ -89,7 +89,21 @@ std::string evidence_text(const Finding& finding, const std::string& indent) {
   return out;
 }
 
-std::string failure_text(const FailureGroup& failure, const AnsiStyle& style) {
+std::string fact_text(const Finding& finding, const std::string& indent) {
+  return paragraph(indent + "fact: ", join(fact_sentences(finding), " "));
+}
+
+/// With no mark in front of a line, so that it can be copied.
+std::string code_text(std::string_view code, const std::string& indent, const AnsiStyle& style) {
+  std::string out;
+  for (const std::string& line : lines_of(printable(code))) {
+    out += line.empty() ? "\n" : indent + style("36", line) + '\n';
+  }
+  return out;
+}
+
+std::string failure_text(const FailureGroup& failure, const AnsiStyle& style,
+                         const std::filesystem::path& folder) {
   const CauseEntry& cause = entry(failure.cause);
   const std::string indent = "    ";
   std::string out =
@@ -108,6 +122,7 @@ std::string failure_text(const FailureGroup& failure, const AnsiStyle& style) {
   }
   // A known cause needs only the sentence that shows it.
   const Finding first = failure.findings.empty() ? Finding{} : *failure.findings.front();
+  out += fact_text(first, indent);
   if (failure.cause == Cause::unknown) {
     out += evidence_text(first, indent);
   } else if (!first.evidence.empty()) {
@@ -118,12 +133,16 @@ std::string failure_text(const FailureGroup& failure, const AnsiStyle& style) {
                        failure.findings.size() - kFindingsShown);
   }
   out += paragraph(indent, fmt::format("remedy ({}): {}", failure.proof, failure.remedy));
-  std::string lead = "such as: ";
-  for (const std::string& line : lines_of(cause.code)) {
-    out += fmt::format("{}  {:9}{}\n", indent, std::exchange(lead, ""), style("36", line));
+  if (!failure.code.empty()) {
+    out += code_text(failure.code, indent + "    ", style);
+  } else if (!cause.code.empty()) {
+    out += indent + "such as:\n" + code_text(cause.code, indent + "    ", style);
   }
   if (!failure.nearest_pass.empty()) {
     out += paragraph(indent + "nearest mode that passes: ", failure.nearest_pass);
+  }
+  if (!failure.script.empty()) {
+    out += fmt::format("{}script: {}\n", indent, one_line((folder / failure.script).string()));
   }
   return out + reproduce_line(failure.example->reproduce, indent);
 }
@@ -139,7 +158,7 @@ std::string reason_text(const Reason& reason, const AnsiStyle& style) {
 }
 
 std::string model_text(const ModelResult& model, std::set<std::string>& printed,
-                       const AnsiStyle& style) {
+                       const AnsiStyle& style, const std::filesystem::path& folder) {
   const StatusCounts status_counts = count_cases(model);
   const std::string what = one_line(identity(model));
   std::string out = fmt::format(
@@ -155,7 +174,7 @@ std::string model_text(const ModelResult& model, std::set<std::string>& printed,
     const size_t limit = printed.insert(note).second ? kMessageLimit : 85;
     out += paragraph("  note: ", one_line(note, limit));
   }
-  for (const FailureGroup& failure : failures(model)) out += failure_text(failure, style);
+  for (const FailureGroup& failure : failures(model)) out += failure_text(failure, style, folder);
   for (const Reason& reason : reasons(model)) out += reason_text(reason, style);
   return out;
 }
@@ -178,7 +197,8 @@ std::string model_line(const ModelResult& model, const AnsiStyle& style) {
 
 }  // namespace
 
-std::string terminal_summary(const Report& report, bool colour) {
+std::string terminal_summary(const Report& report, bool colour,
+                             const std::filesystem::path& folder) {
   const AnsiStyle style{colour};
   std::string brief;
   std::string full;
@@ -187,7 +207,7 @@ std::string terminal_summary(const Report& report, bool colour) {
     if (report.models.size() > kFewModels && counts_as(model) >= Status::pass) {
       brief += model_line(model, style);
     } else {
-      full += model_text(model, printed, style) + '\n';
+      full += model_text(model, printed, style, folder) + '\n';
     }
   }
   const int exit = exit_status(report);
@@ -227,12 +247,13 @@ std::string describe(const CaseResult& result) {
   for (const Finding& finding : result.findings) {
     out += fmt::format("{} ({}): {}\n", name(finding.kind), name(finding.cause),
                        printable(finding.message));
-    out += source_text(finding, "  ", {}) + evidence_text(finding, "  ");
+    out += source_text(finding, "  ", {}) + fact_text(finding, "  ") + evidence_text(finding, "  ");
     if (!finding.remedy) continue;
     out +=
         paragraph("  ", fmt::format("remedy ({}): {}",
                                     finding.remedy->verified ? "verified" : "advice, not verified",
                                     finding.remedy->text));
+    out += code_text(finding.remedy->code, "      ", {});
   }
   out += reproduce_line(result.reproduce, "");
   out.pop_back();

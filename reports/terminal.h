@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include "reports/result.h"
@@ -10,7 +11,8 @@ namespace gradparity {
 
 /// For each model its grid of modes and each failure, reason and note once; then the totals. In a
 /// run of many models, one that passes takes a line. Ends in a newline.
-std::string terminal_summary(const Report& report, bool colour);
+std::string terminal_summary(const Report& report, bool colour,
+                             const std::filesystem::path& folder = {});
 
 /// One plain line for CI logs, without a newline.
 std::string case_line(const std::string& subject, const CaseResult& result);

@@ -41,9 +41,11 @@ int Conclusion::publish(Report& report) const {
   if (expected_) apply(update_ ? updated(*expected_, report) : *expected_, report);
   mark_known_failures(report);
   const char* home = std::getenv("HOME");
-  make_paths_relative(report, {std::filesystem::current_path(), package_folder().parent_path(),
-                               home == nullptr ? "" : home});
-  fmt::print("{}", terminal_summary(report, wants_colour()));
+  make_paths_relative(
+      report,
+      {std::filesystem::current_path(), package_folder().parent_path(), home == nullptr ? "" : home,
+       std::filesystem::weakly_canonical(std::filesystem::absolute(folder_))});
+  fmt::print("{}", terminal_summary(report, wants_colour(), folder_));
   write_folder(report, folder_);
   fmt::print("Report: {}\n", one_line((folder_ / file_name(Format::html)).string()));
   if (update_ && update_expectations(expected_file_, report)) {

@@ -11,7 +11,7 @@ Trial as_a_command_runs_it(Trial trial) {
   if (trial.disables() || trial.bypasses_all()) layout.disabling = trial.layout.disabling;
   if (trial.has(Intervention::wrap_blocks)) layout.blocks = trial.layout.blocks;
   trial.layout = layout;
-  trial.survey = false;
+  trial.survey = trial.describes = false;
   trial.batch_cycle = 0;
   // Only the step before tells a rank which call of an optimizer is the last of a step.
   trial.steps = std::max(trial.steps, thresholds::kFewestSteps);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/trace_queries.h"
 #include "judging/rounding.h"
 #include "judging/state_drift.h"
 #include "judging/verdict.h"
@@ -15,23 +16,6 @@ size_t faulty_tensors(const CaseResult& result, std::optional<Kind> kind = {}) {
     if (!kind || finding.kind == kind) count += finding.tensors.size();
   }
   return count;
-}
-
-/// The number of steps until the fault shows. A trace need not run more.
-int steps_to_fault(TrialCache& trials, const Trial& trial) {
-  const Run& run = trials.run(trial);
-  if (run.failure) return std::max(run.failure->step + 1, 1);
-  int steps = trial.steps;
-  const Comparison comparison = against_control(trial);
-  std::vector<Delta> all = comparison.compare(trials);
-  drop_incidental_state(trials, comparison, all);
-  for (const Delta& delta : all) {
-    if (is_plain_fault(delta)) steps = std::min(steps, delta.key.step + 1);
-  }
-  for (const Key& key : explain_differences(trials, comparison, all).faults) {
-    steps = std::min(steps, key.step + 1);
-  }
-  return steps;
 }
 
 }  // namespace
@@ -64,7 +48,40 @@ std::set<Kind> fixed(const CaseResult& before, const CaseResult& after) {
   return kinds;
 }
 
+DiagnosisContext::DiagnosisContext(TrialCache& trials, Trial trial, CaseResult failed)
+    : trials(trials), trial(std::move(trial)), failed(std::move(failed)) {}
+
 bool DiagnosisContext::has(Kind kind) const { return has_kind(failed, kind); }
+
+const std::set<Key>& DiagnosisContext::faults() {
+  if (faults_) return *faults_;
+  const Comparison comparison = against_control(trial);
+  std::vector<Delta> all = comparison.compare(trials);
+  drop_incidental_state(trials, comparison, all);
+  faults_.emplace();
+  if (!trials.run(trial).failure) faults_ = explain_differences(trials, comparison, all).faults;
+  for (const Delta& delta : all) {
+    if (is_plain_fault(delta)) faults_->insert(delta.key);
+  }
+  return *faults_;
+}
+
+/// A trace need not run more steps.
+int DiagnosisContext::steps_to_fault() {
+  if (const auto& failure = trials.run(trial).failure) return std::max(failure->step + 1, 1);
+  int steps = trial.steps;
+  for (const Key& key : faults()) steps = std::min(steps, key.step + 1);
+  return steps;
+}
+
+const Observation& DiagnosisContext::description() {
+  Trial described = trial;
+  described.interventions.clear();
+  described = control_of(described);
+  described.mode.parallel = Parallel::none;
+  described.describes = true;
+  return trials.run(described).main();
+}
 
 std::set<Kind> DiagnosisContext::value_kinds() const {
   std::set<Kind> kinds = kinds_of(failed);
@@ -76,7 +93,8 @@ std::set<Kind> DiagnosisContext::value_kinds() const {
 const Observation& DiagnosisContext::trace(Trial of) {
   of.mode.parallel = Parallel::none;
   of.tracing = Tracing::full;
-  of.steps = steps_to_fault(trials, trial);
+  if (of.checkpointing) of.repeated_modules = modules_recomputed_by_hand(run());
+  of.steps = steps_to_fault();
   return trials.run(of).main();
 }
 
@@ -84,17 +102,38 @@ const Observation& DiagnosisContext::writes(const std::vector<std::string>& name
   Trial watched = trial;
   watched.mode.parallel = Parallel::none;
   watched.watched = names;
-  watched.steps = steps_to_fault(trials, trial);
+  watched.repeated_modules = modules_recomputed_by_hand(run());
+  watched.steps = steps_to_fault();
   return trials.run(watched).main();
 }
 
+bool DiagnosisContext::removes_divergence(const Trial& changed) {
+  const auto before = recomputation_divergence(trace(), Sought::graph);
+  if (!before) return false;
+  const Observation& again = trace(changed);
+  const auto after = recomputation_divergence(again, Sought::graph);
+  if (again.failure && !trace().failure) return false;
+  return !after || after->op().site != before->op().site ||
+         after->op().module != before->op().module;
+}
+
 Attempt DiagnosisContext::attempt(const Trial& changed, const std::string& change) {
-  Attempt outcome{changed, judge(trials, against_control(changed))};
+  Attempt outcome{changed, judge(trials, against_control(changed)), {}, change};
   outcome.fixed = fixed(failed, outcome.result);
+  if (!outcome && judges_by_trace && judged(outcome.result) && removes_divergence(changed)) {
+    outcome.fixed = value_kinds();
+    outcome.change.clear();
+  }
   if (!outcome && !change.empty() && std::ranges::count(failed_interventions, change) == 0) {
     failed_interventions.push_back(change);
   }
   return outcome;
+}
+
+Attempt DiagnosisContext::attempt_wrapped_blocks() {
+  Trial other = with(trial, Intervention::wrap_blocks);
+  other.mode.checkpoint = Checkpoint::non_reentrant;
+  return attempt(other, "");
 }
 
 Attempt DiagnosisContext::attempt_non_reentrant() {

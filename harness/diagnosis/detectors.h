@@ -16,8 +16,9 @@ Found switch_ignored(DiagnosisContext& context);
 Found flavour_ignored(DiagnosisContext& context);
 Found activations_retained(DiagnosisContext& context);
 
-// ranks.cpp: the case fails only in a distributed wrapper.
+// ranks.cpp: a gradient is accumulated more often than a wrapper or a hook expects.
 Found wrapper(DiagnosisContext& context);
+Found gradient_hook(DiagnosisContext& context);
 
 // devices.cpp: the checkpoint does not support the device, or a library's checkpoint misbehaves.
 Found device_unknown(DiagnosisContext& context);
@@ -29,11 +30,20 @@ Found leaf_edited(DiagnosisContext& context);
 Found different_path(DiagnosisContext& context);
 Found custom_function(DiagnosisContext& context);
 Found grad_mode(DiagnosisContext& context);
+Found different_backward(DiagnosisContext& context);
+
+// features.cpp: another feature of torch does not go together with the checkpoint.
+Found func_transform(DiagnosisContext& context);
+Found saved_tensor_hooks(DiagnosisContext& context);
+Found selective_policy(DiagnosisContext& context);
+Found backward_in_region(DiagnosisContext& context);
 
 // replay.cpp: recomputation does not get what the forward had.
 Found autocast_cache(DiagnosisContext& context);
 Found inplace_edit(DiagnosisContext& context);
+Found output_edited(DiagnosisContext& context);
 Found early_stop(DiagnosisContext& context);
+Found not_repeatable(DiagnosisContext& context);
 
 // external_state.cpp: the same, for state that autograd does not track.
 Found changed_state(DiagnosisContext& context);

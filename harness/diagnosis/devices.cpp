@@ -1,4 +1,5 @@
 #include "diagnosis/detectors.h"
+#include "diagnosis/remedies.h"
 #include "judging/compiler_effect.h"
 
 namespace gradparity::detectors {
@@ -18,9 +19,9 @@ Diagnosis with_torch_xla_remedy(DiagnosisContext& context, Diagnosis found) {
   Trial other =
       with(context.trial, custom ? Intervention::wrap_blocks : Intervention::force_flavour);
   other.mode.checkpoint = Checkpoint::xla;
-  if (Attempt fix = context.attempt(other, "with torch_xla's checkpoint")) {
+  if (Attempt fix = context.attempt(other, "")) {
     found.fix = std::move(fix);
-    found.remedy = "Use torch_xla.utils.checkpoint.checkpoint.";
+    found.remedies = remedies::use_xla_checkpoint(context, custom);
   }
   return found;
 }
@@ -28,15 +29,16 @@ Diagnosis with_torch_xla_remedy(DiagnosisContext& context, Diagnosis found) {
 }  // namespace
 
 Found device_unknown(DiagnosisContext& context) {
-  const std::optional<Failure>& failure = context.run().failure;
-  if (!failure || failure->step < 0 ||
-      failure->message.find("'torch' has no attribute 'xla'") == std::string::npos) {
-    return {};
-  }
-  return with_torch_xla_remedy(
-      context, {.cause = Cause::device_unknown,
-                .evidence = {"The checkpoint looks for torch.xla, which does not exist."},
-                .kinds = {Kind::crash}});
+  const Observation& run = context.run();
+  if (!run.failure || run.steps.empty() || run.steps.back().regions.empty()) return {};
+  // The very first checkpoint raises before it calls its function.
+  const Region& first = run.steps.front().regions.front();
+  if (run.steps.size() > 1 || first.span >= 0 || first.kind == RegionKind::function) return {};
+  Diagnosis found = with_torch_xla_remedy(
+      context,
+      {.cause = Cause::device_unknown,
+       .evidence = {"torch's checkpoint raises on this device before it calls the region."}});
+  return found.fix ? Found{found} : Found{};
 }
 
 Found recomputation_removed(DiagnosisContext& context) {
@@ -68,7 +70,7 @@ Found emptied_input(DiagnosisContext& context) {
                    region.site,
                    {"DeepSpeed empties a region's inputs when it offloads or partitions them, and "
                     "the model uses one of them again."},
-                   "Hand each region a clone of any tensor that is used after it.",
+                   remedies::copy_inputs(context, "Hand each region clones of its inputs."),
                    std::move(fix)};
 }
 

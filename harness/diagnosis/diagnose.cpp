@@ -3,64 +3,38 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 
-#include "diagnosis/detectors.h"
+#include "diagnosis/causes_in_turn.h"
+#include "diagnosis/remedies.h"
+#include "diagnosis/script.h"
 #include "judging/verdict.h"
+#include "reports/scripts.h"
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
 
-constexpr size_t kMostCauses = 3;
-
-/// Narrow interventions come before broad ones: flipping use_reentrant fixes many faults, so it
-/// says little until the other causes are ruled out.
-constexpr std::array kDetectors{detectors::device_unknown,  detectors::recomputation_removed,
-                                detectors::emptied_input,   detectors::flavour_ignored,
-                                detectors::switch_ignored,  detectors::wrapper,
-                                detectors::leaf_edited,     detectors::different_path,
-                                detectors::frozen_inputs,   detectors::autocast_cache,
-                                detectors::reentrant_grad,  detectors::inplace_edit,
-                                detectors::early_stop,      detectors::changed_state,
-                                detectors::custom_function, detectors::activations_retained,
-                                detectors::grad_mode,       detectors::unused_output,
-                                detectors::hidden_tensor};
-
-Diagnosis run_detectors(DiagnosisContext& context) {
-  if (context.run().steps.empty()) return detectors::untraceable(context);
-  for (const auto detector : kDetectors) {
-    if (detectors::Found found = detector(context)) return *found;
-  }
-  return detectors::unknown(context);
-}
-
-/// Finds causes in turn, each with the fixes for the earlier ones applied.
-std::vector<Diagnosis> chain_of(TrialCache& trials, Trial trial, CaseResult failed) {
-  std::vector<Diagnosis> chain;
-  while (!failed.findings.empty() && chain.size() < kMostCauses) {
-    DiagnosisContext context(trials, trial, failed);
-    const Diagnosis& found = chain.emplace_back(run_detectors(context));
-    if (found.fix) {
-      trial = found.fix->trial;
-      failed = found.fix->result;
-    } else {
-      std::erase_if(failed.findings,
-                    [&](const Finding& finding) { return found.explains(finding.kind); });
-    }
-  }
-  return chain;
-}
-
 /// From the simplest to the trial itself.
-std::vector<Trial> simplifications(const Trial& trial) {
+std::vector<Trial> simplifications(const Trial& trial, bool drift_alone) {
   Trial alone = trial;
   alone.mode.parallel = Parallel::none;
   Trial outside = alone;
   outside.mode.backward = Backward::outside;
   Trial plain = in_fp32(alone);
   plain.mode.step = Step::single;
-  std::vector<Trial> all{plain, outside, alone, trial};
+  Trial plainest = plain;
+  if (const CheckpointTraits& variant = traits(trial.mode.checkpoint); variant.replaces_torch) {
+    plainest.mode.checkpoint =
+        variant.reentrant ? Checkpoint::reentrant : Checkpoint::non_reentrant;
+  }
+  // State drifts alike in every variant and tuning, so one analysis can serve them all.
+  Trial shared = plainest;
+  if (drift_alone) {
+    if (trial.enables()) shared.mode.checkpoint = Checkpoint::non_reentrant;
+    shared.mode.tuning = Tuning::full;
+  }
+  std::vector<Trial> all{shared, plainest, plain, outside, alone, trial};
   all.erase(std::unique(all.begin(), all.end()), all.end());
   return all;
 }
@@ -70,9 +44,14 @@ std::optional<Trial> with_fixes(Trial trial, const std::vector<Diagnosis>& chain
   const auto last = std::find_if(chain.rbegin(), chain.rend(),
                                  [](auto& diagnosis) { return diagnosis.fix.has_value(); });
   if (last == chain.rend()) return {};
-  trial.mode.checkpoint = last->fix->trial.mode.checkpoint;
-  trial.interventions = last->fix->trial.interventions;
-  trial.restored = last->fix->trial.restored;
+  const Trial& fixed = last->fix->trial;
+  if (fixed.has(Intervention::force_flavour) || fixed.has(Intervention::wrap_blocks)) {
+    trial.mode.checkpoint = fixed.mode.checkpoint;
+  }
+  trial.interventions = fixed.interventions;
+  trial.restored = fixed.restored;
+  trial.repeated_modules = fixed.repeated_modules;
+  trial.remedy_code = fixed.remedy_code;
   return trial;
 }
 
@@ -85,29 +64,68 @@ std::string source_line(const std::string& path, int line) {
   return text.substr(0, text.find_last_not_of(" \r") + 1);
 }
 
-void attach_diagnosis(const std::vector<Diagnosis>& chain, bool passed, Finding& finding) {
-  auto found = std::ranges::find_if(
-      chain, [&](auto& diagnosis) { return diagnosis.explains(finding.kind); });
-  // Another mode may show the same fault as another kind: DDP raises where a gradient is missing.
-  if (found == chain.end() && !passed) return;
-  if (found == chain.end()) found = chain.begin();
-  finding.cause = found->cause;
-  if (finding.cause != Cause::unknown || finding.file.empty()) {
-    finding.module = found->module;
-    if (!found->site.file.empty()) {
-      finding.file = found->site.file;
-      finding.line = found->site.line;
-    }
+std::optional<Remedy> remedy_of(const std::vector<Diagnosis>& chain, const Verification& remedies,
+                                size_t index) {
+  const Diagnosis& found = chain[index];
+  const RemedyCode& own = remedies.chosen[index];
+  if (own.code.empty()) {
+    if (found.cause == Cause::unknown) return {};
+    return Remedy{std::string(entry(found.cause).remedy)};
   }
-  finding.evidence.insert(finding.evidence.begin(), found->evidence.begin(), found->evidence.end());
-  Remedy remedy{found->fix ? found->remedy : std::string(entry(found->cause).remedy),
-                passed && found->fix};
-  for (const Diagnosis& other : chain) {
-    if (other.cause == found->cause) continue;
-    finding.evidence.push_back(fmt::format("The case has a second cause: {}.", name(other.cause)));
-    if (remedy.verified && other.fix) remedy.text += " Also: " + other.remedy;
+  Remedy remedy{own.text, remedies.passes, own.code};
+  std::vector<std::string> others;
+  for (size_t other = 0; other < chain.size(); ++other) {
+    const std::string& code = remedies.chosen[other].code;
+    if (!code.empty() && code != own.code) add_new(others, {std::string(name(chain[other].cause))});
   }
-  if (found->cause != Cause::unknown || found->fix) finding.remedy = std::move(remedy);
+  if (!others.empty())
+    remedy.text +=
+        fmt::format(" It was run together with the remedy for {}.", join(others, " and "));
+  return remedy;
+}
+
+void attach(const std::vector<Diagnosis>& chain, const Verification& remedies, size_t index,
+            Finding& finding) {
+  const Diagnosis& found = chain[index];
+  finding.cause = found.cause;
+  finding.fact = found.fact;
+  if (!found.site.file.empty() || finding.file.empty()) {
+    finding.module = found.module;
+    finding.file = found.site.file;
+    finding.line = found.site.line;
+  }
+  std::vector<std::string> evidence = found.evidence;
+  if (found.fix && !found.fix->change.empty())
+    evidence.push_back(fmt::format("It goes away {}.", found.fix->change));
+  if (found.cause != Cause::unknown && chain.back().cause == Cause::unknown) {
+    evidence.emplace_back(
+        "With this cause removed the case still fails, for a reason that was not found.");
+  }
+  finding.evidence.insert(finding.evidence.begin(), evidence.begin(), evidence.end());
+  finding.remedy = remedy_of(chain, remedies, index);
+}
+
+/// Gives each finding the first cause that explains it, and each further cause a finding of its
+/// own.
+void attach_all(const std::vector<Diagnosis>& chain, const Verification& remedies,
+                CaseResult& result) {
+  std::set<size_t> used;
+  for (Finding& finding : result.findings) {
+    const auto found = std::ranges::find_if(
+        chain, [&](auto& diagnosis) { return diagnosis.explains(finding.kind); });
+    // Another mode may show the same fault as another kind: DDP raises where a gradient is missing.
+    const size_t index = found == chain.end() ? 0 : found - chain.begin();
+    attach(chain, remedies, index, finding);
+    used.insert(index);
+  }
+  for (size_t index = 0; index < chain.size(); ++index) {
+    if (used.contains(index) || chain[index].cause == Cause::unknown ||
+        chain[index].findings.empty())
+      continue;
+    Finding& finding = result.findings.emplace_back(chain[index].findings.front());
+    finding.message.insert(0, "with the other fault removed, ");
+    attach(chain, remedies, index, finding);
+  }
 }
 
 }  // namespace
@@ -115,36 +133,48 @@ void attach_diagnosis(const std::vector<Diagnosis>& chain, bool passed, Finding&
 const Diagnoser::Analysis& Diagnoser::analyze(TrialCache& trials, const Trial& trial) {
   if (const auto known = analyses_.find(trial); known != analyses_.end()) return known->second;
   const CaseResult result = judge(trials, against_control(trial));
-  return analyses_[trial] = {kinds_of(result), chain_of(trials, trial, result)};
+  Analysis analysis{kinds_of(result), find_causes(trials, trial, result)};
+  if (!analysis.chain.empty()) {
+    analysis.remedies = verify_remedies(trials, trial, analysis.chain);
+    analysis.script =
+        write_script(trials, trial, analysis.chain, analysis.remedies, subject_, options_);
+  }
+  return analyses_[trial] = std::move(analysis);
 }
 
-bool Diagnoser::restoring_is_enough(TrialCache& trials, const Trial& trial, CaseResult& result) {
-  Trial plainest = simplifications(trial).front();
-  if (trial.enables()) plainest.mode.checkpoint = Checkpoint::non_reentrant;
-  plainest.mode.tuning = Tuning::full;
-  const std::vector<Diagnosis>& chain = analyze(trials, plainest).chain;
-  if (chain.size() != 1 || !chain[0].fix || chain[0].fix->trial.restored.empty()) return false;
-  Trial remedied = trial;
-  remedied.restored = chain[0].fix->trial.restored;
-  if (judge(trials, against_control(remedied)).status != Status::pass) return false;
-  for (Finding& finding : result.findings) attach_diagnosis(chain, true, finding);
-  return true;
+std::optional<Diagnoser::Analysis> Diagnoser::carry_over(TrialCache& trials,
+                                                         const Analysis& simpler,
+                                                         const Trial& trial,
+                                                         const CaseResult& result) {
+  if (simpler.chain.empty()) return {};
+  const bool has_same_kinds = simpler.kinds == kinds_of(result);
+  const bool remedies_pass =
+      simpler.remedies.passes && passes_with(trials, trial, simpler.remedies.chosen);
+  if (has_same_kinds && remedies_pass) return simpler;
+  const std::optional<Trial> fixed = with_fixes(trial, simpler.chain);
+  const bool fixes_pass = fixed && judge(trials, against_control(*fixed)).status == Status::pass;
+  const std::optional<Attempt>& last = simpler.chain.back().fix;
+  const bool fixes_passed_there = last && last->result.status == Status::pass;
+  if (!fixes_pass && (fixes_passed_there || !has_same_kinds)) return {};
+  if (remedies_pass || !simpler.remedies.passes) return simpler;
+  Analysis own = simpler;
+  own.remedies = verify_remedies(trials, trial, own.chain);
+  own.script = write_script(trials, trial, own.chain, own.remedies, subject_, options_);
+  return own;
 }
 
 void Diagnoser::diagnose(TrialCache& trials, const Trial& trial, CaseResult& result) {
-  const bool drift_alone = kinds_of(result) == std::set{Kind::state_drift};
-  if (drift_alone && restoring_is_enough(trials, trial, result)) return;
-  for (const Trial& simpler : simplifications(trial)) {
+  for (const Trial& simpler :
+       simplifications(trial, kinds_of(result) == std::set{Kind::state_drift})) {
     const Analysis& known = analyze(trials, simpler);
-    if (known.chain.empty()) continue;
-    const std::optional<Trial> remedied = with_fixes(trial, known.chain);
-    const bool passed =
-        remedied && judge(trials, against_control(*remedied)).status == Status::pass;
-    const Diagnosis& last = known.chain.back();
-    const bool passed_there = last.fix && last.fix->result.status == Status::pass;
-    const bool same = passed || (!passed_there && known.kinds == kinds_of(result));
-    if (!same && simpler != trial) continue;
-    for (Finding& finding : result.findings) attach_diagnosis(known.chain, passed, finding);
+    const std::optional<Analysis> analysis =
+        simpler == trial ? known : carry_over(trials, known, trial, result);
+    if (!analysis || analysis->chain.empty()) continue;
+    attach_all(analysis->chain, analysis->remedies, result);
+    if (analysis->script.empty()) return;
+    result.script_text = analysis->script;
+    for (Finding& finding : result.findings)
+      finding.script = script_path(analysis->chain.front().cause, analysis->script);
     return;
   }
 }

@@ -4,9 +4,11 @@
 #include <map>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/deltas.h"
 #include "judging/verdict.h"
+#include "reports/text.h"
 
 namespace gradparity::detectors {
 namespace {
@@ -24,6 +26,15 @@ bool among(const std::vector<Value>& values, uint64_t tensor) {
   return std::ranges::count(values, tensor, &Value::id) > 0;
 }
 
+/// The regions that hold either span, in order.
+std::set<int> regions_around(const StepRecord& step, int first, int second) {
+  std::set<int> regions;
+  for (int span : {first, second}) {
+    for (; span >= 0; span = step.spans[span].parent) regions.insert(step.spans[span].region);
+  }
+  return regions;
+}
+
 std::vector<Crossing> crossings(const StepRecord& step) {
   std::vector<Crossing> found;
   std::map<uint64_t, const Op*> producers;
@@ -35,7 +46,8 @@ std::vector<Crossing> crossings(const StepRecord& step) {
       if (!input.requires_grad || input.parameter || !producers.contains(input.id)) continue;
       const Op* made = producers[input.id];
       if (made->span == op->span) continue;
-      for (const Region& region : step.regions) {
+      for (const int index : regions_around(step, made->span, op->span)) {
+        const Region& region = step.regions[index];
         if (!region.is_checkpoint() || holds(region, made) == holds(region, op)) continue;
         const bool inward = holds(region, op);
         if (!among(inward ? region.inputs : region.outputs, input.id)) {
@@ -89,16 +101,56 @@ std::set<uint64_t> behind_the_loss(const StepRecord& step) {
   return live;
 }
 
-/// The first reentrant region none of whose inputs requires a gradient, or null.
+/// Whether it is a reentrant region none of whose inputs requires a gradient.
+bool lacks_gradient(const StepRecord& step, const Region& region) {
+  // A custom checkpoint whose inputs need no gradient has no backward, but still calls modules.
+  return region.reentrant() && !region.bypassed && region.grad_enabled &&
+         !region.any_input_requires_grad &&
+         (region.is_checkpoint() || block_of(step, region) != region.module);
+}
+
 const Region* region_without_gradient(const StepRecord& step) {
-  for (const Region& region : step.regions) {
-    // A custom checkpoint whose inputs need no gradient has no backward, but still calls modules.
-    const bool checkpoint = region.is_checkpoint() || block_of(step, region) != region.module;
-    if (checkpoint && region.reentrant() && !region.bypassed && region.grad_enabled &&
-        !region.any_input_requires_grad)
-      return &region;
+  const auto found = std::ranges::find_if(
+      step.regions, [&](const Region& region) { return lacks_gradient(step, region); });
+  return found == step.regions.end() ? nullptr : &*found;
+}
+
+/// The modules whose outputs must require a gradient, for those of such regions to do so.
+std::vector<std::string> modules_before_regions(const Observation& trace, const StepRecord& step) {
+  std::map<uint64_t, const Op*> producers;
+  std::set<uint64_t> after_a_region;
+  for (const Op* op : forward_ops(step)) {
+    const auto is_after = [&](const Value& input) { return after_a_region.contains(input.id); };
+    const bool follows =
+        checkpoint_around(step, op->span) >= 0 || std::ranges::any_of(op->inputs, is_after);
+    for (const Value& output : op->outputs) {
+      producers.try_emplace(output.id, op);
+      if (follows && output.floating()) after_a_region.insert(output.id);
+    }
   }
-  return nullptr;
+  std::vector<std::string> modules;
+  for (const Region& region : step.regions) {
+    const auto input = std::ranges::find_if(region.inputs, &Value::floating);
+    if (input == region.inputs.end() || after_a_region.contains(input->id) ||
+        !lacks_gradient(step, region))
+      continue;
+    // Go back to a module with no children, since the output of any other may be a tuple.
+    for (const Value* value = &*input; value != nullptr && producers.contains(value->id);) {
+      const Op& made = *producers.at(value->id);
+      const std::string path = trace.path(made.module);
+      const bool is_leaf = made.module + 1 == std::ssize(trace.modules) ||
+                           !within(trace.path(made.module + 1), path);
+      if (is_leaf && made.module >= 0) {
+        add_new(modules, {path});
+        break;
+      }
+      const auto earlier = std::ranges::find_if(made.inputs, [&](const Value& each) {
+        return each.floating() && producers.contains(each.id) && producers.at(each.id) < &made;
+      });
+      value = earlier == made.inputs.end() ? nullptr : &*earlier;
+    }
+  }
+  return modules;
 }
 
 }  // namespace
@@ -124,26 +176,28 @@ Found frozen_inputs(DiagnosisContext& context) {
   const auto input = std::ranges::find_if(without_gradient->inputs, &Value::floating);
   if (input == without_gradient->inputs.end()) {
     found.fix = context.attempt_non_reentrant();
-    found.remedy = "Use non-reentrant checkpointing, since the region has no floating input.";
-  } else {
-    found.fix = context.attempt(with(context.trial, Intervention::inputs_require_grad),
-                                "with inputs that require a gradient");
-    found.remedy = "Call requires_grad_() on the input of the first region.";
-    if (!context.has(Kind::crash) && has_kind(found.fix->result, Kind::crash)) {
-      found.fix = context.attempt_non_reentrant();
-      found.remedy =
-          "Use non-reentrant checkpointing: with an input that requires a gradient, the reentrant "
-          "backward raises.";
-    }
-    if (const Op* op = producer(step, input->id); op != nullptr && !op->site.file.empty()) {
-      found.module = trace.path(op->module);
-      found.site = op->site;
-      found.evidence.push_back(
-          fmt::format("Its input comes from `{}` in {}, with nothing trainable before it.",
-                      op->name, describe_module(trace, op->module)));
-    }
+    found.remedies = remedies::non_reentrant(context, ", since the region has no floating input");
+    return *found.fix ? Found{found} : Found{};
   }
-  return *found.fix ? Found{found} : Found{};
+  found.fix = context.attempt(with(context.trial, Intervention::inputs_require_grad),
+                              "with inputs that require a gradient");
+  if (!context.has(Kind::crash) && has_kind(found.fix->result, Kind::crash)) {
+    found.fix = context.attempt_non_reentrant();
+  } else {
+    found.remedies = remedies::hook_outputs(
+        modules_before_regions(trace, step), "output.requires_grad_().clone()",
+        "Make the input of the first region require a gradient.");
+  }
+  if (!*found.fix) return {};
+  std::ranges::copy(remedies::non_reentrant(context), std::back_inserter(found.remedies));
+  if (const Op* op = producer(step, input->id); op != nullptr && !op->site.file.empty()) {
+    found.module = trace.path(op->module);
+    found.site = op->site;
+    found.evidence.push_back(
+        fmt::format("Its input comes from `{}` in {}, with nothing trainable before it.", op->name,
+                    describe_module(trace, op->module)));
+  }
+  return found;
 }
 
 Found reentrant_grad(DiagnosisContext& context) {
@@ -158,7 +212,7 @@ Found reentrant_grad(DiagnosisContext& context) {
       trace.path(trace.failure->module),
       site,
       {"The subject asks for the gradients of chosen tensors, through a reentrant region."},
-      "Use non-reentrant checkpointing.",
+      remedies::non_reentrant(context),
       std::move(fix)};
 }
 
@@ -170,6 +224,16 @@ Found hidden_tensor(DiagnosisContext& context) {
   const Observation& trace = context.trace(fix.trial);
   for (const StepRecord& step : trace.steps) {
     std::vector<Crossing> all = crossings(step);
+    // That the other variant passes says little, so the crossing must be able to cause the finding.
+    // A tensor that comes in unseen still gets its gradient, unless backward raises or never
+    // enters.
+    const std::set<uint64_t> live = behind_the_loss(step);
+    std::erase_if(all, [&](const Crossing& crossing) {
+      if (!crossing.inward) return !live.contains(crossing.tensor);
+      return !context.has(Kind::crash) && crossing.region->any_input_requires_grad &&
+             !context.has(Kind::missing_grad) &&
+             recomputation_divergence(context.trace(), Sought::values).has_value();
+    });
     if (all.empty() && context.has(Kind::crash)) all = passed_through(step);
     if (all.empty()) continue;
     // An incoming tensor's graph is traversed twice (a crash); an outgoing one loses its gradient.
@@ -188,7 +252,7 @@ Found hidden_tensor(DiagnosisContext& context) {
                      crossing.inward || crossing.made->site.file.empty() ? crossing.region->site
                                                                          : crossing.made->site,
                      {text},
-                     "Use non-reentrant checkpointing, which follows every tensor.",
+                     remedies::non_reentrant(context, ", which follows every tensor"),
                      std::move(fix)};
   }
   return {};
@@ -220,7 +284,7 @@ Found unused_output(DiagnosisContext& context) {
                        made->site,
                        {fmt::format("The loss does not use the result of `{}`, which {} returns.",
                                     made->name, describe_region(trace, step, region))},
-                       "Use non-reentrant checkpointing, which skips unused results.",
+                       remedies::non_reentrant(context, ", which skips unused results"),
                        std::move(fix)};
     }
   }

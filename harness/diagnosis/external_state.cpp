@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/origin.h"
+#include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/structure.h"
 
 namespace gradparity::detectors {
 namespace {
 
-constexpr size_t kMostNamesTried = 12;
+constexpr size_t kMostPlaces = 6;
 
 /// External state that has changed by the recomputation, or that the recomputation changes.
 struct Candidate {
@@ -57,10 +60,15 @@ std::vector<std::string> names_of(const Candidates& some) {
   return names;
 }
 
-Attempt restore(DiagnosisContext& context, const Candidates& some, const std::string& words = "") {
+Trial restoring(DiagnosisContext& context, const Candidates& some) {
   Trial trial = context.trial;
+  trial.repeated_modules = modules_recomputed_by_hand(context.run());
   for (std::string& name : names_of(some)) trial.restored.push_back(std::move(name));
-  return context.attempt(trial, words);
+  return trial;
+}
+
+Attempt restore(DiagnosisContext& context, const Candidates& some, const std::string& words = "") {
+  return context.attempt(restoring(context, some), words);
 }
 
 bool drifts(const DiagnosisContext& context, const ExternalState& state) {
@@ -69,24 +77,47 @@ bool drifts(const DiagnosisContext& context, const ExternalState& state) {
   });
 }
 
-/// Drops each group of candidates that the fix can do without, unless one of them is `needed`.
-void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix, const auto& group_of,
-            const auto& needed) {
-  std::set<decltype(group_of(kept.front()))> groups;
-  for (const Candidate& candidate : kept) groups.insert(group_of(candidate));
-  for (const Candidate& candidate : kept) {
-    if (needed(candidate)) groups.erase(group_of(candidate));
+/// Layers of one class use the same attribute names, so candidates are grouped by that name.
+using Group = std::pair<Cause, std::string>;
+
+Group group_of(const Candidate& candidate) {
+  const std::string& name = candidate.change.state.name;
+  return {candidate.cause, name.substr(name.rfind('.') + 1)};
+}
+
+/// The first candidate of each group.
+Candidates one_of_each_group(const Candidates& all) {
+  std::set<Group> seen;
+  Candidates firsts;
+  std::ranges::copy_if(all, std::back_inserter(firsts), [&](const Candidate& candidate) {
+    return seen.insert(group_of(candidate)).second;
+  });
+  return firsts;
+}
+
+Candidates without(Candidates all, std::span<const Candidate> groups) {
+  std::erase_if(all, [&](const Candidate& candidate) {
+    return std::ranges::count(groups, group_of(candidate), group_of) > 0;
+  });
+  return all;
+}
+
+/// Drops those of these groups that the fix can do without: all at once, or else half by half.
+void narrow(DiagnosisContext& context, Candidates& kept, Attempt& fix,
+            std::span<const Candidate> groups) {
+  if (groups.empty()) return;
+  if (Candidates rest = without(kept, groups); !rest.empty()) {
+    Attempt smaller = restore(context, rest);
+    if (smaller.fixed == fix.fixed &&
+        (context.judges_by_trace || fixed(smaller.result, fix.result).empty())) {
+      kept = std::move(rest);
+      fix = std::move(smaller);
+      return;
+    }
   }
-  if (groups.size() > kMostNamesTried) return;
-  for (const auto& group : groups) {
-    Candidates rest = kept;
-    std::erase_if(rest, [&](const Candidate& candidate) { return group_of(candidate) == group; });
-    if (rest.empty()) continue;
-    Attempt without = restore(context, rest);
-    if (without.fixed != fix.fixed || !fixed(without.result, fix.result).empty()) continue;
-    kept = std::move(rest);
-    fix = std::move(without);
-  }
+  if (groups.size() == 1) return;
+  narrow(context, kept, fix, groups.first(groups.size() / 2));
+  narrow(context, kept, fix, groups.subspan(groups.size() / 2));
 }
 
 /// The state that drifts, or else the one nearest to where the recomputation diverges.
@@ -112,23 +143,53 @@ std::string common_module(const Observation& trace, const Candidates& kept,
 }
 
 /// The forward's line that changed the state: inside a region, or after it for a lost context.
-std::optional<Write> writer(DiagnosisContext& context, const Candidate& candidate) {
-  const Observation& run = context.writes({candidate.change.state.name});
+/// `run` watches the state.
+std::optional<Write> writer(const Observation& run, const Candidate& candidate) {
   if (candidate.step >= std::ssize(run.steps)) return {};
   for (const Write& write : run.steps[candidate.step].writes) {
     const bool fits = candidate.cause == Cause::context_lost
                           ? write.regions > candidate.change.region
-                          : write.span >= 0;
-    if (fits && !write.site.file.empty()) return write;
+                          : write.span >= 0 || candidate.change.region < 0;
+    if (fits && write.state == candidate.change.state.name && !write.site.file.empty())
+      return write;
   }
   return {};
+}
+
+/// The groups, gathered into separate faults. Those of one cause belong together if they have the
+/// same owner, or if one line writes them.
+std::vector<Candidates> separate_faults(DiagnosisContext& context, const Candidates& groups) {
+  const auto have_one_owner = [](const Candidate& a, const Candidate& b) {
+    return a.cause == b.cause &&
+           (a.cause == Cause::autocast_not_restored || a.cause == Cause::late_binding ||
+            parent_of(a.change.state.name) == parent_of(b.change.state.name));
+  };
+  const auto have_one_writer = [&](const Candidate& a, const Candidate& b) {
+    if (a.cause != b.cause) return false;
+    const Observation& run = context.writes(names_of(groups));
+    return writer(run, a).value_or(Write{}).site == writer(run, b).value_or(Write{}).site;
+  };
+  if (groups.size() > kMostPlaces) return {groups};
+  std::vector<Candidates> faults;
+  for (const Candidate& group : groups) {
+    const auto same = std::ranges::find_if(faults, [&](const Candidates& fault) {
+      return std::ranges::any_of(fault, [&](const Candidate& other) {
+        return have_one_owner(other, group) || have_one_writer(other, group);
+      });
+    });
+    (same == faults.end() ? faults.emplace_back() : *same).push_back(group);
+  }
+  return faults;
 }
 
 void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& candidate,
             const std::optional<Divergence>& divergence, Diagnosis& found) {
   const Observation& trace = context.trace();
   const ExternalState& state = candidate.change.state;
-  const Region& region = trace.steps[candidate.step].regions.at(candidate.change.region);
+  const Call* by_hand = candidate.change.region < 0 ? first_recomputation_by_hand(trace) : nullptr;
+  const Region region = by_hand != nullptr
+                            ? Region{.site = by_hand->site, .module = by_hand->module}
+                            : trace.steps[candidate.step].regions.at(candidate.change.region);
   found.module = trace.path(region.module);
   found.site = region.site;
   if (candidate.cause == Cause::late_binding) return;
@@ -140,12 +201,18 @@ void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& 
   }
   if (candidate.cause == Cause::rng_not_replayed && state.name.starts_with("torch") && divergence) {
     found.module = trace.path(divergence->op().module);
-    found.site = line_that_sets(context, "preserve_rng_state", "False")
-                     .value_or(trace.steps[divergence->step].regions[divergence->region].site);
+    if (divergence->region >= 0)
+      found.site = trace.steps[divergence->step].regions[divergence->region].site;
+    found.site = line_that_sets(context, "preserve_rng_state", "False").value_or(found.site);
     return;
   }
-  const std::optional<Write> write = writer(context, candidate);
-  if (write) found.site = write->site;
+  const std::optional<Write> write = writer(context.writes({state.name}), candidate);
+  if (write) {
+    found.site = write->site;
+    found.origin = {
+        fmt::format("{} changes `{}`{}.", describe_site(write->site), state.name,
+                    candidate.cause == Cause::context_lost ? " between the two passes" : "")};
+  }
   if (state.module > 0) {
     found.module = candidate.cause == Cause::context_lost ? common_module(trace, kept, state)
                                                           : trace.path(state.module);
@@ -156,7 +223,7 @@ void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& 
   }
 }
 
-std::string describe_change(const Candidate& candidate) {
+std::string describe_candidate(const Candidate& candidate) {
   const Change& change = candidate.change;
   const std::string& state = change.state.name;
   if (candidate.cause == Cause::rng_not_replayed) {
@@ -166,11 +233,26 @@ std::string describe_change(const Candidate& candidate) {
     return fmt::format("A region changes `{}`, and its recomputation starts from the result.",
                        state);
   }
-  if (change.before == change.after) {
-    return fmt::format("`{}` has changed between the forward and the recomputation.", state);
+  return describe_change(change);
+}
+
+remedies::Candidates remedies_for(DiagnosisContext& context, const Candidates& kept,
+                                  const Candidate& candidate) {
+  const std::string& name = candidate.change.state.name;
+  std::vector<ExternalState> states;
+  for (const Candidate& each : kept) states.push_back(each.change.state);
+  remedies::Candidates all;
+  if (candidate.cause == Cause::rng_not_replayed && name.starts_with("torch") && kept.size() == 1) {
+    all = remedies::with_option(context, "preserve_rng_state", "True",
+                                "Leave preserve_rng_state on.");
   }
-  return fmt::format("`{}` is {} in the forward and {} in the recomputation.", state, change.before,
-                     change.after);
+  const std::string text =
+      fmt::format("Have recomputation see `{}`{} as the forward did, and leave no trace.", name,
+                  kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "");
+  std::ranges::copy(
+      remedies::restore_state(context, states, candidate.cause == Cause::state_mutated, text),
+      std::back_inserter(all));
+  return all;
 }
 
 }  // namespace
@@ -193,38 +275,30 @@ Found changed_state(DiagnosisContext& context) {
     if ((fix = restore(context, some))) kept = std::move(some);
   }
   if (!fix) return {};
-  narrow(
-      context, kept, fix, [](const Candidate& candidate) { return candidate.cause; },
-      [](const Candidate&) { return false; });
-  // Layers of one class use the same attribute names, so candidates are grouped by that name.
-  narrow(
-      context, kept, fix,
-      [](const Candidate& candidate) {
-        return candidate.change.state.name.substr(candidate.change.state.name.rfind('.') + 1);
-      },
-      [&](const Candidate& candidate) { return drifts(context, candidate.change.state); });
-  // With two faults at once, report the first cause; the next diagnosis finds the other.
-  Candidates first = kept;
-  std::erase_if(first,
-                [&](const Candidate& candidate) { return candidate.cause != kept.front().cause; });
-  if (first.size() < kept.size()) {
-    if (Attempt part = restore(context, first)) {
-      kept = std::move(first);
-      fix = std::move(part);
-    }
+  // State that drifts is a fault by itself, so it stays.
+  Candidates drifting = kept;
+  std::set<std::string> drifted;
+  for (const Finding& finding : context.failed.findings) {
+    if (finding.kind == Kind::state_drift)
+      drifted.insert(finding.tensors.begin(), finding.tensors.end());
   }
+  std::erase_if(drifting, [&](const Candidate& candidate) {
+    return context.judges_by_trace || !drifted.contains(candidate.change.state.name);
+  });
+  narrow(context, kept, fix, without(one_of_each_group(kept), one_of_each_group(drifting)));
+  fix.change = context.judges_by_trace ? "" : "with that state restored for the recomputation";
 
-  const auto divergence = recomputation_divergence(trace, Sought::values);
+  const auto divergence = any_recomputation_divergence(trace);
   const Candidate& candidate = likeliest(context, trace, kept, divergence);
   Diagnosis found{
-      .cause = candidate.cause, .evidence = {describe_change(candidate)}, .fix = std::move(fix)};
-  if (divergence) found.evidence.push_back(sentence(describe(*divergence, trace)));
+      .cause = candidate.cause, .evidence = {describe_candidate(candidate)}, .fix = std::move(fix)};
+  const std::vector<Candidates> faults = separate_faults(context, one_of_each_group(kept));
+  if (faults.size() > 1) {
+    for (const Candidates& fault : faults)
+      found.parts.push_back(restoring(context, without(kept, fault)));
+  }
   locate(context, kept, candidate, divergence, found);
-  found.remedy =
-      fmt::format("Have recomputation see `{}`{} as the forward did, and leave no trace. {}",
-                  candidate.change.state.name,
-                  kept.size() > 1 ? fmt::format(" and {} more", kept.size() - 1) : "",
-                  entry(candidate.cause).remedy);
+  found.remedies = remedies_for(context, kept, candidate);
   return found;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/verdict.h"
 
@@ -31,7 +32,6 @@ const Op* first_cut(const Observation& control, const Observation& run) {
 void point_at(const Divergence& divergence, const Observation& run, Diagnosis& found) {
   found.module = run.path(divergence.op().module);
   found.site = divergence.op().site;
-  found.evidence.push_back(sentence(describe(divergence, run)));
 }
 
 /// The code inside torch's checkpoints is the same in both runs, so point at the call instead.
@@ -50,12 +50,60 @@ void prefer_the_call(const Divergence& divergence, const Observation& run, Diagn
   found.site = region.site;
 }
 
-void try_wrapping(DiagnosisContext& context, Diagnosis& found) {
-  const Trial wrapped = with(context.trial, Intervention::wrap_blocks);
-  if (Attempt attempt = context.attempt(wrapped, "with torch's checkpoint around each block")) {
-    found.fix = std::move(attempt);
-    found.remedy = "Give torch's checkpoint the very call that runs without checkpointing.";
+constexpr const char* kSameCall =
+    "Give torch's checkpoint the very call that runs without checkpointing.";
+
+/// The findings that remain when each region is a plain call.
+std::set<Kind> kinds_with_plain_calls(DiagnosisContext& context) {
+  if (context.value_kinds().empty() || context.trial.has(Intervention::same_path)) return {};
+  const CaseResult plain =
+      judge(context.trials, against_control(with(context.trial, Intervention::bypass)));
+  std::set<Kind> kinds = context.value_kinds();
+  std::erase_if(kinds, [&](Kind kind) { return !has_kind(plain, kind); });
+  return kinds;
+}
+
+/// The subject's own checkpoint cannot be made a plain call.
+bool keeps_own_checkpoint(const Observation& run, const Observation& control) {
+  return own_function(run, control) != nullptr ||
+         (!run.failure && std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed));
+}
+
+/// Takes the checkpointing path in the control too, so that any further fault can be found.
+void set_path_aside(DiagnosisContext& context, Diagnosis& found) {
+  Attempt same = context.attempt(with(context.trial, Intervention::same_path), "");
+  if (!judged(same.result)) return;
+  same.fixed = found.kinds;
+  found.fix = std::move(same);
+}
+
+/// Whether both sides compute the same once the control loses its key-value cache as well.
+bool agree_without_cache(DiagnosisContext& context) {
+  const Trial uncached =
+      with(with(context.trial, Intervention::kv_cache_off), Intervention::bypass);
+  const Run& control = context.trials.run(control_of(uncached));
+  const Run& run = context.trials.run(uncached);
+  // With no cache a prefix fits no mask or reaches no loss, and both sides raise.
+  if (control.failure && run.failure) {
+    return control.failure->backward == run.failure->backward &&
+           control.failure->site == run.failure->site;
   }
+  if (control.failure || run.failure) return false;
+  const CaseResult result = judge(context.trials, against_control(uncached));
+  return std::ranges::none_of(context.value_kinds(),
+                              [&](Kind kind) { return has_kind(result, kind); });
+}
+
+/// The first operator that only one of the two forwards runs.
+const Op* first_unpaired(const Observation& control, const Observation& run) {
+  if (control.steps.empty() || run.steps.empty()) return nullptr;
+  const Op* only_in_control = nullptr;
+  for (const auto [ours, theirs] :
+       align(forward_ops(control.steps.back()), forward_ops(run.steps.back()))) {
+    if (ours == nullptr) return theirs;
+    if (theirs == nullptr && only_in_control == nullptr) only_in_control = ours;
+  }
+  return only_in_control;
 }
 
 }  // namespace
@@ -86,30 +134,30 @@ Found leaf_edited(DiagnosisContext& context) {
       "With checkpointing on, the result of `{}` in {} is made to require a gradient, and "
       "`{}` then edits it.",
       (*made)->name, describe_module(trace, (*made)->module), edit.name)};
+  found.remedies =
+      remedies::hook_outputs({trace.path((*made)->module)}, "output.clone()",
+                             "Hand the model a copy of that result, which it may edit.");
+  if (Attempt copied = context.attempt(remedies::applied(context.trial, found.remedies.front()),
+                                       "with a copy of that result")) {
+    found.fix = std::move(copied);
+  }
   return found;
 }
 
 Found different_path(DiagnosisContext& context) {
-  const Trial bypass = with(context.trial, Intervention::bypass);
-  if (context.value_kinds().empty()) return {};
-  const CaseResult plain = judge(context.trials, against_control(bypass));
-  Diagnosis found{Cause::different_path};
-  for (const Kind kind : context.value_kinds()) {
-    if (has_kind(plain, kind)) found.kinds.insert(kind);
-  }
+  Diagnosis found{.cause = Cause::different_path, .kinds = kinds_with_plain_calls(context)};
   if (found.kinds.empty()) return {};
   const Observation& control = context.trace(control_of(context.trial));
-  const Observation& run = context.trace(bypass);
+  const Observation& run = context.trace(with(context.trial, Intervention::bypass));
   const auto divergence = forward_divergence(control, run, Sought::values);
-  // The subject's own checkpoint cannot be bypassed, so only its first forward is evidence.
-  const bool custom =
-      own_function(run, control) != nullptr ||
-      (!run.failure && std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed));
-  if (custom && !(divergence && divergence->step == 0 && found.kinds.contains(Kind::wrong_loss))) {
+  // Where a checkpoint still runs, only the first forward is evidence.
+  const bool recomputes =
+      keeps_own_checkpoint(run, control) || first_recomputation_by_hand(run) != nullptr;
+  if (recomputes &&
+      !(divergence && divergence->step == 0 && found.kinds.contains(Kind::wrong_loss)))
     return {};
-  }
   found.evidence = {"It fails even when each region is a plain call."};
-  if (run.failure) {
+  if (run.failure && !run.failure->backward) {
     found.module = run.path(run.failure->module);
     found.site = run.failure->site;
   } else if (divergence) {
@@ -120,14 +168,35 @@ Found different_path(DiagnosisContext& context) {
     found.site = cut->site;
     found.evidence.push_back(fmt::format("The values are the same, but `{}` in {} cuts the graph.",
                                          cut->name, describe_module(run, cut->module)));
-  }
-  const Trial uncached = with(context.trial, Intervention::kv_cache_off);
-  if (context.attempt(uncached, "with the key-value cache off").fixed == kinds_of(context.failed)) {
-    found.cause = Cause::cache_dropped;
-    found.evidence.emplace_back("With the key-value cache off in the control too, both agree.");
   } else {
-    try_wrapping(context, found);
+    return {};
   }
+  if (agree_without_cache(context)) {
+    found.cause = Cause::cache_dropped;
+    found.evidence = {"With the key-value cache off in the control too, both sides agree."};
+    if (divergence && !divergence->op().grad_enabled) found.remedies = remedies::only_with_grad();
+  } else {
+    found.remedies = remedies::wrap_blocks(context, kSameCall);
+  }
+  set_path_aside(context, found);
+  return found;
+}
+
+Found different_backward(DiagnosisContext& context) {
+  Diagnosis found{.cause = Cause::different_path, .kinds = kinds_with_plain_calls(context)};
+  if (found.kinds.empty()) return {};
+  const Observation& control = context.trace(control_of(context.trial));
+  const Observation& run = context.trace(with(context.trial, Intervention::bypass));
+  if (keeps_own_checkpoint(run, control) || first_recomputation_by_hand(run) != nullptr) return {};
+  found.evidence = {
+      "It fails even when each region is a plain call, though the forward gives the same values."};
+  if (const Op* op = first_unpaired(control, run)) {
+    found.module = run.path(op->module);
+    found.site = op->site;
+    found.evidence.push_back(fmt::format("Only one side runs {}.", describe_op(*op)));
+  }
+  found.remedies = remedies::wrap_blocks(context, kSameCall);
+  set_path_aside(context, found);
   return found;
 }
 
@@ -137,7 +206,9 @@ Found custom_function(DiagnosisContext& context) {
   if (trace.failure && trace.failure->span >= 0) {
     const StepRecord& step = trace.steps.back();
     const Region& region = step.regions[step.spans[trace.failure->span].region];
-    if (region.kind == RegionKind::function && !region.recomputed) {
+    // A backward that unpacks a saved tensor also raises for a recomputation that went wrong.
+    if (region.kind == RegionKind::function && !region.recomputed &&
+        !recomputation_divergence(trace, Sought::values)) {
       found.module = trace.path(region.module);
       found.site = trace.failure->site;
       found.kinds = {Kind::crash};
@@ -147,8 +218,9 @@ Found custom_function(DiagnosisContext& context) {
   }
   const Region* own = own_function(trace, context.trials.run(control_of(context.trial)).main());
   if (own == nullptr) return {};
-  try_wrapping(context, found);
-  if (!found.fix) return {};
+  found.fix = context.attempt(with(context.trial, Intervention::wrap_blocks),
+                              "with torch's checkpoint around each block");
+  if (!*found.fix) return {};
   found.module = trace.path(own->module);
   found.site = own->site;
   // The last line of its backward is where the gradients are handed back.
@@ -161,25 +233,33 @@ Found custom_function(DiagnosisContext& context) {
   }
   found.evidence = {fmt::format("The custom Function {} runs only with checkpointing, from {}.",
                                 own->function, describe_site(own->site))};
-  found.remedy = fmt::format("Use torch's checkpoint in place of {}.", own->function);
+  found.remedies = remedies::wrap_blocks(
+      context, fmt::format("Use torch's checkpoint in place of {}.", own->function));
   return found;
 }
 
 Found grad_mode(DiagnosisContext& context) {
   const Observation& trace = context.trace();
-  if (!runs_reentrant(trace)) return {};
+  if (!runs_reentrant(trace) || context.value_kinds().empty()) return {};
   const auto divergence = recomputation_divergence(trace, Sought::values);
-  if (!divergence) return {};
+  const bool raises_inside = trace.failure && !trace.failure->backward && trace.failure->span >= 0;
+  if (!divergence && !raises_inside) return {};
   // Kernels may round differently under no_grad, so require other operators or another loss.
-  const auto [first, second] = divergence->ops;
-  if (divergence->how == Divergence::How::value && first->arguments == second->arguments &&
-      !context.has(Kind::wrong_loss)) {
+  if (divergence && divergence->how == Divergence::How::value && !context.has(Kind::wrong_loss) &&
+      divergence->ops.first->arguments == divergence->ops.second->arguments) {
     return {};
   }
-  Diagnosis found{.cause = Cause::grad_mode, .fix = context.attempt_non_reentrant()};
+  Diagnosis found{Cause::grad_mode};
+  found.fix = context.attempt(with(context.trial, Intervention::grad_in_forward),
+                              "with gradients on in each region's forward");
   if (!*found.fix) return {};
-  point_at(*divergence, trace, found);
-  found.remedy = "Use non-reentrant checkpointing, whose forward records a graph.";
+  if (divergence) {
+    point_at(*divergence, trace, found);
+  } else {
+    found.module = trace.path(trace.failure->module);
+    found.site = trace.failure->site;
+  }
+  found.remedies = remedies::non_reentrant(context, ", whose forward records a graph");
   return found;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/structure.h"
 #include "judging/verdict.h"
@@ -20,7 +21,7 @@ const Region* region_of(const StepRecord& step, int span) {
 Found reduced_twice(DiagnosisContext& context, const Trial& alone) {
   const Observation& trace = context.trace();
   const Observation& control = context.trials.run(control_of(alone)).main();
-  if (trace.steps.empty()) return {};
+  if (trace.steps.empty() || control.steps.empty()) return {};
   const StepRecord& step = trace.steps.back();
   const std::vector<std::string> repeated = accumulated_repeatedly(step, control.steps.back());
   if (repeated.empty()) return {};
@@ -81,7 +82,31 @@ Found wrapper(DiagnosisContext& context) {
   if (!*found->fix) return {};
   if (!own_wrapper)
     found->evidence.emplace_back("The same case passes without the distributed wrapper.");
-  found->remedy = "Use non-reentrant checkpointing.";
+  found->remedies = remedies::non_reentrant(context);
+  return found;
+}
+
+Found gradient_hook(DiagnosisContext& context) {
+  if (context.value_kinds().empty() ||
+      first_use(context.trace(), Feature::gradient_hook) == nullptr)
+    return {};
+  Trial alone = context.trial;
+  alone.mode.parallel = Parallel::none;
+  Found found = reduced_twice(context, alone);
+  if (!found) return {};
+  found->fix = context.attempt(with(context.trial, Intervention::no_gradient_hooks),
+                               "without the hooks on parameters");
+  if (!*found->fix) return {};
+  for (const FeatureUse& use : context.trace().setup.features) {
+    if (use.feature != Feature::gradient_hook || parent_of(use.parameter) != found->module ||
+        use.site.file.empty())
+      continue;
+    found->evidence.push_back(
+        fmt::format("The hook at {} runs each time.", describe_site(use.site)));
+    found->site = use.site;
+    break;
+  }
+  found->remedies = remedies::non_reentrant(context, ", which accumulates each gradient once");
   return found;
 }
 

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/effect.h"
 #include "judging/memory.h"
 #include "judging/structure.h"
+#include "reports/text.h"
 
 namespace gradparity::detectors {
 namespace {
@@ -61,10 +63,9 @@ Found switch_ignored(DiagnosisContext& context) {
     found.evidence.emplace_back(
         "After the enable method, no block that the loss depends on is checkpointed.");
   }
-  if (Attempt wrapped = context.attempt(with(context.trial, Intervention::wrap_blocks), "")) {
+  if (Attempt wrapped = context.attempt_wrapped_blocks()) {
     found.fix = std::move(wrapped);
-    found.remedy = fmt::format("Checkpoint each block where {} calls it.",
-                               found.module.empty() ? "the root module" : found.module);
+    found.remedies = remedies::wrap_blocks(context, "Put torch's checkpoint around each block.");
   }
   return found;
 }
@@ -89,8 +90,11 @@ Found flavour_ignored(DiagnosisContext& context) {
   const auto change = custom ? Intervention::wrap_blocks : Intervention::force_flavour;
   if (Attempt forced = context.attempt(with(context.trial, change), "")) {
     found.fix = std::move(forced);
-    found.remedy =
-        fmt::format("Hand use_reentrant={} on to torch's checkpoint.", asked ? "True" : "False");
+    const std::string text =
+        fmt::format("Hand use_reentrant={} on to torch's checkpoint.", python_bool(asked));
+    found.remedies =
+        custom ? remedies::wrap_blocks(context, text)
+               : remedies::with_option(context, "use_reentrant", python_bool(asked), text);
   }
   return found;
 }

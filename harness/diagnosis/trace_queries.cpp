@@ -13,6 +13,13 @@ namespace {
 
 constexpr int kMostRegionsTried = 24;
 
+bool is_by_hand(const StepRecord& step, const Call& call) {
+  if (!call.backward) return false;
+  if (call.span < 0) return true;
+  const Region& region = step.regions[step.spans[call.span].region];
+  return region.kind == RegionKind::function && !region.handed_code && !region.in_backward;
+}
+
 }  // namespace
 
 const Op* producer(const StepRecord& step, uint64_t tensor) {
@@ -20,6 +27,61 @@ const Op* producer(const StepRecord& step, uint64_t tensor) {
     if (!op.backward && std::ranges::count(op.outputs, tensor, &Value::id) > 0) return &op;
   }
   return nullptr;
+}
+
+bool edits(const Op& op, uint64_t storage) {
+  for (int index = 0; index < std::ssize(op.inputs) && storage != 0; ++index) {
+    if (op.inputs[index].storage != storage) continue;
+    const bool in_place = index == 0 && op.name.ends_with('_') && op.name != "detach_";
+    if (in_place || std::ranges::count(op.edited, index) > 0) return true;
+  }
+  return false;
+}
+
+const FeatureUse* first_use(const Observation& trace, Feature feature) {
+  std::vector<const StepRecord*> records{&trace.setup};
+  for (const StepRecord& step : trace.steps) records.push_back(&step);
+  for (const StepRecord* record : records) {
+    const auto use = std::ranges::find(record->features, feature, &FeatureUse::feature);
+    if (use != record->features.end()) return &*use;
+  }
+  return nullptr;
+}
+
+std::vector<int> modules_recomputed_by_hand(const Observation& run) {
+  std::set<int> in_forward;
+  std::set<int> again;
+  for (const StepRecord& step : run.steps) {
+    for (const Call& call : step.calls) {
+      if (!call.backward) in_forward.insert(call.module);
+      if (is_by_hand(step, call) && in_forward.contains(call.module)) again.insert(call.module);
+    }
+  }
+  // A module's index follows that of its parent, and precedes that of the parent's next sibling.
+  std::vector<int> outermost;
+  for (const int module : again) {
+    if (outermost.empty() || !within(run.path(module), run.path(outermost.back())))
+      outermost.push_back(module);
+  }
+  return outermost;
+}
+
+const Call* first_recomputation_by_hand(const Observation& run) {
+  for (const StepRecord& step : run.steps) {
+    for (const Call& call : step.calls) {
+      if (is_by_hand(step, call)) return &call;
+    }
+  }
+  return nullptr;
+}
+
+std::optional<Divergence> any_recomputation_divergence(const Observation& trace) {
+  const auto in_a_region = recomputation_divergence(trace, Sought::values);
+  return in_a_region ? in_a_region : hook_recomputation_divergence(trace);
+}
+
+std::string describe_op(const Op& op) {
+  return fmt::format("`{}` at {}", op.name, describe_site(op.site));
 }
 
 std::string describe_region(const Observation& run, const StepRecord& step, const Region& region) {

@@ -15,6 +15,26 @@ namespace gradparity {
 /// The forward operator that first gave this tensor, or null.
 const Op* producer(const StepRecord& step, uint64_t tensor);
 
+/// Whether the operator edits this storage in place. That counts for autograd even if it leaves the
+/// values equal.
+bool edits(const Op& op, uint64_t storage);
+
+/// The first use of this feature, in the setup or in a step, or null.
+const FeatureUse* first_use(const Observation& trace, Feature feature);
+
+/// The outermost modules that both the forward and the backward call, outside any checkpoint that
+/// was handed them.
+std::vector<int> modules_recomputed_by_hand(const Observation& run);
+
+/// The first call of one of those in the backward, or null.
+const Call* first_recomputation_by_hand(const Observation& run);
+
+/// The first divergence of any kind of recomputation from its forward.
+std::optional<Divergence> any_recomputation_divergence(const Observation& trace);
+
+/// "`linear` at model.py:12"
+std::string describe_op(const Op& op);
+
 /// "the region around blocks.1"
 std::string describe_region(const Observation& run, const StepRecord& step, const Region& region);
 

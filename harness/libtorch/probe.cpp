@@ -75,6 +75,15 @@ void Probe::intervene(CheckpointCall& call, Tensors& inputs) {
     inputs = copies(inputs);
     call.function = [inner = call.function](const Tensors& given) { return inner(copies(given)); };
   }
+  if (trial_.has(Intervention::grad_in_forward) && c10::GradMode::is_enabled()) {
+    call.function = [inner = call.function](const Tensors& given) {
+      if (c10::GradMode::is_enabled()) return inner(given);
+      const c10::AutoGradMode enabled(true);
+      Tensors results = inner(given);
+      for (at::Tensor& result : results) result = result.defined() ? result.detach() : result;
+      return results;
+    };
+  }
 }
 
 void Probe::plan(CheckpointCall& call, Tensors& inputs) {

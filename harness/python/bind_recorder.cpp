@@ -17,13 +17,14 @@ namespace {
 
 using Text = const std::string&;
 using PySite = std::tuple<std::string, int>;
-using PyState = std::tuple<std::string, std::string, int>;
+using PyState = std::tuple<std::string, std::string, int, std::string>;
 using PyValues = std::vector<std::tuple<uint64_t, uint64_t, uint64_t, std::string, bool, bool>>;
 
 Site site(const PySite& given) { return {std::get<0>(given), std::get<1>(given)}; }
 
 ExternalState state_of(const PyState& given) {
-  return {std::get<0>(given), parse<StateKind>(std::get<1>(given)), std::get<2>(given)};
+  return {std::get<0>(given), parse<StateKind>(std::get<1>(given)), std::get<2>(given),
+          std::get<3>(given)};
 }
 
 std::vector<Value> values(const PyValues& given) {
@@ -108,6 +109,26 @@ void bind_recorder(nb::module_& module) {
           nb::kw_only(), "has_switch"_a, "switch_is_on"_a, "switch_is_wanted"_a, "has_peft"_a,
           "has_frozen_parameters"_a, "flags"_a, "batches"_a, "more_batches"_a,
           "is_pipeline_stage"_a = false, "finds_unused"_a = false)
+      .def(
+          "subject_code",
+          [](Recorder& self, Text build, Text reentrant, Text non_reentrant, Text disable) {
+            self.subject_code({build, reentrant, non_reentrant, disable});
+          },
+          nb::kw_only(), "build"_a, "enable_reentrant"_a, "enable_non_reentrant"_a, "disable"_a)
+      .def("in_backward", &Recorder::in_backward)
+      .def("op_gradient", &Recorder::op_gradient)
+      .def("name_tensor", &Recorder::name_tensor)
+      .def("call_site", [](Recorder& self, const PySite& where) { self.call_site(site(where)); })
+      .def(
+          "feature",
+          [](Recorder& self, Text feature, const PySite& where, Text parameter) {
+            self.feature({parse<Feature>(feature), site(where), parameter});
+          },
+          "feature"_a, "site"_a, "parameter"_a = "")
+      .def("region_variable", [](Recorder& self, int region,
+                                 Text variable) { self.region(region).variable = variable; })
+      .def("span_inputs",
+           [](Recorder& self, const PyValues& given) { self.span_inputs(values(given)); })
       .def("span_result", &Recorder::span_result)
       .def("close_span", &Recorder::close_span, nb::kw_only(), "raised"_a, "stopped_early"_a,
            "results"_a)
@@ -167,8 +188,8 @@ void bind_recorder(nb::module_& module) {
           [](Recorder& self, Text op, const PySite& where, Text arguments, const PyValues& inputs,
              const PyValues& outputs, const std::vector<int>& edited, bool grad_enabled,
              uint64_t random_state) {
-            self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
-                     grad_enabled, random_state});
+            return self.op({op, site(where), arguments, values(inputs), values(outputs), edited,
+                            grad_enabled, random_state});
           },
           "name"_a, "site"_a, nb::kw_only(), "arguments"_a = "", "inputs"_a = PyValues(),
           "outputs"_a = PyValues(), "edited"_a = std::vector<int>(), "grad_enabled"_a = false,

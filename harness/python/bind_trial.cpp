@@ -78,6 +78,11 @@ void bind_trial(nb::module_& module) {
   bind_mode(module, trial);
   trial.def_ro("checkpointing", &Trial::checkpointing)
       .def_ro("survey", &Trial::survey)
+      .def_ro("describes", &Trial::describes)
+      .def_ro("traces_gradients", &Trial::traces_gradients)
+      .def_ro("remedy_code", &Trial::remedy_code)
+      .def_ro("remedy_globals", &Trial::remedy_globals)
+      .def_ro("repeated_modules", &Trial::repeated_modules)
       .def_ro("steps", &Trial::steps)
       .def_ro("move_weights", &Trial::move_weights)
       .def_prop_ro("jitter_factor", &Trial::jitter_factor)

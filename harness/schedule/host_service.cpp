@@ -90,7 +90,8 @@ void check_subject(Host& host, const Assignment& job, Channel& channel,
     return;
   }
   ForkRunner runner(host, job.options, job.threads, reusable);
-  Checker checker(joined ? *joined : static_cast<Runner&>(runner), Diagnoser{}, job.options);
+  Checker checker(joined ? *joined : static_cast<Runner&>(runner),
+                  Diagnoser(job.subject, job.options), job.options);
   const ModelResult& model = checker.model();
   channel.send(
       encode(Surveyed{model.model_class, model.parameters, model.notes, checker.configuration()}));

@@ -71,6 +71,11 @@ std::optional<Divergence> first_divergence(const Ops& first, const Ops& second, 
   return {};
 }
 
+bool is_in_recomputation(const StepRecord& step, int span) {
+  while (span >= 0 && !step.spans[span].is_recompute) span = step.spans[span].parent;
+  return span >= 0;
+}
+
 std::string describe_op(const Op& op, const Observation& run) {
   return fmt::format("`{}` in {}", op.name, describe_module(run, op.module));
 }
@@ -146,7 +151,9 @@ std::optional<Divergence> hook_recomputation_divergence(const Observation& run, 
     for (const Op& op : run.steps[index].ops) {
       Ops& twins = forward[{op.module, op.name, op.site}];
       if (!op.backward) twins.push_back(&op);
-      if (!op.backward || op.span >= 0 || op.module < 0 || twins.empty()) continue;
+      if (!op.backward || op.module < 0 || twins.empty() ||
+          is_in_recomputation(run.steps[index], op.span))
+        continue;
       const auto differs = [&](const Op* twin) { return differ(*twin, op, sought); };
       if (std::ranges::all_of(twins, [&](const Op* twin) { return differs(twin).has_value(); })) {
         const auto alike =

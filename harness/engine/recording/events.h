@@ -48,10 +48,12 @@ struct Op {
   int module = -1;
   int span = -1;
   bool backward = false;
+  /// If the trial traces gradients: the norm of that of its first result, or -1 if none came.
+  double gradient_norm = -1;
 
   void serialize(auto& archive) {
     archive(name, site, arguments, inputs, outputs, edited, grad_enabled, random_state, module,
-            span, backward);
+            span, backward, gradient_norm);
   }
 };
 
@@ -95,6 +97,10 @@ struct Region {
   int64_t kept_bytes = 0;    ///< Of the rest, what is still alive when backward starts.
 
   std::string library;  ///< The top-level package that defines a custom Function.
+  /// In a full trace: Python source for the variable that holds the checkpoint function, such as
+  /// `sys.modules["net"].checkpoint`. `module.NAME` stands for an attribute of the model's modules.
+  /// Empty if there is none, as for torch's composable checkpoint.
+  std::string variable;
 
   [[nodiscard]] bool is_checkpoint() const {
     return kind == RegionKind::function ? recomputed : !bypassed;
@@ -103,7 +109,7 @@ struct Region {
   void serialize(auto& archive) {
     archive(kind, function, site, bypassed, grad_enabled, any_input_requires_grad, input_bytes,
             handed_code, inputs, outputs, module, span, in_backward, recomputed, output_gradient,
-            made_bytes, output_bytes, kept_bytes, library);
+            made_bytes, output_bytes, kept_bytes, library, variable);
   }
 };
 
@@ -115,10 +121,11 @@ struct Span {
   int parent = -1;
   int first_op = 0;
   int end_op = 0;
-  uint64_t result = 0;  ///< A hash of the tensors that it returned, or 0 if that is unknown.
+  uint64_t result = 0;        ///< A hash of the tensors that it returned, or 0 if that is unknown.
+  std::vector<Value> inputs;  ///< In a full trace, the tensors that the region's function got.
 
   void serialize(auto& archive) {
-    archive(region, is_recompute, stopped_early, parent, first_op, end_op, result);
+    archive(region, is_recompute, stopped_early, parent, first_op, end_op, result, inputs);
   }
 };
 
@@ -126,8 +133,29 @@ struct Call {
   int module = -1;
   int span = -1;
   bool backward = false;
+  Site site;  ///< In a full trace.
 
-  void serialize(auto& archive) { archive(module, span, backward); }
+  void serialize(auto& archive) { archive(module, span, backward, site); }
+};
+
+/// A feature of torch that bears on checkpointing, and that operators alone do not show.
+enum class Feature { saved_tensor_hooks, gradient_hook, func_transform, context_fn };
+
+template <>
+struct Names<Feature> {
+  static constexpr std::string_view what = "feature";
+  static constexpr std::array values{"saved-tensor-hooks", "gradient-hook", "func-transform",
+                                     "context-fn"};
+};
+
+struct FeatureUse {
+  Feature feature = Feature::saved_tensor_hooks;
+  Site site;
+  std::string parameter;  ///< The one that has the gradient hook.
+  int module = -1;
+  int span = -1;
+
+  void serialize(auto& archive) { archive(feature, site, parameter, module, span); }
 };
 
 /// Where a piece of external state is stored.
@@ -158,8 +186,11 @@ struct ExternalState {
   std::string name;
   StateKind kind = StateKind::attribute;
   int module = -1;
+  /// Python source for a pair of its getter and setter, in the terms of remedies.py.in. Empty if
+  /// there is none.
+  std::string accessors;
 
-  void serialize(auto& archive) { archive(name, kind, module); }
+  void serialize(auto& archive) { archive(name, kind, module, accessors); }
 };
 
 /// `between` is from the start of a region's forward to the start of its recomputation.
@@ -173,7 +204,7 @@ struct Names<Moment> {
 
 struct Change {
   ExternalState state;
-  int region = -1;
+  int region = -1;  ///< -1 for the enable method, and for one of Trial's `repeated_modules`.
   Moment moment = Moment::forward;
   std::string before;
   std::string after;

@@ -98,10 +98,11 @@ struct StepRecord {
   std::vector<Change> changes;
   std::vector<RetainedTensor> retained;
   std::vector<Write> writes;
+  std::vector<FeatureUse> features;
 
   void serialize(auto& archive) {
     archive(complete, tensors, regions, spans, calls, passes, accumulations, partial_backwards, ops,
-            changes, retained, writes);
+            changes, retained, writes, features);
   }
 };
 
@@ -213,6 +214,21 @@ struct SubjectFacts {
   }
 };
 
+/// Python source, from which remedies and scripts are put together. Each part is empty if the
+/// subject has no such thing.
+struct SubjectCode {
+  /// The body of a function that gives the model, its batches, `loss` and `enable_checkpointing`.
+  std::string build;
+  std::string enable_reentrant;  ///< These three work on `model`.
+  std::string enable_non_reentrant;
+  std::string disable;  ///< Turns off the checkpointing that it arrives with.
+
+  [[nodiscard]] const std::string& enable(bool reentrant) const {
+    return reentrant ? enable_reentrant : enable_non_reentrant;
+  }
+  void serialize(auto& archive) { archive(build, enable_reentrant, enable_non_reentrant, disable); }
+};
+
 /// What one rank recorded in one trial.
 struct Observation {
   std::vector<ModuleInfo> modules;
@@ -226,6 +242,9 @@ struct Observation {
   std::string program;                     ///< Of a training command: the script that trained.
   std::vector<std::string> never_stepped;  ///< Its parameters whose optimizer has not stepped.
   SubjectFacts facts;
+  std::optional<SubjectCode> code;  ///< If the trial asks for it, and the host runs Python.
+  /// In a full trace, by Value::id: parameters, buffers and tensors in state that has changed.
+  std::map<uint64_t, std::string> tensor_names;
   std::vector<std::string> notes;
   std::optional<MatmulCounts> matmuls;  ///< Of the first pass.
   std::optional<Failure> failure;
@@ -235,7 +254,7 @@ struct Observation {
   }
   void serialize(auto& archive) {
     archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, output_bits, program,
-            never_stepped, facts, notes, matmuls, failure);
+            never_stepped, facts, code, tensor_names, notes, matmuls, failure);
   }
 };
 

@@ -23,7 +23,7 @@ Observation observe(Host& host, const Trial& trial, const Rank& rank, Progress& 
   const double scale = trial.loss_scale * trial.jitter_factor();
   try {
     host.begin(trial, rank, recorder);
-    for (int step = 0; step < trial.steps; ++step) {
+    for (int step = 0; step < trial.steps && !trial.describes; ++step) {
       recorder.begin_step();
       for (const Pass& pass : passes(trial, rank, step, scale)) {
         recorder.begin_pass();

@@ -165,6 +165,10 @@ void Recorder::open_span(int index, bool is_recompute) {
   allocations::set_tag(span);
 }
 
+void Recorder::span_inputs(std::vector<Value> inputs) {
+  step().spans.at(spans_.back().index).inputs = std::move(inputs);
+}
+
 void Recorder::span_result(uint64_t fingerprint) {
   uint64_t& result = step().spans.at(spans_.back().index).result;
   result = std::rotl(result, 1) ^ fingerprint;
@@ -271,12 +275,24 @@ void Recorder::compiled(const std::string& traced, const std::string& optimised)
   observation_.matmuls = {count_matmuls(traced), count_matmuls(optimised)};
 }
 
-void Recorder::op(Op op) {
+int Recorder::op(Op op) {
   const Place place = here();
   op.module = place.module;
   op.span = place.span;
   op.backward = place.backward;
   step().ops.push_back(std::move(op));
+  return static_cast<int>(step().ops.size()) - 1;
+}
+
+void Recorder::op_gradient(size_t of_step, int op, double norm) {
+  if (of_step == step_number()) step().ops.at(op).gradient_norm = norm;
+}
+
+void Recorder::feature(FeatureUse use) {
+  const Place place = here();
+  use.module = place.module;
+  use.span = place.span;
+  step().features.push_back(std::move(use));
 }
 
 void Recorder::write(Write write) {

@@ -40,6 +40,7 @@ class Recorder {
   void note(const std::string& text);
   void fix_flavour() { observation_.flavour_fixed = true; }
   void facts(SubjectFacts facts) { observation_.facts = std::move(facts); }
+  void subject_code(SubjectCode code) { observation_.code = std::move(code); }
   void skipped_compile() { observation_.skipped_compile = true; }
   void program(std::string name) { observation_.program = std::move(name); }
   void never_stepped(std::vector<std::string> names) {
@@ -54,12 +55,16 @@ class Recorder {
   // threads free it at unpredictable times.
   static void in_wrapper(bool inside);
   void enter(int module);
+  /// Of the module that was entered last.
+  void call_site(Site site) { step().calls.back().site = std::move(site); }
   void leave(bool raised);
+  [[nodiscard]] bool in_backward() const { return here().backward; }
   /// Gives the region's index. The host fills in Region's members down to `outputs`.
   int add_region(Region region);
   [[nodiscard]] size_t step_number() const { return observation_.steps.size(); }
   Region& region(int index) { return step().regions.at(index); }
   void open_span(int region, bool is_recompute);
+  void span_inputs(std::vector<Value> inputs);
   /// Adds a tensor to the result of the open span, by its fingerprint.
   void span_result(uint64_t fingerprint);
   /// `results` are the addresses of the storages that the region returns.
@@ -87,7 +92,14 @@ class Recorder {
   /// The HLO text of a pass, before and after the compiler's optimisations.
   void compiled(const std::string& traced, const std::string& optimised);
 
-  void op(Op op);
+  /// Gives the operator's index.
+  int op(Op op);
+  /// A report for an operator of an earlier step is ignored.
+  void op_gradient(size_t step, int op, double norm);
+  void name_tensor(uint64_t id, const std::string& name) {
+    observation_.tensor_names.try_emplace(id, name);
+  }
+  void feature(FeatureUse use);
   void change(Change change) { step().changes.push_back(std::move(change)); }
   void retained(RetainedTensor tensor) { step().retained.push_back(std::move(tensor)); }
   void write(Write write);

@@ -8,14 +8,18 @@ namespace gradparity {
 double Trial::jitter_factor() const { return 1 - std::fmod(jitter * std::numbers::phi, 1.0) / 2; }
 
 Trial control_of(Trial trial) {
-  trial.checkpointing = false;
-  trial.mode.checkpoint = Mode{}.checkpoint;
+  const bool same_path = trial.has(Intervention::same_path);
   trial.only_region = -1;
   trial.restored.clear();
+  trial.remedy_code.clear();
+  trial.remedy_globals.clear();
+  trial.repeated_modules.clear();
   std::erase_if(trial.interventions, [](Intervention intervention) {
-    return intervention != Intervention::cast_cache_off &&
-           intervention != Intervention::kv_cache_off;
+    return intervention < Intervention::cast_cache_off || intervention == Intervention::same_path;
   });
+  if (same_path) return with(trial, Intervention::bypass);
+  trial.checkpointing = false;
+  trial.mode.checkpoint = Mode{}.checkpoint;
   return trial;
 }
 

@@ -17,18 +17,27 @@ enum class Intervention {
   bypass,               ///< Checkpointing is enabled, but each region is a plain call.
   wrap_blocks,          ///< Wrap the blocks, although the subject has an enable method.
   copy_inputs,          ///< Each region keeps, and works on, copies of its inputs.
+  copy_outputs,         ///< The caller of each region gets copies of its results.
+  grad_in_forward,      ///< The forward of a reentrant region runs with gradients enabled.
   no_early_stop,
+  no_selective_policy,     ///< A selective region keeps nothing, whatever its policy says.
+  no_recomputed_backward,  ///< A region's own call of backward is skipped in its recomputation.
+  // These change the control too.
   cast_cache_off,
   kv_cache_off,
-  no_selective_policy  ///< A selective region keeps nothing, whatever its policy says.
+  no_saved_tensor_hooks,  ///< Apart from those of torch's checkpoint.
+  no_gradient_hooks,      ///< On parameters.
+  same_path  ///< The control has checkpointing enabled as well, with each region a plain call.
 };
 
 template <>
 struct Names<Intervention> {
   static constexpr std::string_view what = "intervention";
-  static constexpr std::array values{"inputs-require-grad", "force-flavour", "bypass",
-                                     "wrap-blocks",         "copy-inputs",   "no-early-stop",
-                                     "cast-cache-off",      "kv-cache-off",  "no-selective-policy"};
+  static constexpr std::array values{
+      "inputs-require-grad",   "force-flavour",          "bypass",          "wrap-blocks",
+      "copy-inputs",           "copy-outputs",           "grad-in-forward", "no-early-stop",
+      "no-selective-policy",   "no-recomputed-backward", "cast-cache-off",  "kv-cache-off",
+      "no-saved-tensor-hooks", "no-gradient-hooks",      "same-path"};
 };
 
 /// `outputs` records each operator's results. `full` adds its inputs and the external state.
@@ -84,7 +93,8 @@ struct Layout {
 struct Trial {
   Mode mode;
   bool checkpointing = false;
-  bool survey = false;  ///< The host records SubjectFacts.
+  bool survey = false;     ///< The host records SubjectFacts.
+  bool describes = false;  ///< The host records SubjectCode, and need not run a step.
   int steps = thresholds::kFewestSteps;
   double loss_scale = 1;
   int batch_cycle = 0;  ///< Above zero, only the subject's first so many batches are used, in turn.
@@ -100,7 +110,13 @@ struct Trial {
   int weight_jitter_seed = 0;
   int repeat = 0;  ///< Tells apart trials that are otherwise the same.
   Tracing tracing = Tracing::off;
+  bool traces_gradients = false;
   std::vector<Intervention> interventions;
+  std::string remedy_code;  ///< Python that runs once checkpointing is on, with `model` defined.
+  std::vector<std::string> remedy_globals;  ///< What it assigns to, which the host puts back.
+  /// Modules that the subject recomputes with no checkpoint function. External state is watched
+  /// and restored around their calls as it is around regions.
+  std::vector<int> repeated_modules;
   int only_region = -1;  ///< If set, every region but this one is a plain call.
   /// External state that is restored for recomputation, and put back after it.
   std::vector<std::string> restored;
@@ -137,7 +153,8 @@ struct Trial {
     each_axis([&](auto axis) { archive(mode.*axis); });
     archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights,
             float64, jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions,
-            only_region, restored, watched, reset_between_steps, layout);
+            only_region, restored, watched, reset_between_steps, layout, describes,
+            traces_gradients, remedy_code, remedy_globals, repeated_modules);
   }
 };
 

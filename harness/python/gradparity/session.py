@@ -16,7 +16,7 @@ from gradparity.common import notes
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Subject, Unsupported
 from gradparity.common.tensors import storage_address, tensors_in, view
-from gradparity.modes import disabling, flags, flavours, parallel, switches, tuning
+from gradparity.modes import disabling, flags, flavours, parallel, remedy, switches, tuning
 from gradparity.modes.float64 import widen
 from gradparity.modes.wrapper import Setting
 from gradparity.probes import interpose
@@ -71,6 +71,8 @@ class Session:
         self.device = parallel.start(rank, setting)
         self.half = _TYPES[trial.precision] if trial.cast_weights else None
         self.patches = contextlib.ExitStack()
+        if trial.describes:
+            remedy.describe(subject, model, trial, recorder)
         self._prepare_model()
         self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
         describe(model, recorder)
@@ -80,6 +82,7 @@ class Session:
         flavours.prepare(setting)
         with self.probe.watcher.enabling():
             self._switch_on()
+        remedy.apply(subject, model, trial, self.patches)
         self.wrapper = parallel.wrap(Objective(model, subject.loss), setting)
         self.trained: list[Tensor] = [
             parameter for parameter in self._parameters() if parameter.requires_grad
@@ -140,10 +143,8 @@ class Session:
             switches.wrap(model, trial.layout.blocks, trial.variant.reentrant)
         elif not trial.enables:
             self.recorder.fix_flavour()
-        elif self.subject.enable:
-            delegate(self.subject.enable, model, trial.variant.reentrant)
-        elif next(switches.owners(model), None) is not None:
-            if not switches.switch_on(model, trial.variant.reentrant):
+        elif self.subject.enable or next(switches.owners(model), None) is not None:
+            if not switches.switch_on(self.subject, model, trial.variant.reentrant):
                 self.recorder.fix_flavour()
         else:
             switches.wrap(model, trial.layout.wrapped, trial.variant.reentrant)
@@ -223,8 +224,7 @@ class Session:
         self.probe.regions = 0
         with contextlib.ExitStack() as whole, contextlib.ExitStack() as forward:
             whole.enter_context(self.wrapper.syncing(last))
-            whole.enter_context(self.probe.watcher.lines.watching())
-            whole.enter_context(self.probe.mode or contextlib.nullcontext())
+            whole.enter_context(self.probe.watching())
             forward.enter_context(self._autocast())
             loss = functools.reduce(Tensor.add, map(self._forward, given))
             if self.trial.backward == "outside":

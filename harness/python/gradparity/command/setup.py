@@ -1,5 +1,6 @@
 """Applies a trial to the models of a training script, and tells the engine what they are."""
 
+import contextlib
 import ctypes
 import os
 import re
@@ -14,7 +15,7 @@ from torch import nn
 from gradparity._engine import Recorder, Trial
 from gradparity.common import frames, gpu
 from gradparity.common.subject import Subject
-from gradparity.modes import disabling, flags, switches
+from gradparity.modes import disabling, flags, remedy, switches
 from gradparity.modes.float64 import widen
 from gradparity.modes.tuning import jitter_weights
 from gradparity.probes.outline import describe
@@ -24,7 +25,7 @@ _ABOUT_SAVED_MODELS = re.compile(
     r"dir|path|file|name|resume|save(?!_mem)|load|steps|interval|freq|keep|limit", re.I
 )
 
-_never_closed: list[Any] = []
+_never_closed = contextlib.ExitStack()
 
 
 class _Locals(dict[str, Any]):
@@ -46,7 +47,9 @@ def _as_subject(model: nn.Module) -> Subject:
     return Subject(model, [_Locals(frame) for frame in running if frames.is_own(frame.f_code.co_filename)])
 
 
-def describe_script(model: nn.Module, modules: list[nn.Module], ranks: int, recorder: Recorder) -> None:
+def describe_script(
+    model: nn.Module, modules: list[nn.Module], ranks: int, trial: Trial, recorder: Recorder
+) -> None:
     describe(model, recorder)
     has_switch = next(switches.owners(model), None) is not None
     found = flags.find(_as_subject(model), model, of_script=True)
@@ -62,6 +65,7 @@ def describe_script(model: nn.Module, modules: list[nn.Module], ranks: int, reco
         is_pipeline_stage=ranks > 1 and "torch.distributed.pipelining" in sys.modules,
         finds_unused=any(vars(module).get("find_unused_parameters") is True for module in modules),
     )
+    remedy.describe(Subject(model, []), model, trial, recorder)
     recorder.program(os.path.basename(sys.argv[0]))
     recorder.fix_flavour()
 
@@ -76,8 +80,7 @@ def apply_trial(model: nn.Module, trial: Trial) -> None:
     if trial.disables:
         flags.clear(_as_subject(model), model, trial.layout.disabling.cleared_flags, of_script=True)
     if trial.layout.disabling.saved_tensor_hooks_off and trial.bypasses_all:
-        _never_closed.append(disabling.saved_tensor_hooks_off())
-        _never_closed[-1].__enter__()
+        _never_closed.enter_context(disabling.saved_tensor_hooks_off())
     if trial.has("cast-cache-off"):
         set_cache = torch.set_autocast_cache_enabled
         set_cache(False)
@@ -87,3 +90,4 @@ def apply_trial(model: nn.Module, trial: Trial) -> None:
     if trial.has("wrap-blocks"):
         paths = {path for path, _ in model.named_modules()}
         switches.wrap(model, [path for path in trial.layout.blocks if path in paths], trial.variant.reentrant)
+    remedy.apply(Subject(model, []), model, trial, _never_closed)

@@ -41,7 +41,7 @@ class Training:
         # When garbage goes must not depend on chance, since memory is counted.
         gc.disable()
         with torch.no_grad():
-            setup.describe_script(self.model, modules, connection.ranks, self.recorder)
+            setup.describe_script(self.model, modules, connection.ranks, self.trial, self.recorder)
             setup.apply_trial(self.model, self.trial)
         self.owners = {id(owner) for owner in switches.owners(self.model)}
         self.probe = Probe(self.trial, self.recorder, self.model)
@@ -65,8 +65,7 @@ class Training:
         """These last until the process is ended."""
         self.probe.paused = True
         self.watchers = contextlib.ExitStack()
-        self.watchers.enter_context(self.probe.watcher.lines.watching())
-        self.watchers.enter_context(self.probe.mode or contextlib.nullcontext())
+        self.watchers.enter_context(self.probe.watching())
         # A trace function reaches only new frames, and the script's loop is already running.
         frame: Any = frames.subject_frame(sys._getframe())
         while frame is not None and self.trial.watched:

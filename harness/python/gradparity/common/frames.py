@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -80,9 +80,23 @@ def site_of(frame: FrameType | None) -> Site:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 
+def called_from(site: Site, function: Callable[[], Any]) -> Any:
+    """Calls it so that `here` gives `site` for the lines above it.
+
+    A recomputation has no caller of its own, and so gets the line that its forward had.
+    """
+    return function()
+
+
 def here() -> Site:
     """The innermost line of the subject that is running."""
-    return site_of(subject_frame(sys._getframe(1)))
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_subject(frame.f_code.co_filename):
+        if frame.f_code is called_from.__code__:
+            site: Site = frame.f_locals["site"]
+            return site
+        frame = frame.f_back
+    return site_of(frame)
 
 
 def in_wrapper_hook() -> bool:

@@ -37,3 +37,5 @@ class Subject:
     # Every leaf that requires a gradient and existed once it was built, wherever it is kept.
     leaves: list[Tensor] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Gives the source of a function `build` that makes it again in a script, or "" if none can.
+    build_code: Callable[[], str] = str

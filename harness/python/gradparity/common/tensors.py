@@ -35,6 +35,11 @@ def tensors_in(value: Any, path: str = "", depth: int = 8) -> Iterator[tuple[str
             yield from tensors_in(item, f"{path}.{key}" if path else str(key), depth - 1)
 
 
+def direct_tensors(values: Any) -> list[Tensor]:
+    """The tensors that autograd sees among a Function's arguments or results."""
+    return [arg for arg in (values if isinstance(values, tuple) else (values,)) if isinstance(arg, Tensor)]
+
+
 def local_parts(tensor: Tensor) -> list[Tensor]:
     """The ordinary tensors that hold its values: itself, unless it is nested or wraps others."""
     if tensor.is_nested:

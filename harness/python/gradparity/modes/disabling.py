@@ -35,10 +35,20 @@ def saved_tensor_hooks_off() -> Iterator[None]:
         yield
 
 
+def _drop_cache(layer: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Does what a transformers module does to its arguments once it is told to checkpoint."""
+    is_layer = any(cls.__name__ == "GradientCheckpointingLayer" for cls in type(layer).__mro__)
+    names = ["past_key_values", "past_key_value", "layer_past"] if is_layer else []
+    dropped = {name: None for name in names if name in kwargs}
+    return args, kwargs | dropped | ({"use_cache": False} if kwargs.get("use_cache") else {})
+
+
 def turn_kv_cache_off(model: torch.nn.Module) -> None:
     for module in model.modules():
         if hasattr(getattr(module, "config", None), "use_cache"):
             module.config.use_cache = False
+        if hasattr(module, "gradient_checkpointing"):
+            module.register_forward_pre_hook(_drop_cache, with_kwargs=True)
 
 
 def _called_by(frame: FrameType | None, forward: CodeType) -> bool:

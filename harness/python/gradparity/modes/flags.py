@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from gradparity.common import frames
+from gradparity.common import frames, source
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Subject
 from gradparity.modes import switches
@@ -40,6 +40,7 @@ class _Place(NamedTuple):
     name: str
     value: Any
     assign: Assign
+    expression: str  # For it, in a script that has `model`, `loss` and `batches`.
 
 
 def _assign_attribute(owner: Any, name: str, value: Any) -> None:
@@ -66,16 +67,22 @@ class _Places:
     def __init__(self, subject: Subject, model: nn.Module) -> None:
         self.found: list[_Place] = []
         self.seen: dict[int, Any] = {}
-        for module in model.modules():
-            self._attributes(module, 0)
-        for owner in [subject.loss, *subject.batches]:
-            self._enter(_Place("", owner, lambda *_: None), 0)
-        self.found += [_Place(name, value, os.environ.__setitem__) for name, value in os.environ.items()]
+        for path, module in model.named_modules():
+            self._attributes(module, source.submodule(path), 0)
+        self._enter(_Place("", subject.loss, lambda *_: None, "loss"), 0)
+        for index, batch in enumerate(subject.batches):
+            self._enter(_Place("", batch, lambda *_: None, f"batches[{index}]"), 0)
+        self.found += [
+            _Place(name, value, os.environ.__setitem__, source.item("os.environ", name))
+            for name, value in os.environ.items()
+        ]
 
-    def _add(self, items: Iterable[tuple[Any, Any]], assign: Assign, depth: int) -> None:
+    def _add(
+        self, items: Iterable[tuple[Any, Any]], assign: Assign, locate: Callable[[str], str], depth: int
+    ) -> None:
         for name, value in list(items):
             if isinstance(name, str) and name not in _TORCH_ATTRIBUTES and not name.startswith("__"):
-                self.found.append(_Place(name, value, assign))
+                self.found.append(_Place(name, value, assign, locate(name)))
                 self._enter(self.found[-1], depth + 1)
 
     def _is_new(self, owner: Any) -> bool:
@@ -83,16 +90,21 @@ class _Places:
         self.seen[id(owner)] = owner
         return is_new
 
-    def _attributes(self, owner: Any, depth: int) -> None:
-        self._add(vars(owner).items(), partial(_assign_attribute, owner), depth)
+    def _attributes(self, owner: Any, expression: str, depth: int) -> None:
+        self._add(
+            vars(owner).items(), partial(_assign_attribute, owner), partial(source.member, expression), depth
+        )
         for cls in filter(self._is_new, type(owner).__mro__):
             home = sys.modules.get(cls.__module__)
             if home is not None and frames.is_own_namespace(vars(home)):
                 for own in [cls, *filter(self._is_new, [home])]:
-                    self._add(vars(own).items(), partial(_assign_attribute, own), 1)
+                    where = source.python_module(home.__name__) if own is home else f"type({expression})"
+                    self._add(
+                        vars(own).items(), partial(_assign_attribute, own), partial(source.member, where), 1
+                    )
 
     def _enter(self, place: _Place, depth: int) -> None:
-        value, kind = place.value, type(place.value)
+        value, kind, where = place.value, type(place.value), place.expression
         if depth > _DEEPEST or issubclass(kind, Tensor | nn.Module | type(os) | type):
             return
         if kind in (bool, int, float, str) or not self._is_new(value):
@@ -101,22 +113,26 @@ class _Places:
             if frames.is_own_namespace(value.__globals__):
                 cells = zip(value.__code__.co_freevars, value.__closure__ or ())
                 variables = [(name, cell.cell_contents) for name, cell in cells if cell != CellType()]
-                self._add(variables, partial(_assign_variable, value), depth)
+                self._add(
+                    variables, partial(_assign_variable, value), partial(source.cell, where, value), depth
+                )
         elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            self._add(zip(value._fields, value), partial(_assign_field, place), depth)
+            self._add(
+                zip(value._fields, value), partial(_assign_field, place), partial(source.member, where), depth
+            )
         elif issubclass(kind, dict):
             # A subclass may compute or import its values when asked for them.
             if dict.__len__(value) <= _LARGEST_CONFIG:
-                self._add(dict.items(value), value.__setitem__, depth)
+                self._add(dict.items(value), value.__setitem__, partial(source.item, where), depth)
         elif issubclass(kind, MutableMapping):
             if len(value) > _LARGEST_CONFIG:
                 return
             # Such as OmegaConf's, which raises for a value that it cannot resolve.
             for key in value:
                 with contextlib.suppress(Exception):
-                    self._add([(key, value[key])], value.__setitem__, depth)
+                    self._add([(key, value[key])], value.__setitem__, partial(source.item, where), depth)
         elif not callable(value) and kind.__dictoffset__:
-            self._attributes(value, depth)
+            self._attributes(value, where, depth)
 
 
 def _off_values(name: str, value: Any, set_by_switch: bool) -> dict[str, Any]:
@@ -175,6 +191,12 @@ def clear(subject: Subject, model: nn.Module, changes: list[str], of_script: boo
     for change, place, value in _candidates(subject, model, of_script):
         if change in changes:
             delegate(place.assign, place.name, value)
+
+
+def clearing_code(subject: Subject, model: nn.Module, changes: list[str]) -> list[str]:
+    """The statements that do what `clear` does."""
+    candidates = _candidates(subject, model, False) if changes else ()
+    return [f"{place.expression} = {value!r}" for change, place, value in candidates if change in changes]
 
 
 def has_enabled_flag(model: nn.Module) -> bool:

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.utils._pytree import tree_flatten, tree_unflatten
-from torch.utils.checkpoint import checkpoint
 
+from gradparity.common import source
 from gradparity.common.errors import delegate
-from gradparity.common.subject import Unsupported
+from gradparity.common.subject import Subject, Unsupported
 
 _SWITCHES = [
     "gradient_checkpointing_enable",
@@ -22,8 +23,13 @@ _SWITCHES = [
 ]
 
 
+def _switch_name(module: nn.Module) -> str | None:
+    return next((name for name in _SWITCHES if callable(getattr(module, name, None))), None)
+
+
 def switch_of(module: nn.Module) -> Callable[..., Any] | None:
-    return next((getattr(module, name) for name in _SWITCHES if callable(getattr(module, name, None))), None)
+    name = _switch_name(module)
+    return getattr(module, name) if name else None
 
 
 def _declines(module: nn.Module) -> bool:
@@ -45,59 +51,81 @@ def is_on(model: nn.Module) -> bool:
     return any(getattr(owner, "is_gradient_checkpointing", False) for owner in owners(model))
 
 
-def switch_off(model: nn.Module) -> None:
-    for owner in owners(model):
-        if not getattr(owner, "is_gradient_checkpointing", False):
-            continue
+def _expressions(model: nn.Module, modules: list[nn.Module]) -> dict[str, nn.Module]:
+    if modules == [model]:
+        return {"model": model}
+    paths = {id(module): path for path, module in model.named_modules()} if modules else {}
+    return {source.submodule(paths[id(module)]): module for module in modules}
+
+
+def disable_code(model: nn.Module) -> str:
+    enabled = [owner for owner in owners(model) if getattr(owner, "is_gradient_checkpointing", False)]
+    lines = []
+    for expression, owner in _expressions(model, enabled).items():
         for name in ("gradient_checkpointing_disable", "disable_gradient_checkpointing"):
-            delegate(getattr(owner, name, lambda: None))
+            if hasattr(owner, name):
+                lines.append(f"{expression}.{name}()")
         # gradient_checkpointing_enable() adds this hook to the embeddings, and disabling leaves it.
         if getattr(owner, "_require_grads_hook", None):
-            delegate(owner.disable_input_require_grads)
+            lines.append(f"{expression}.disable_input_require_grads()")
+    return "\n".join(lines)
 
 
-def _call_switch(switch: Callable[..., Any], reentrant: bool) -> bool:
-    """Calls the enable method. Returns whether it accepts use_reentrant."""
-    parameters = inspect.signature(switch).parameters
-    options = next((name for name in parameters if name.endswith("checkpointing_kwargs")), None)
+def switch_off(model: nn.Module) -> None:
+    source.run(disable_code(model), model=model)
+
+
+def _enable_call(expression: str, owner: nn.Module, reentrant: bool) -> tuple[str, bool]:
+    """The code that calls one enable method, and whether that accepts use_reentrant."""
+    name = str(_switch_name(owner))
+    method, options = f"{expression}.{name}", f'{{"use_reentrant": {reentrant}}}'
+    parameters = inspect.signature(getattr(owner, name)).parameters
+    keyword = next((each for each in parameters if each.endswith("checkpointing_kwargs")), None)
     if "use_reentrant" in parameters:
-        delegate(switch, use_reentrant=reentrant)
-    elif "gradient_checkpointing_func" in parameters:
-        delegate(
-            switch,
-            gradient_checkpointing_func=lambda module, *args: delegate(
-                checkpoint, module.__call__, *args, use_reentrant=reentrant
-            ),
-        )
-    elif switch.__name__ == "set_grad_checkpointing":
+        return f"{method}(use_reentrant={reentrant})", True
+    if "gradient_checkpointing_func" in parameters:
+        return (
+            f"{method}(\n"
+            "    gradient_checkpointing_func=lambda module, *args: torch.utils.checkpoint.checkpoint(\n"
+            f"        module.__call__, *args, use_reentrant={reentrant}\n    )\n)"
+        ), True
+    if name == "set_grad_checkpointing":
         # This reaches only models that checkpoint through timm, which open_clip's, for one, do not.
-        choose = getattr(sys.modules.get("timm.layers"), "set_reentrant_ckpt", None)
-        if choose:
-            choose(reentrant)
-        try:
-            delegate(switch, True)
-        except AssertionError as refusal:
-            raise NotImplementedError(str(refusal)) from None
-        return False
-    elif options or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        delegate(switch, **{options or "gradient_checkpointing_kwargs": {"use_reentrant": reentrant}})
-    elif parameters and next(iter(parameters.values())).default is None:
-        delegate(switch, {"use_reentrant": reentrant})
-    else:
-        delegate(switch)
-        return False
-    return True
+        has_choice = hasattr(sys.modules.get("timm.layers"), "set_reentrant_ckpt")
+        choice = f"from timm.layers import set_reentrant_ckpt\nset_reentrant_ckpt({reentrant})\n"
+        return f"{choice if has_choice else ''}{method}(True)", False
+    if keyword or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return f"{method}({keyword or 'gradient_checkpointing_kwargs'}={options})", True
+    if parameters and next(iter(parameters.values())).default is None:
+        return f"{method}({options})", True
+    return f"{method}()", False
 
 
-def switch_on(model: nn.Module, reentrant: bool) -> bool:
-    """Calls each enable method in the model. Returns whether they accept use_reentrant."""
-    supporting = [owner for owner in owners(model) if not _declines(owner)]
-    if not supporting:
+def enable_code(subject: Subject, model: nn.Module, reentrant: bool) -> tuple[str, bool]:
+    """The code that turns checkpointing on, and whether it passes use_reentrant on.
+
+    It is empty if nothing has an enable method. Trials, remedies and scripts all run this text.
+    """
+    if subject.enable:
+        return f"enable_checkpointing(model, {reentrant})", True
+    supporting = _expressions(model, [owner for owner in owners(model) if not _declines(owner)])
+    calls = [_enable_call(expression, owner, reentrant) for expression, owner in supporting.items()]
+    return "\n".join(code for code, _ in calls), all(accepts for _, accepts in calls)
+
+
+def switch_on(subject: Subject, model: nn.Module, reentrant: bool) -> bool:
+    """Calls each enable method. Returns whether they accept use_reentrant."""
+    code, accepts = enable_code(subject, model, reentrant)
+    if not code:
         raise Unsupported(f"{type(next(owners(model))).__name__} declares no support for checkpointing")
     try:
-        return all([_call_switch(switch, reentrant) for switch in map(switch_of, supporting) if switch])
-    except NotImplementedError as refusal:
+        source.run(code, model=model, torch=torch, enable_checkpointing=subject.enable)
+    except (NotImplementedError, AssertionError) as refusal:
+        # timm declines with an assertion.
+        if subject.enable or (isinstance(refusal, AssertionError) and "set_grad_checkpointing" not in code):
+            raise
         raise Unsupported(f"the model declares no support for checkpointing: {refusal}") from None
+    return accepts
 
 
 def _checkpointed(
@@ -134,6 +162,11 @@ def route(block: nn.Module, region: Callable[..., Any]) -> None:
     block.forward = functools.partial(_checkpointed, block.forward, region)
 
 
+def _region(reentrant: bool, function: Callable[..., Any], *tensors: Tensor) -> Any:
+    """Looks `checkpoint` up at each call, so that a remedy can replace it."""
+    return delegate(torch.utils.checkpoint.checkpoint, function, *tensors, use_reentrant=reentrant)
+
+
 def wrap(model: nn.Module, paths: list[str], reentrant: bool) -> None:
     for name, module in model.named_modules():
         if isinstance(module, ScriptModule) and any(
@@ -141,4 +174,4 @@ def wrap(model: nn.Module, paths: list[str], reentrant: bool) -> None:
         ):
             raise Unsupported(f"{name or 'the model'} is TorchScript, whose blocks cannot be checkpointed")
     for block in {model.get_submodule(path) for path in paths}:
-        route(block, functools.partial(checkpoint, use_reentrant=reentrant))
+        route(block, functools.partial(_region, reentrant))

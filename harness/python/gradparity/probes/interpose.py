@@ -37,7 +37,11 @@ def _module_calls() -> None:
         recorder = active.recorder
         recorder.enter(index)
         try:
-            result = delegate(plain, module, *args, **kwargs)
+            if active.watcher.is_needed:
+                with active.watch_call(index, module, args, kwargs):
+                    result = delegate(plain, module, *args, **kwargs)
+            else:
+                result = delegate(plain, module, *args, **kwargs)
         except BaseException:
             recorder.leave(raised=True)
             raise

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from gradparity.common import frames, gpu
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import (
+    direct_tensors,
     fingerprint,
     has_values,
     readable,
@@ -24,41 +26,14 @@ from gradparity.common.tensors import (
 )
 from gradparity.modes import disabling, flavours
 from gradparity.modes.float64 import Float64
+from gradparity.probes import caller, hooks, interventions
+from gradparity.probes.repeated_calls import RepeatedCalls
 from gradparity.probes.state import RegionState, StateWatcher
-from gradparity.probes.tracing import Tracer, values_of
+from gradparity.probes.tracing import Tracer, identity, values_of
 
 _STOP = getattr(torch.utils.checkpoint, "_StopRecomputationError", ())
 
 Arguments = tuple[Any, ...]
-
-
-def _direct(values: Any) -> list[Tensor]:
-    """The tensors that autograd sees among a Function's arguments or results."""
-    return [arg for arg in (values if isinstance(values, tuple) else (values,)) if isinstance(arg, Tensor)]
-
-
-def _copies(args: Arguments) -> Arguments:
-    with torch._C.DisableTorchFunction():
-        return tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
-
-
-def _with_input_requiring_grad(args: Arguments) -> Arguments:
-    """Like enable_input_require_grads(): makes the first floating input require a gradient."""
-    if any(arg.requires_grad for arg in _direct(args)):
-        return args
-    first = [id(arg) for arg in _direct(args) if arg.is_floating_point()][:1]
-    return tuple(arg.detach().requires_grad_() if id(arg) in first else arg for arg in args)
-
-
-def _set_flavour(options: dict[str, Any], reentrant: bool, kwargs: dict[str, Any]) -> None:
-    """Changes use_reentrant alone."""
-    if reentrant and options.get("use_reentrant") is False:
-        no_context = getattr(torch.utils.checkpoint, "noop_context_fn", None)
-        if kwargs or options.get("debug") or options.get("context_fn", no_context) is not no_context:
-            raise Unsupported(
-                "its regions take keyword arguments or a context_fn, which use_reentrant=True refuses"
-            )
-    options["use_reentrant"] = reentrant
 
 
 def _forward_context(context_fn: Callable[[], Any] | None) -> Any:
@@ -71,12 +46,33 @@ def _in_context(context: Any) -> Iterator[None]:
         yield
 
 
+def _in_transform() -> bool:
+    """Whether a torch.func transform or forward-mode differentiation is running."""
+    in_functorch = torch._C._functorch.peek_interpreter_stack() is not None
+    return in_functorch or torch.autograd.forward_ad._current_level >= 0
+
+
+def _raised_by_transform(error: BaseException) -> frames.Site | None:
+    """The subject's line that called a torch.func transform, if the error came out of one."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if "/torch/_functorch/" in frame.f_code.co_filename:
+            return frames.site_of(frames.subject_frame(frame))
+    return None
+
+
 class Probe:
     def __init__(self, trial: Trial, recorder: Recorder, model: torch.nn.Module) -> None:
         self.trial, self.recorder = trial, recorder
         self.modules = {id(module): index for index, module in enumerate(model.modules())}
         self.full = trial.tracing == "full"
-        self.watcher = StateWatcher(trial, recorder, model, self.modules)
+        self.watcher = StateWatcher(trial, recorder, model)
+        self.repeated_calls = RepeatedCalls(self.watcher)
+        self.repeated_modules = frozenset(trial.repeated_modules)
+        hooks.gradient_hooks(model, trial, recorder)
+        if self.full:
+            for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+                recorder.name_tensor(identity(tensor), name)
+        self.recomputing = 0  # How many of torch's regions are being recomputed.
         # True while a checkpoint is doing its own work, before it calls the region's function.
         self.opening = False
         self.regions = 0
@@ -93,12 +89,33 @@ class Probe:
                 recorder,
                 self.full,
                 lambda: self.opening or self.paused or (ranks and frames.in_wrapper_hook()),
+                gradients=trial.traces_gradients,
             )
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around the subject's passes."""
+        with (
+            self.watcher.lines.watching(),
+            hooks.saved_tensor_hooks(self.trial, self.recorder),
+            self.mode or contextlib.nullcontext(),
+        ):
+            yield
+
+    def watch_call(self, index: int, module: torch.nn.Module, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        """A context for a module's call. It is needed only where external state is watched."""
+        for state in self.watcher.open:
+            state.about_to_call(module)
+        if self.full:
+            self.recorder.call_site(frames.here())
+        if index in self.repeated_modules:
+            return self.repeated_calls.around(module, args, kwargs)
+        return contextlib.nullcontext()
 
     def _add_region(
         self, kind: str, function: Any, args: Arguments, bypassed: bool, custom: type | None = None
     ) -> int:
-        inputs = _direct(args)
+        inputs = direct_tensors(args)
         region = self.recorder.add_region(
             kind,
             function=custom.__name__ if custom else "",
@@ -112,6 +129,10 @@ class Probe:
         )
         if self.full:
             self.recorder.region_inputs(region, values_of(inputs))
+            if custom:
+                self.recorder.region_variable(region, caller.apply_variable(custom))
+            if _in_transform():
+                self.recorder.feature("func-transform", frames.here())
         return region
 
     def _watch_gradients(self, region: int, outputs: list[Tensor]) -> None:
@@ -152,14 +173,16 @@ class Probe:
                     grown = torch.cuda.memory_allocated() - before
                     self.recorder.region_memory(region, grown=grown, results=gpu.allocated_for(outputs))
                 if reentrant:
-                    for output in _direct(result):
+                    for output in direct_tensors(result):
                         self.recorder.span_result(fingerprint(output))
             if self.full and not is_recompute:
-                self.recorder.region_outputs(region, values_of(_direct(result)))
+                self.recorder.region_outputs(region, values_of(direct_tensors(result)))
                 self.watcher.results(region, result)
         except BaseException as error:
             stopped = isinstance(error, _STOP)
             raised = not stopped
+            if self.full and (site := _raised_by_transform(error)):
+                self.recorder.feature("func-transform", site)
             raise
         finally:
             with torch._C.DisableTorchFunction():
@@ -190,38 +213,53 @@ class Probe:
         """`plain(function, *args, **options)` is torch's own, and has the function's keywords already."""
         trial = self.trial
         if trial.forces_flavour:
-            _set_flavour(options, trial.variant.reentrant, kwargs)
+            interventions.set_use_reentrant(options, trial.variant.reentrant, kwargs)
         reentrant = options.get("use_reentrant") is None or bool(options["use_reentrant"])
         bypassed = self._bypasses_next_region()
         if trial.has("inputs-require-grad") and reentrant and torch.is_grad_enabled():
-            args = _with_input_requiring_grad(args)
+            args = interventions.with_input_requiring_grad(args)
         if trial.has("copy-inputs"):
-            args = _copies(args)
+            args = interventions.copies(args)
         region = self._add_region("reentrant" if reentrant else "non-reentrant", function, args, bypassed)
+        if self.full:
+            self.recorder.region_variable(region, caller.checkpoint_variable())
         state = self.watcher.region(region, function, args, kwargs)
-        calls, step = 0, self.recorder.step_number()
+        site = frames.here()
+        calls, step, grad_enabled = 0, self.recorder.step_number(), torch.is_grad_enabled()
 
         def run(*inputs: Any, **named: Any) -> Any:
             nonlocal calls
             if step != self.recorder.step_number():  # The record of its own step is closed.
                 return delegate(function, *inputs, **named)
             calls += 1
+            return self._run_span(region, state, calls > 1, lambda: call(inputs, named, calls > 1), reentrant)
+
+        def call(inputs: Arguments, named: dict[str, Any], is_recompute: bool) -> Any:
+            if self.full:
+                self.recorder.span_inputs(values_of(direct_tensors(inputs)))
             if trial.has("copy-inputs"):
-                inputs = _copies(inputs)
-            return self._run_span(
-                region, state, calls > 1, lambda: delegate(function, *inputs, **named), reentrant
-            )
+                inputs = interventions.copies(inputs)
+            if trial.has("grad-in-forward") and reentrant and not (is_recompute or bypassed) and grad_enabled:
+                return interventions.with_grad_enabled(lambda: delegate(function, *inputs, **named))
+            self.recomputing += is_recompute
+            try:
+                return frames.called_from(site, lambda: delegate(function, *inputs, **named))
+            finally:
+                self.recomputing -= is_recompute
 
         if bypassed:
             with _forward_context(options.get("context_fn")):
                 return run(*args, **kwargs)
+        if self.full and (options.get("context_fn") or trial.variant.keeps_results):
+            self.recorder.feature("context-fn", frames.here())
         if trial.has("no-selective-policy") and not reentrant and "context_fn" in options:
             options["context_fn"] = flavours.without_policy(options["context_fn"])
         without_policy = trial.has("no-selective-policy") and trial.variant.keeps_results
         if reentrant == trial.variant.reentrant and not without_policy:
             plain = flavours.checkpoint_function(trial.checkpoint, plain)
         with self._opening():
-            return plain(run, *args, **options)
+            result = plain(run, *args, **options)
+        return interventions.copies(result) if trial.has("copy-outputs") else result
 
     def composable(
         self,
@@ -236,10 +274,11 @@ class Probe:
             raise Unsupported(f"{self.trial.checkpoint} cannot take the place of the composable checkpoint")
         bypassed = self._bypasses_next_region()
         region = self._add_region("non-reentrant", module, args, bypassed)
-        state = self.watcher.region(region, module, args, kwargs)
+        state, site = self.watcher.region(region, module, args, kwargs), frames.here()
 
         def recompute(*inputs: Any, **named: Any) -> Any:
-            return self._run_span(region, state, True, lambda: delegate(module, *inputs, **named))
+            call = functools.partial(delegate, module, *inputs, **named)
+            return self._run_span(region, state, True, lambda: frames.called_from(site, call))
 
         steps = _in_context(_forward_context(context_fn)) if bypassed else start(recompute)
         with self._opening():
@@ -267,7 +306,7 @@ class Probe:
         # Only its backward proves that it is a checkpoint, but a callable argument suggests so.
         code = next((arg for arg in args if callable(arg)), None)
         if code is not None and trial.has("inputs-require-grad") and torch.is_grad_enabled():
-            args = _with_input_requiring_grad(args)
+            args = interventions.with_input_requiring_grad(args)
         inlined = (trial.disables or trial.bypasses_all) and name in trial.layout.disabling.inlined_functions
         region = self._add_region("function", code, args, inlined, custom=cls)
         state = self.watcher.region(region, code, args, kwargs) if code is not None else None
@@ -280,7 +319,7 @@ class Probe:
             )
         with self.watcher.stashes(region):
             result = self._run_span(region, state, False, lambda: delegate(apply, *args, **kwargs))
-        for output in _direct(result):
+        for output in direct_tensors(result):
             if getattr(output.grad_fn, "_forward_cls", None) is cls:
                 output.grad_fn._gradparity = region, state, self.recorder.step_number()
         return result
@@ -292,6 +331,8 @@ class Probe:
         return self._run_span(region, state, True, lambda: delegate(backward, ctx, *grads))
 
     def backward(self, run: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        if self.recomputing and kwargs.get("accumulate_grad") and self.trial.has("no-recomputed-backward"):
+            return ()
         chosen: Any = kwargs.get("inputs", args[4] if len(args) > 4 else ())
         # It raises if the subject's backward passes nest without end.
         delegate(self.recorder.begin_backward, frames.here() if len(chosen) else None)

@@ -1,11 +1,14 @@
 """Records how external state changes around each region, and restores it for recomputation if asked."""
 
 import contextlib
+import random
 import sys
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
@@ -13,8 +16,8 @@ from torch.autograd.function import BackwardCFunction
 from gradparity._engine import Recorder, Trial
 from gradparity.common import frames
 from gradparity.common.tensors import size_in_bytes, tensors_in
-from gradparity.probes import external_state
-from gradparity.probes.external_state import StateScope
+from gradparity.probes.external_state import StateFinder, Walk
+from gradparity.probes.state_scope import StateScope, attribute_accessors
 from gradparity.probes.state_values import ABSENT, GENERATORS, PLAIN, SIMPLEST, keep, text, token
 from gradparity.probes.tracing import identity
 
@@ -26,18 +29,30 @@ class StateValue(NamedTuple):
     token: Any
     shown: Any  # A copy of a container, which may have changed by the time that its text is needed.
 
-    def descriptor(self, name: str) -> tuple[str, str, int]:
-        return (
-            name,
-            "generator" if isinstance(self.value, GENERATORS) else self.scope.kind,
-            self.scope.module,
-        )
+    def descriptor(self, name: str, in_place: bool = False) -> tuple[str, str, int, str]:
+        kind = "generator" if isinstance(self.value, GENERATORS) else self.scope.kind
+        return name, kind, self.scope.module, self._accessors(in_place)
+
+    def _accessors(self, in_place: bool) -> str:
+        """The source of a getter and a setter, for a remedy. Empty if there are none."""
+        value, where = self.value, self.scope.expression(self.key)
+        if in_place and isinstance(value, random.Random):
+            return f"({where}.getstate, {where}.setstate)"
+        if in_place and isinstance(value, np.random.Generator):
+            return attribute_accessors(f"{where}.bit_generator", "state")
+        if in_place and isinstance(value, GENERATORS):
+            return f"({where}.get_state, {where}.set_state)"
+        if in_place and isinstance(value, Tensor) and (value.requires_grad or not self.scope.accessors):
+            return attribute_accessors(where, "data")
+        if self.scope.accessors:
+            return self.scope.accessors(self.key)
+        return f"contents({where})" if isinstance(value, list | dict | set | deque) else ""
 
 
 StateValues = dict[str, StateValue]
 
 
-def _read(scopes: list[StateScope], only: list[str] | None = None) -> StateValues:
+def _read(scopes: list[StateScope], only: Collection[str] | None = None) -> StateValues:
     found: StateValues = {}
     with torch._C.DisableTorchFunction():
         for scope in scopes:
@@ -57,30 +72,45 @@ def _absent(like: StateValue) -> StateValue:
 
 
 class RegionState:
-    def __init__(self, watcher: "StateWatcher", region: int, scopes: list[StateScope]) -> None:
-        self.watcher, self.region, self.scopes = watcher, region, scopes
+    def __init__(self, watcher: "StateWatcher", region: int, walk: Walk) -> None:
+        self.watcher, self.region, self.walk = watcher, region, walk
+        self.scopes: list[StateScope] = []
         self.entry: StateValues = {}
         self.kept: dict[str, Callable[[], Any]] = {}
 
     def _keep(self, values: StateValues, copy: bool) -> dict[str, Callable[[], Any]]:
         with torch._C.DisableTorchFunction():
-            return {
-                name: keep(values[name].value, copy) for name in self.watcher.trial.restored if name in values
-            }
+            return {name: keep(values[name].value, copy) for name in values if name in self.watcher.restored}
 
     def _put(self, kept: dict[str, Callable[[], Any]], values: StateValues) -> None:
         with torch._C.DisableTorchFunction():
-            for name in set(self.watcher.trial.restored) & set(values):
-                values[name].scope.write(values[name].key, kept[name]() if name in kept else ABSENT)
+            for name, place in values.items():
+                if name in self.watcher.restored:
+                    place.scope.write(place.key, kept[name]() if name in kept else ABSENT)
+
+    def _read_new_scopes(self) -> list[StateScope]:
+        scopes = self.walk.take()
+        values = {name: value for name, value in self.watcher.read(scopes).items() if name not in self.entry}
+        self.scopes += scopes
+        self.entry |= values
+        self.kept |= self._keep(values, copy=True)
+        self.watcher.record_retained(self.region, values, every=False)
+        return scopes
+
+    def about_to_call(self, module: nn.Module) -> None:
+        with torch._C.DisableTorchFunction():
+            self.walk.block(module)
+        if self.walk.scopes:
+            self._read_new_scopes()
 
     @contextlib.contextmanager
     def forward(self) -> Iterator[None]:
-        self.entry = self.watcher.read(self.scopes)
-        self.kept = self._keep(self.entry, copy=True)
-        self.watcher.record_retained(self.region, self.entry, every=False)
+        self.watcher.lines.watch(self._read_new_scopes())
+        self.watcher.open.append(self)
         try:
             yield
         finally:
+            self.watcher.open.pop()
             changed = self.watcher.changes(self.region, "forward", self.entry, self.watcher.read(self.scopes))
             self.watcher.record_retained(self.region, changed, every=True)
 
@@ -99,28 +129,30 @@ class RegionState:
 
 
 class StateWatcher:
-    def __init__(self, trial: Trial, recorder: Recorder, model: nn.Module, indices: dict[int, int]) -> None:
-        self.trial, self.recorder, self.model, self.indices = trial, recorder, model, indices
+    def __init__(self, trial: Trial, recorder: Recorder, model: nn.Module) -> None:
+        self.recorder = recorder
         self.full = trial.tracing == "full"
-        self.wanted = None if self.full else [*trial.restored, *trial.watched]
+        self.restored = frozenset(trial.restored)
         self.lines = LineWatcher(recorder, trial.watched)
+        self.is_needed = bool(self.full or self.restored or self.lines.names)
+        self.open: list[RegionState] = []  # Those whose forward is running.
+        if self.is_needed:
+            watched = self.lines.names
+            self.finder = StateFinder(model, None if self.full else self.restored | watched, always=watched)
 
     def read(self, scopes: list[StateScope]) -> StateValues:
         self.lines.check()
-        return _read(scopes, None if self.full else self.trial.restored)
+        return _read(scopes, None if self.full else self.restored)
 
     def region(self, region: int, function: Any, args: Any, kwargs: Any) -> RegionState | None:
-        if not (self.full or self.trial.restored or self.trial.watched):
+        if not self.is_needed:
             return None
         with torch._C.DisableTorchFunction():
-            scopes = external_state.find(self.model, self.indices, self.wanted, function, args, kwargs)
-        self.lines.watch(scopes)
-        return RegionState(self, region, scopes)
+            return RegionState(self, region, self.finder.of_region(function, args, kwargs))
 
     @contextlib.contextmanager
     def enabling(self) -> Iterator[None]:
-        needed = self.full or self.trial.watched
-        scopes = external_state.find(self.model, self.indices, self.wanted) if needed else []
+        scopes = self.finder.of_model() if self.full or self.lines.names else []
         before = self.read(scopes)
         self.lines.watch(scopes)
         with self.lines.watching():
@@ -136,8 +168,10 @@ class StateWatcher:
             new = after.get(name) or _absent(old)
             if old.token != new.token:
                 changed[name] = new
+                for _, tensor in tensors_in(new.value, depth=2):
+                    self.recorder.name_tensor(identity(tensor), name)
                 self.recorder.change(
-                    new.descriptor(name),
+                    new.descriptor(name, in_place=new.value is old.value),
                     region,
                     moment,
                     before=text(old.shown),
@@ -146,7 +180,9 @@ class StateWatcher:
                 )
         return changed
 
-    def _retain(self, state: tuple[str, str, int], region: int, tensor: Tensor, site: frames.Site) -> None:
+    def _retain(
+        self, state: tuple[str, str, int, str], region: int, tensor: Tensor, site: frames.Site
+    ) -> None:
         with torch._C.DisableTorchFunction():
             self.recorder.retained(
                 state, region, tensor=identity(tensor), size=size_in_bytes(tensor), site=site
@@ -157,7 +193,9 @@ class StateWatcher:
         if not self.full:
             return
         for name, current in values.items():
-            if isinstance(current.value, (*PLAIN, nn.Module, nn.Parameter)):
+            if type(current.value) in SIMPLEST or isinstance(
+                current.value, (*PLAIN, nn.Module, nn.Parameter)
+            ):
                 continue
             wanted = every or current.scope.kind == "keyword"
             for _, tensor in tensors_in(current.value, depth=3):
@@ -166,7 +204,7 @@ class StateWatcher:
 
     def results(self, region: int, result: Any) -> None:
         for path, tensor in tensors_in(result):
-            self._retain((f"result[{path}]", "container", -1), region, tensor, ("", 0))
+            self._retain((f"result[{path}]", "container", -1, ""), region, tensor, ("", 0))
 
     @contextlib.contextmanager
     def stashes(self, region: int) -> Iterator[None]:
@@ -179,7 +217,7 @@ class StateWatcher:
         def set_attribute(ctx: Any, name: str, value: Any) -> None:
             if name not in ("to_save", "non_differentiable"):
                 for _, tensor in tensors_in(value):
-                    self._retain((f"ctx.{name}", "ctx", -1), region, tensor, frames.here())
+                    self._retain((f"ctx.{name}", "ctx", -1, ""), region, tensor, frames.here())
             object.__setattr__(ctx, name, value)
 
         BackwardCFunction.__setattr__ = set_attribute
@@ -193,7 +231,7 @@ def resetter(model: nn.Module, names: list[str], loss: Any) -> Callable[[], None
     """A function that resets the named state to its present values."""
 
     def read() -> StateValues:
-        return _read(external_state.find(model, {}, names, loss), names) if names else {}
+        return _read(StateFinder(model, names).of_model(loss), set(names)) if names else {}
 
     first = read()
     kept = {name: keep(current.value, copy=True) for name, current in first.items()}
@@ -209,7 +247,7 @@ class LineWatcher:
     """Attributes each change of watched state to the subject's line that was running."""
 
     def __init__(self, recorder: Recorder, names: list[str]) -> None:
-        self.recorder, self.names = recorder, names
+        self.recorder, self.names = recorder, frozenset(names)
         self.scopes: list[StateScope] = []
         self.last: StateValues = {}
         self.site: frames.Site = ("", 0)
@@ -220,6 +258,8 @@ class LineWatcher:
         self.last = _read(self.scopes, self.names)
 
     def check(self) -> None:
+        if not self.scopes:
+            return
         now = _read(self.scopes, self.names)
         for name in {**self.last, **now}:
             new = now.get(name) or _absent(self.last[name])

@@ -1,11 +1,15 @@
 """Compares, describes and restores the Python values of external state."""
 
+import contextlib
+import copy as copying
 import enum
 import functools
+import itertools
 import pickle
 import random
 from collections import deque
 from collections.abc import Callable
+from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,12 @@ ABSENT = object()
 PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, torch.dtype, torch.device)
 SIMPLEST = frozenset([type(None), bool, int, str])
 GENERATORS = (random.Random, torch.Generator, np.random.RandomState, np.random.Generator)
+# Those that can be copied where they stand.
+_ITERATORS: tuple[type, ...] = (
+    itertools.count,
+    itertools.cycle,
+    *map(type, [iter([0]), iter((0,)), iter(range(1))]),
+)
 
 # Hashing every weight at every edge of every region would cost more than the step.
 _LARGEST_HASHED = 1 << 18
@@ -31,6 +41,13 @@ def _generator_state(generator: Any) -> tuple[Any, Callable[[Any], Any]]:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state, functools.partial(setattr, generator.bit_generator, "state")
     return generator.get_state(), generator.set_state
+
+
+def _position(iterator: Any) -> Any:
+    # Python 3.14 no longer copies or pickles the iterators of itertools.
+    with contextlib.suppress(TypeError):
+        return iterator.__reduce__()[1:]
+    return None
 
 
 def token(value: Any, depth: int = 4) -> Any:
@@ -55,6 +72,10 @@ def token(value: Any, depth: int = 4) -> Any:
     if isinstance(value, dict | list | tuple | deque | set) and depth:
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return len(value), [(str(key), token(item, depth - 1)) for _, (key, item) in zip(range(256), items)]
+    if isinstance(value, _ITERATORS) and depth:
+        return id(value), token(_position(value), 2)
+    if isinstance(value, GeneratorType) and value.gi_frame and depth:
+        return id(value), value.gi_frame.f_lasti, token(dict(value.gi_frame.f_locals), 2)
     return id(value)
 
 
@@ -62,8 +83,14 @@ def keep(value: Any, copy: bool, depth: int = 4) -> Callable[[], Any]:
     """A function that gives the value back as it is now. With `copy`, tensors come back as copies."""
     if isinstance(value, Tensor) and copy and not value.requires_grad:
         return value.clone().clone
+    if isinstance(value, _ITERATORS) and copy and _position(value) is not None:
+        return functools.partial(copying.copy, copying.copy(value))
     steps: list[Callable[[], Any]] = []
-    if isinstance(value, GENERATORS):
+    if isinstance(value, torch.nn.Parameter):
+        # The parameter itself must stay, since it takes the gradient.
+        data = keep(value.data, copy)
+        steps = [lambda: setattr(value, "data", data())]
+    elif isinstance(value, GENERATORS):
         state, set_state = _generator_state(value)
         steps = [functools.partial(set_state, state)]
     elif isinstance(value, np.ndarray):
@@ -94,6 +121,10 @@ def text(value: Any, depth: int = 2) -> str:
         return f"partial({text(value.keywords, depth)})"
     if isinstance(value, dict) and depth and len(value) <= 8:
         return "{" + ", ".join(f"{text(key)}: {text(item, depth - 1)}" for key, item in value.items()) + "}"
+    if isinstance(value, FunctionType | MethodType):
+        return f"the function {value.__qualname__}"
+    if isinstance(value, list | tuple) and depth and len(value) <= 3:
+        return "[" + ", ".join(text(item, depth - 1) for item in value) + "]"
     if isinstance(value, dict | list | tuple | deque | set):
         return f"a {type(value).__name__} of {len(value)}"
     return "unset" if value is ABSENT else f"a {type(value).__name__}"

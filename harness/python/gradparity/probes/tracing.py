@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradparity._engine import Recorder
 from gradparity.common import frames
-from gradparity.common.tensors import fingerprint, storage_address
+from gradparity.common.tensors import fingerprint, has_values, readable, storage_address
 
 # id, storage, fingerprint, dtype, requires_grad, is a parameter
 Value = tuple[int, int, int, str, bool, bool]
@@ -68,9 +68,11 @@ def _random_state() -> int:
 class Tracer(TorchFunctionMode):
     """Works above autocast and the dispatcher, so the same kernels run with it as without."""
 
-    def __init__(self, recorder: Recorder, full: bool, muted: Callable[[], bool]) -> None:
+    def __init__(
+        self, recorder: Recorder, full: bool, muted: Callable[[], bool], gradients: bool = False
+    ) -> None:
         super().__init__()
-        self.recorder, self.full, self.muted = recorder, full, muted
+        self.recorder, self.full, self.muted, self.gradients = recorder, full, muted, gradients
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -90,7 +92,8 @@ class Tracer(TorchFunctionMode):
             self._record(name, given, inputs, [], 0)
             raise
         outputs = _tensors(_leaves([args[0] if name == "__setitem__" else result]))
-        if outputs:
+        # A custom operator may return nothing, and only write to an argument.
+        if outputs or (result is None and inputs != values_of(_tensors(given))):
             drew = self.full and _random_state() != random_state
             self._record(name, given, inputs, outputs, random_state if drew else 0)
         return result
@@ -102,7 +105,7 @@ class Tracer(TorchFunctionMode):
         edited = [index for index, (old, new) in enumerate(zip(inputs, after)) if old[2] != new[2]]
         plain = ", ".join(repr(arg) for arg in given if isinstance(arg, int | float | str | torch.dtype))
         site = frames.here()
-        self.recorder.op(
+        index = self.recorder.op(
             name.strip("_") if name.startswith("__") else name,
             site,
             arguments=plain,
@@ -112,3 +115,12 @@ class Tracer(TorchFunctionMode):
             grad_enabled=torch.is_grad_enabled(),
             random_state=random_state,
         )
+        if self.gradients and outputs and outputs[0].grad_fn is not None:
+            outputs[0].register_hook(
+                functools.partial(self._record_gradient, self.recorder.step_number(), index)
+            )
+
+    def _record_gradient(self, step: int, index: int, gradient: Tensor | None) -> None:
+        with torch._C.DisableTorchFunction():
+            if gradient is not None and has_values(gradient):
+                self.recorder.op_gradient(step, index, readable(gradient).double().norm().item())

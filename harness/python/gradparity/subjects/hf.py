@@ -10,7 +10,7 @@ import torch
 
 import gradparity._models as _models
 from gradparity.common.subject import BadSubject, Subject, Unsupported
-from gradparity.subjects import hf_config, hf_files
+from gradparity.subjects import hf_config, hf_files, hf_source
 from gradparity.subjects.hf_inputs import Batches
 
 
@@ -44,18 +44,26 @@ def load(name: str, *, full_size: bool, pretrained: bool, trust_remote_code: boo
             cls = cls or hf_config.architecture_class(name)
             if not cls.supports_gradient_checkpointing:
                 raise Unsupported(f"{cls.__name__} declares no support for gradient checkpointing")
-            model, note = build(name, cls, config, full_size, file.parent if file and pretrained else None)
+            weights = file.parent if file and pretrained else None
+            model, config, note = build(name, cls, config, full_size, weights)
     except ImportError as error:
         raise Unsupported(hf_config.one_line(error)) from error
     if hasattr(model, "set_experts_implementation"):
         model.set_experts_implementation("eager")  # The grouped kernels have no float64.
     own_code = not cls.__module__.startswith("transformers.")
+    batches = Batches(model)
+    origin = source if isinstance(source, str) else str(file.parent) if file else ""
     return Subject(
-        model.train(), Batches(model), self_contained=not own_code, notes=[f"{cls.__name__}, {note}"]
+        model.train(),
+        batches,
+        self_contained=not own_code,
+        notes=[f"{cls.__name__}, {note}"],
+        build_code=lambda: hf_source.build_code(cls, config, batches, origin, pretrained),
     )
 
 
-def build(name: str, cls: Any, stored: Any, full_size: bool, weights: Path | None) -> tuple[Any, str]:
+def build(name: str, cls: Any, stored: Any, full_size: bool, weights: Path | None) -> tuple[Any, Any, str]:
+    """The model, its config as it was before the model could change it, and a note for the report."""
     if cls.forward is torch.nn.Module.forward:
         raise TypeError(f"{cls.__name__} has no forward method, so it cannot be trained")
     config, note = stored or hf_config.default_config(cls.config_class), "full size, random weights"
@@ -67,7 +75,10 @@ def build(name: str, cls: Any, stored: Any, full_size: bool, weights: Path | Non
     sizes = {key: each.numel() for key, each in (*outline.named_parameters(), *outline.named_buffers())}
     with hf_files.refusing(f"{name}: ", RuntimeError):
         _models.check_size(sum(sizes.values()), max(sizes, key=sizes.__getitem__), shrunk)
-    return with_weights(name, cls, config, weights) if weights else (with_random_weights(cls, config), note)
+    if weights:
+        model, note = with_weights(name, cls, config, weights)
+        return model, config, note
+    return with_random_weights(cls, copy.deepcopy(config)), config, note
 
 
 def with_weights(name: str, cls: Any, config: Any, folder: Path) -> tuple[Any, str]:

@@ -50,9 +50,12 @@ class Batches(Sequence[dict[str, Any]]):
                 return torch.tensor(node["values"]).to(getattr(torch, node["dtype"])).view(node["shape"])
             return node
 
-        text = _models.make_batch(self.config, self.task, self.arguments, self.measured, self.seed + picked)
-        self.made[picked] = json.loads(text, object_hook=tensor)
+        self.made[picked] = json.loads(self.recipe(picked), object_hook=tensor)
         return self.made[picked]
+
+    def recipe(self, index: int) -> str:
+        """The batch as JSON."""
+        return _models.make_batch(self.config, self.task, self.arguments, self.measured, self.seed + index)
 
 
 def count_placeholders(model: Any, batch: dict[str, Any], media: list[str]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import gc
 import importlib
 import importlib.util
@@ -22,7 +23,7 @@ from gradparity import _engine
 from gradparity._engine import Options
 from gradparity.common import frames
 from gradparity.common.subject import BadSubject, Subject
-from gradparity.subjects import train_mode
+from gradparity.subjects import train_mode, user_source
 
 _KEYS = ["model", "inputs", "batches", "loss", "enable_checkpointing"]
 _SLOW_LIBRARIES = {"transformers", "peft", "timm", "diffusers", "torchvision"}
@@ -126,7 +127,14 @@ def load(place: str, function: str, options: Options) -> Subject:
         inspect.signature(build).bind()
     except TypeError as error:
         raise BadSubject(f"{place}:{function} must be callable with no arguments: {error}") from None
-    return from_result(build(), f"{place}:{function}", options)
+    result = build()
+    subject = from_result(result, f"{place}:{function}", options)
+    # The models of the known failures are part of gradparity, which a script must not need.
+    if not place.startswith("gradparity."):
+        subject.build_code = functools.partial(
+            user_source.build_code, subject, result, place, module, function
+        )
+    return subject
 
 
 def _leaves() -> list[Tensor]:

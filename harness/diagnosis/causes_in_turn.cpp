@@ -5,7 +5,9 @@
 
 #include "diagnosis/detectors.h"
 #include "diagnosis/fact.h"
+#include "diagnosis/trace_queries.h"
 #include "judging/verdict.h"
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
@@ -47,8 +49,14 @@ Diagnosis diagnose_once(TrialCache& trials, const Trial& trial, const CaseResult
   Diagnosis found = run_detectors(context);
   std::ranges::copy_if(failed.findings, std::back_inserter(found.findings),
                        [&](const Finding& finding) { return found.explains(finding.kind); });
-  found.fact = find_fact(context, found.cause == Cause::unknown);
-  std::ranges::copy(found.origin, std::back_inserter(found.fact.origin));
+  CaseResult explained = failed;
+  explained.findings = found.findings;
+  DiagnosisContext own(trials, trial, explained);
+  found.fact = find_fact(own, found.cause == Cause::unknown);
+  const std::string told =
+      join(found.fact.origin, " ") + (found.fact.op.empty() ? found.fact.text : "");
+  if (told.find(describe_site(found.site)) == std::string::npos)
+    add_new(found.fact.origin, found.origin);
   if (found.site.file.empty()) found.site = {found.fact.file, found.fact.line};
   if (found.module.empty() && found.cause == Cause::unknown) found.module = found.fact.module;
   return found;

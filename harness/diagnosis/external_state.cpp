@@ -252,6 +252,11 @@ remedies::Candidates remedies_for(DiagnosisContext& context, const Candidates& k
   std::ranges::copy(
       remedies::restore_state(context, states, candidate.cause == Cause::state_mutated, text),
       std::back_inserter(all));
+  const StateKind kind = candidate.change.state.kind;
+  if (kind == StateKind::container || kind == StateKind::keyword) {
+    all.push_back(
+        remedies::copy_inputs(context, "Hand each region a copy of that argument.").back());
+  }
   return all;
 }
 

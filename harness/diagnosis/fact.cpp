@@ -284,7 +284,7 @@ Fact find_fact(DiagnosisContext& context, bool names_state) {
   Found fact;
   // The trace ends with the first step that has a fault, so a wrong loss in it comes before all
   // else.
-  if (step_of_wrong_loss(context) < std::ssize(trace.steps)) {
+  if (context.has(Kind::wrong_loss) && step_of_wrong_loss(context) < std::ssize(trace.steps)) {
     const auto earlier = any_recomputation_divergence(trace);
     const bool is_result =
         earlier && earlier->step < step_of_wrong_loss(context) && !is_other_kernel(*earlier);

@@ -233,8 +233,8 @@ Found custom_function(DiagnosisContext& context) {
   }
   found.evidence = {fmt::format("The custom Function {} runs only with checkpointing, from {}.",
                                 own->function, describe_site(own->site))};
-  found.remedies = remedies::wrap_blocks(
-      context, fmt::format("Use torch's checkpoint in place of {}.", own->function));
+  found.remedies = remedies::replace_function(
+      context, *own, fmt::format("Use torch's checkpoint in place of {}.", own->function));
   return found;
 }
 

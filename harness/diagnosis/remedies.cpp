@@ -175,6 +175,21 @@ Candidates wrap_blocks(DiagnosisContext& context, const std::string& text) {
   return {with_imports({text, joined({code->disable, loop}), {}, true})};
 }
 
+Candidates replace_function(DiagnosisContext& context, const Region& custom,
+                            const std::string& text) {
+  Candidates all = wrap_blocks(context, text);
+  const std::optional<SubjectCode>& code = context.description().code;
+  if (!code || !custom.handed_code || custom.variable.empty()) return all;
+  // Many also take counts, flags and the parameters, which they do not hand on to the function.
+  for (const char* filter :
+       {"", " if torch.is_tensor(each) and not isinstance(each, torch.nn.Parameter)"}) {
+    const std::string replacement = filled({{"custom_apply", custom.variable}, {"filter", filter}});
+    all.push_back(with_imports(
+        {text, joined({enabling(context, *code, true), replacement}), {custom.variable}, true}));
+  }
+  return all;
+}
+
 Candidates use_xla_checkpoint(DiagnosisContext& context, bool is_custom) {
   const std::string text = "Use torch_xla's checkpoint.";
   const std::optional<SubjectCode>& code = context.description().code;
@@ -200,7 +215,7 @@ Candidates copy_inputs(DiagnosisContext& context, const std::string& text) {
                            "**named), *args, **kwargs\n)",
                            "checkpoint(function, *clones(args), **kwargs)",
                            "checkpoint(\n    lambda *inputs, **named: function(*clones(inputs), "
-                           "**named), *clones(args), **kwargs\n)"}) {
+                           "**named), *clones(args), **clones(kwargs)\n)"}) {
     all.push_back(
         with_imports(wrapping_checkpoints(context, filled({{"copying", call}}), text, true)));
   }

@@ -23,6 +23,10 @@ Candidates with_option(DiagnosisContext& context, const std::string& keyword,
 /// Turns the model's own checkpointing off, and puts torch's around each block.
 Candidates wrap_blocks(DiagnosisContext& context, const std::string& text);
 
+/// The same, or else torch's checkpoint in the very place of this custom Function.
+Candidates replace_function(DiagnosisContext& context, const Region& custom,
+                            const std::string& text);
+
 Candidates use_xla_checkpoint(DiagnosisContext& context, bool is_custom);
 
 /// A forward hook on each of these modules. `new_output` is Python source that may use `output`.

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,7 +25,7 @@ from gradparity.common.tensors import (
 )
 from gradparity.modes import disabling, flavours
 from gradparity.modes.float64 import Float64
-from gradparity.probes import caller, hooks, interventions
+from gradparity.probes import caller, hooks, interventions, transforms
 from gradparity.probes.repeated_calls import RepeatedCalls
 from gradparity.probes.state import RegionState, StateWatcher
 from gradparity.probes.tracing import Tracer, identity, values_of
@@ -44,20 +43,6 @@ def _forward_context(context_fn: Callable[[], Any] | None) -> Any:
 def _in_context(context: Any) -> Iterator[None]:
     with context:
         yield
-
-
-def _in_transform() -> bool:
-    """Whether a torch.func transform or forward-mode differentiation is running."""
-    in_functorch = torch._C._functorch.peek_interpreter_stack() is not None
-    return in_functorch or torch.autograd.forward_ad._current_level >= 0
-
-
-def _raised_by_transform(error: BaseException) -> frames.Site | None:
-    """The subject's line that called a torch.func transform, if the error came out of one."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if "/torch/_functorch/" in frame.f_code.co_filename:
-            return frames.site_of(frames.subject_frame(frame))
-    return None
 
 
 class Probe:
@@ -116,11 +101,12 @@ class Probe:
         self, kind: str, function: Any, args: Arguments, bypassed: bool, custom: type | None = None
     ) -> int:
         inputs = direct_tensors(args)
+        site = frames.chooser_of(function) if self.full else frames.here()
         region = self.recorder.add_region(
             kind,
             function=custom.__name__ if custom else "",
             library=custom.__module__.partition(".")[0] if custom else "",
-            site=frames.chooser_of(function) if self.full else frames.here(),
+            site=site,
             bypassed=bypassed,
             grad_enabled=torch.is_grad_enabled(),
             any_input_requires_grad=any(tensor.requires_grad for tensor in inputs),
@@ -131,8 +117,8 @@ class Probe:
             self.recorder.region_inputs(region, values_of(inputs))
             if custom:
                 self.recorder.region_variable(region, caller.apply_variable(custom))
-            if _in_transform():
-                self.recorder.feature("func-transform", frames.here())
+            if transform := transforms.around(site):
+                self.recorder.feature("func-transform", transform)
         return region
 
     def _watch_gradients(self, region: int, outputs: list[Tensor]) -> None:
@@ -181,7 +167,7 @@ class Probe:
         except BaseException as error:
             stopped = isinstance(error, _STOP)
             raised = not stopped
-            if self.full and (site := _raised_by_transform(error)):
+            if self.full and (site := transforms.that_raised(error)):
                 self.recorder.feature("func-transform", site)
             raise
         finally:
@@ -251,7 +237,7 @@ class Probe:
             with _forward_context(options.get("context_fn")):
                 return run(*args, **kwargs)
         if self.full and (options.get("context_fn") or trial.variant.keeps_results):
-            self.recorder.feature("context-fn", frames.here())
+            self.recorder.feature("context-fn", frames.chooser_of(function))
         if trial.has("no-selective-policy") and not reentrant and "context_fn" in options:
             options["context_fn"] = flavours.without_policy(options["context_fn"])
         without_policy = trial.has("no-selective-policy") and trial.variant.keeps_results

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from types import FrameType
@@ -18,7 +19,16 @@ from gradparity.common import frames
 from gradparity.common.tensors import size_in_bytes, tensors_in
 from gradparity.probes.external_state import StateFinder, Walk
 from gradparity.probes.state_scope import StateScope, attribute_accessors
-from gradparity.probes.state_values import ABSENT, GENERATORS, PLAIN, SIMPLEST, keep, text, token
+from gradparity.probes.state_values import (
+    ABSENT,
+    GENERATORS,
+    PLAIN,
+    SIMPLEST,
+    is_random_state,
+    keep,
+    text,
+    token,
+)
 from gradparity.probes.tracing import identity
 
 
@@ -30,7 +40,8 @@ class StateValue(NamedTuple):
     shown: Any  # A copy of a container, which may have changed by the time that its text is needed.
 
     def descriptor(self, name: str, in_place: bool = False) -> tuple[str, str, int, str]:
-        kind = "generator" if isinstance(self.value, GENERATORS) else self.scope.kind
+        with torch._C.DisableTorchFunction():
+            kind = "generator" if is_random_state(self.value) else self.scope.kind
         return name, kind, self.scope.module, self._accessors(in_place)
 
     def _accessors(self, in_place: bool) -> str:
@@ -243,11 +254,17 @@ def resetter(model: nn.Module, names: list[str], loss: Any) -> Callable[[], None
     return reset
 
 
+def _is_handling_a_call(frame: FrameType) -> bool:
+    handlers = ("__torch_function__", "__torch_dispatch__")
+    return any(each.f_code.co_name in handlers for each, _ in traceback.walk_stack(frame))
+
+
 class LineWatcher:
     """Attributes each change of watched state to the subject's line that was running."""
 
     def __init__(self, recorder: Recorder, names: list[str]) -> None:
         self.recorder, self.names = recorder, frozenset(names)
+        self.watches_modes = any(name.endswith("_modes") for name in names)
         self.scopes: list[StateScope] = []
         self.last: StateValues = {}
         self.site: frames.Site = ("", 0)
@@ -269,6 +286,9 @@ class LineWatcher:
 
     def _trace(self, frame: FrameType, event: str, argument: Any) -> Any:
         if not frames.is_subject(frame.f_code.co_filename):
+            return None
+        # torch takes a mode off its stack while the mode handles a call.
+        if event == "call" and self.watches_modes and _is_handling_a_call(frame):
             return None
         self.check()
         self.site = frames.site_of(frames.subject_frame(frame.f_back) if event == "return" else frame)

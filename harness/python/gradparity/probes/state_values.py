@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradparity.common.tensors import fingerprint
+from gradparity.common.tensors import fingerprint, tensors_in
 
 ABSENT = object()
 PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, torch.dtype, torch.device)
@@ -29,6 +29,7 @@ _ITERATORS: tuple[type, ...] = (
     *map(type, [iter([0]), iter((0,)), iter(range(1))]),
 )
 
+_CUDA_STATE_BYTES = 16
 # Hashing every weight at every edge of every region would cost more than the step.
 _LARGEST_HASHED = 1 << 18
 
@@ -41,6 +42,15 @@ def _generator_state(generator: Any) -> tuple[Any, Callable[[Any], Any]]:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state, functools.partial(setattr, generator.bit_generator, "state")
     return generator.get_state(), generator.set_state
+
+
+def is_random_state(value: Any) -> bool:
+    """Whether it is a generator, or holds what `get_state` of one of torch's gives."""
+    sizes = (torch.get_rng_state().numel(), _CUDA_STATE_BYTES)
+    return isinstance(value, GENERATORS) or any(
+        tensor.dtype == torch.uint8 and tensor.dim() == 1 and tensor.numel() in sizes
+        for _, tensor in tensors_in(value, depth=2)
+    )
 
 
 def _position(iterator: Any) -> Any:

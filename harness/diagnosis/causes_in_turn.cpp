@@ -84,6 +84,10 @@ std::vector<Diagnosis> find_causes(TrialCache& trials, Trial trial, CaseResult f
   while (!failed.findings.empty() && chain.size() < kMostCauses) {
     const Diagnosis found = diagnose_once(trials, trial, failed);
     std::ranges::move(split(trials, found), std::back_inserter(chain));
+    for (Diagnosis other : found.others) {
+      other.findings = found.findings;
+      if (chain.size() < kMostCauses) chain.push_back(std::move(other));
+    }
     if (found.fix) {
       trial = found.fix->trial;
       failed = found.fix->result;

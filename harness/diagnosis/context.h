@@ -42,6 +42,7 @@ struct Diagnosis {
   std::vector<std::string> origin;  ///< To add to that of the fact.
   /// If `fix` removed faults in several places: for each, a trial in which only that one is left.
   std::vector<Trial> parts;
+  std::vector<Diagnosis> others;  ///< Further places with the same cause, each with its fact.
   // Filled in for every cause alike.
   Fact fact;
   std::vector<Finding> findings;  ///< Those that it explains, once earlier causes are fixed.

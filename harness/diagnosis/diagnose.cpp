@@ -123,7 +123,8 @@ void attach_all(const std::vector<Diagnosis>& chain, const Verification& remedie
         chain[index].findings.empty())
       continue;
     Finding& finding = result.findings.emplace_back(chain[index].findings.front());
-    finding.message.insert(0, "with the other fault removed, ");
+    if (index == 0 || chain[index].findings != chain[index - 1].findings)
+      finding.message.insert(0, "with the other fault removed, ");
     attach(chain, remedies, index, finding);
   }
 }

@@ -153,6 +153,32 @@ std::vector<std::string> modules_before_regions(const Observation& trace, const 
   return modules;
 }
 
+/// Backward enters a region for the sake of an input on which its results do not depend.
+Found nothing_to_differentiate(DiagnosisContext& context) {
+  const Observation& trace = context.trace();
+  if (!trace.failure || !trace.failure->backward || trace.steps.back().spans.empty()) return {};
+  const StepRecord& step = trace.steps.back();
+  const Region& region = step.regions[step.spans.back().region];
+  const auto has_graph = [](const Op* op) {
+    return std::ranges::any_of(op->outputs, &Value::requires_grad);
+  };
+  if (!step.spans.back().is_recompute || !region.reentrant() ||
+      std::ranges::any_of(ops_of(step, static_cast<int>(step.spans.size()) - 1), has_graph)) {
+    return {};
+  }
+  Attempt fix = context.attempt(with(context.trial, Intervention::inputs_require_grad),
+                                "with inputs that require a gradient");
+  if (!fix) return {};
+  return Diagnosis{Cause::frozen_inputs,
+                   trace.path(region.module),
+                   region.site,
+                   {fmt::format("No input or parameter that {} uses requires a gradient, so its "
+                                "recomputation has no graph.",
+                                describe_region(trace, step, region))},
+                   remedies::non_reentrant(context),
+                   std::move(fix)};
+}
+
 }  // namespace
 
 Found frozen_inputs(DiagnosisContext& context) {
@@ -160,7 +186,7 @@ Found frozen_inputs(DiagnosisContext& context) {
   const Observation& trace = context.trace();
   // A script may freeze a layer after some steps.
   const auto first = std::ranges::find_if(trace.steps, region_without_gradient);
-  if (first == trace.steps.end()) return {};
+  if (first == trace.steps.end()) return nothing_to_differentiate(context);
   const StepRecord& step = *first;
   const Region* without_gradient = region_without_gradient(step);
   const std::vector<Crossing> hidden = crossings(step);

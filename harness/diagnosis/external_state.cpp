@@ -199,16 +199,29 @@ void locate(DiagnosisContext& context, const Candidates& kept, const Candidate& 
     if (divergence && divergence->op().module == region.module) found.site = divergence->op().site;
     return;
   }
-  if (candidate.cause == Cause::rng_not_replayed && state.name.starts_with("torch") && divergence) {
+  if (candidate.cause == Cause::rng_not_replayed && state.name.starts_with("torch")) {
+    if (!divergence) {
+      // The numbers are replayed, and the generator is left elsewhere. The fact has that line.
+      found.site = {};
+      return;
+    }
     found.module = trace.path(divergence->op().module);
     if (divergence->region >= 0)
       found.site = trace.steps[divergence->step].regions[divergence->region].site;
     found.site = line_that_sets(context, "preserve_rng_state", "False").value_or(found.site);
+    // A library's checkpoint has got that option while the subject was built.
+    const FeatureUse* option = is_installed(found.site)
+                                   ? first_use(context.description(), Feature::rng_not_preserved)
+                                   : nullptr;
+    if (option != nullptr) found.site = option->site;
     return;
   }
   const std::optional<Write> write = writer(context.writes({state.name}), candidate);
   if (write) {
-    found.site = write->site;
+    // A library may well change what it is handed. The line that hands it in is the user's.
+    const bool is_handed_in =
+        state.module < 0 && is_installed(write->site) && !is_installed(region.site);
+    if (!is_handed_in || region.site.file.empty()) found.site = write->site;
     found.origin = {
         fmt::format("{} changes `{}`{}.", describe_site(write->site), state.name,
                     candidate.cause == Cause::context_lost ? " between the two passes" : "")};

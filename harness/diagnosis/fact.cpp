@@ -8,6 +8,7 @@
 
 #include "diagnosis/origin.h"
 #include "diagnosis/trace_queries.h"
+#include "reports/text.h"
 
 namespace gradparity {
 namespace {
@@ -272,7 +273,9 @@ std::optional<Fact> find_graph_cut(const Observation& control, const Observation
   return {};
 }
 
-Fact find_fact(DiagnosisContext& context, bool names_state) {
+namespace {
+
+Fact first_departure(DiagnosisContext& context, bool names_state) {
   if (context.value_kinds().empty())
     return {FactKind::not_checkpointed, "no loss, gradient or state differs"};
   if (context.run().steps.empty()) return refusal(context);
@@ -293,9 +296,32 @@ Fact find_fact(DiagnosisContext& context, bool names_state) {
   if (!fact && context.has(Kind::missing_grad)) fact = cut();
   if (!fact) fact = recomputation_differs(context, names_state);
   if (!fact && context.value_kinds() != std::set{Kind::state_drift}) fact = cut();
-  if (!fact && failure) return refusal(context);
+  if (!fact && failure) {
+    fact = refusal(context);
+    if (names_state) add_new(fact->origin, changed_between_passes(context, -1));
+  }
   if (!fact) fact = state_written_again(context);
   return fact ? *fact : backward_differs(context);
+}
+
+}  // namespace
+
+Fact find_fact(DiagnosisContext& context, bool names_state) {
+  Fact fact = first_departure(context, names_state);
+  const Site site{fact.file, fact.line};
+  if (!is_installed(site) || context.run().steps.empty()) return fact;
+  const Observation& trace = context.trace();
+  for (const StepRecord& step : trace.steps) {
+    const auto op = std::ranges::find_if(step.ops, [&](const Op& each) {
+      return each.site == site && trace.path(each.module) == fact.module;
+    });
+    if (const Call* call = op == step.ops.end() ? nullptr : users_call(step, trace, *op)) {
+      fact.origin.push_back(
+          fmt::format("Your code gets there from {}.", describe_site(call->site)));
+      break;
+    }
+  }
+  return fact;
 }
 
 }  // namespace gradparity

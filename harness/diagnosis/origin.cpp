@@ -129,6 +129,8 @@ Sentences origin_of_inputs(const Observation& trace, const StepRecord& step, con
 }
 
 std::string describe_change(const Change& change) {
+  if (change.moment == Moment::recomputation)
+    return fmt::format("The recomputation changes `{}`.", change.state.name);
   if (change.before == change.after) {
     return fmt::format("`{}` has changed between the forward and the recomputation.",
                        change.state.name);
@@ -143,9 +145,11 @@ Sentences changed_between_passes(DiagnosisContext& context, int region) {
   std::vector<const Change*> changes;
   std::vector<std::string> names;
   for (const Change& change : trace.steps.back().changes) {
-    const bool counts = change.moment == Moment::between &&
-                        (region < 0 || change.region == region) &&
-                        std::ranges::count(context.trial.restored, change.state.name) == 0;
+    const bool counts =
+        (change.moment == Moment::between || change.moment == Moment::recomputation) &&
+        (change.moment == Moment::between || change.state.kind != StateKind::generator) &&
+        (region < 0 || change.region == region) &&
+        std::ranges::count(context.trial.restored, change.state.name) == 0;
     if (!counts || names.size() == kMostStatesNamed ||
         std::ranges::count(names, change.state.name) > 0)
       continue;

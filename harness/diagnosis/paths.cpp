@@ -72,9 +72,74 @@ bool keeps_own_checkpoint(const Observation& run, const Observation& control) {
 /// Takes the checkpointing path in the control too, so that any further fault can be found.
 void set_path_aside(DiagnosisContext& context, Diagnosis& found) {
   Attempt same = context.attempt(with(context.trial, Intervention::same_path), "");
-  if (!judged(same.result)) return;
+  if (!judged(same.result)) {
+    // That path raises, so put torch's checkpoint around the blocks of the usual one.
+    same = context.attempt_wrapped_blocks();
+    const std::optional<Failure>& failure = context.trials.run(same.trial).failure;
+    if (!judged(same.result) || (failure && !failure->backward)) return;
+  }
   same.fixed = found.kinds;
   found.fix = std::move(same);
+}
+
+/// The control's call of the outermost module around the divergence that the run never calls.
+const Call* call_left_out(const Observation& control, const Observation& run,
+                          const Divergence& divergence) {
+  if (divergence.ops.second != nullptr) return nullptr;
+  const std::vector<Call>& calls = run.steps.at(divergence.step).calls;
+  const std::string path = control.path(divergence.ops.first->module);
+  for (const Call& call : control.steps.at(divergence.step).calls) {
+    if (within(path, control.path(call.module)) && !call.site.file.empty() &&
+        std::ranges::count(calls, call.module, &Call::module) == 0)
+      return &call;
+  }
+  return nullptr;
+}
+
+/// After the first difference all values differ. Yet the code can be seen to differ again where it
+/// passes another constant, or leaves out a module that trains.
+void add_later_differences(const Observation& control, const Observation& run,
+                           const Divergence& first, Diagnosis& found) {
+  std::set<Site> places{found.site, first.op().site};
+  std::set<Site> operators{first.op().site};
+  for (const Aligned& pair :
+       align(forward_ops(control.steps.at(first.step)), forward_ops(run.steps.at(first.step)))) {
+    if (pair.first == nullptr) continue;
+    const Divergence later{Divergence::How::value, pair, first.step};
+    Diagnosis other{.cause = Cause::different_path,
+                    .evidence = {found.evidence.front()},
+                    .remedies = found.remedies,
+                    .kinds = found.kinds};
+    if (pair.second == nullptr) {
+      const auto trains = [](const Value& value) { return value.parameter && value.requires_grad; };
+      const Call* call = std::ranges::any_of(pair.first->inputs, trains)
+                             ? call_left_out(control, run, later)
+                             : nullptr;
+      if (call == nullptr) continue;
+      other.module = run.path(call->module);
+      other.site = call->site;
+    } else {
+      const bool is_constant = pair.second->arguments.find('.') != std::string::npos &&
+                               pair.first->site == pair.second->site;
+      if (pair.first->arguments == pair.second->arguments || !is_constant ||
+          !operators.insert(pair.second->site).second)
+        continue;
+      point_at(later, run, other);
+      prefer_the_call(later, run, other);
+    }
+    if (!places.insert(other.site).second) continue;
+    const Op& op = later.op();
+    other.fact = {FactKind::forwards_differ,
+                  pair.second == nullptr
+                      ? describe(later, run)
+                      : fmt::format("further on, {} gets ({}) in place of ({})", describe_op(op),
+                                    op.arguments, pair.first->arguments),
+                  op.name,
+                  run.path(op.module),
+                  op.site.file,
+                  op.site.line};
+    found.others.push_back(std::move(other));
+  }
 }
 
 /// Whether both sides compute the same once the control loses its key-value cache as well.
@@ -163,6 +228,10 @@ Found different_path(DiagnosisContext& context) {
   } else if (divergence) {
     point_at(*divergence, run, found);
     prefer_the_call(*divergence, run, found);
+    if (const Call* call = call_left_out(control, run, *divergence)) {
+      found.module = run.path(call->module);
+      found.site = call->site;
+    }
   } else if (const Op* cut = first_cut(control, run)) {
     found.module = run.path(cut->module);
     found.site = cut->site;
@@ -174,9 +243,16 @@ Found different_path(DiagnosisContext& context) {
   if (agree_without_cache(context)) {
     found.cause = Cause::cache_dropped;
     found.evidence = {"With the key-value cache off in the control too, both sides agree."};
-    if (divergence && !divergence->op().grad_enabled) found.remedies = remedies::only_with_grad();
+    if (divergence && !divergence->op().grad_enabled) {
+      found.remedies = remedies::only_with_grad();
+      const Observation& holder = divergence->ops.second == &divergence->op() ? run : control;
+      if (const Call* call =
+              users_call(holder.steps.at(divergence->step), holder, divergence->op()))
+        found.site = call->site;
+    }
   } else {
     found.remedies = remedies::wrap_blocks(context, kSameCall);
+    if (divergence) add_later_differences(control, run, *divergence, found);
   }
   set_path_aside(context, found);
   return found;
@@ -220,7 +296,18 @@ Found custom_function(DiagnosisContext& context) {
   if (own == nullptr) return {};
   found.fix = context.attempt(with(context.trial, Intervention::wrap_blocks),
                               "with torch's checkpoint around each block");
-  if (!*found.fix) return {};
+  if (!*found.fix && !any_recomputation_divergence(trace)) {
+    // It recomputes the right values, so only its backward is left to be wrong.
+    Trial inlined = with(context.trial, Intervention::bypass);
+    inlined.layout.disabling.inlined_functions.push_back(own->function);
+    const CaseResult result = context.attempt(inlined, "").result;
+    const auto is_left = [&](Kind kind) { return has_kind(result, kind); };
+    if (result.status == Status::error || std::ranges::any_of(context.value_kinds(), is_left))
+      return {};
+    found.kinds = context.value_kinds();
+    found.fix.reset();
+  }
+  if (found.fix ? !*found.fix : found.kinds.empty()) return {};
   found.module = trace.path(own->module);
   found.site = own->site;
   // The last line of its backward is where the gradients are handed back.
@@ -233,6 +320,8 @@ Found custom_function(DiagnosisContext& context) {
   }
   found.evidence = {fmt::format("The custom Function {} runs only with checkpointing, from {}.",
                                 own->function, describe_site(own->site))};
+  if (!found.fix)
+    found.evidence.emplace_back("It goes away when that Function's forward runs as ordinary code.");
   found.remedies = remedies::replace_function(
       context, *own, fmt::format("Use torch's checkpoint in place of {}.", own->function));
   return found;

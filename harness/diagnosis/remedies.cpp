@@ -208,6 +208,14 @@ Candidates hook_outputs(const std::vector<std::string>& modules, const std::stri
       {text, filled({{"hooked_modules", python::literals(modules)}, {"new_output", new_output}})})};
 }
 
+Candidates no_early_stop(DiagnosisContext& context) {
+  const std::string text = "Let each recomputation run to its end.";
+  const std::string decorator = "torch.utils.checkpoint.set_checkpoint_early_stop(False)";
+  Candidates all = statement(fmt::format("model.forward = {}(model.forward)", decorator), text);
+  all.push_back(with_imports(wrapping_checkpoints(context, "remedy = " + decorator, text, false)));
+  return all;
+}
+
 Candidates copy_inputs(DiagnosisContext& context, const std::string& text) {
   Candidates all;
   // For an edit inside the region, after it, and both.

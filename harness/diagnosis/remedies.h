@@ -33,6 +33,7 @@ Candidates use_xla_checkpoint(DiagnosisContext& context, bool is_custom);
 Candidates hook_outputs(const std::vector<std::string>& modules, const std::string& new_output,
                         const std::string& text);
 
+Candidates no_early_stop(DiagnosisContext& context);
 Candidates copy_inputs(DiagnosisContext& context, const std::string& text);
 Candidates copy_outputs(DiagnosisContext& context, const std::string& text);
 

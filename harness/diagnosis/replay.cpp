@@ -141,17 +141,21 @@ Found early_stop(DiagnosisContext& context) {
   const auto stops = [](auto& step) {
     return std::ranges::any_of(step.spans, &Span::stopped_early);
   };
-  if (std::ranges::none_of(trace.steps, stops)) return {};
+  // The exception that stops a recomputation may be turned into an error on its way out.
+  const bool raises_inside = trace.failure && trace.failure->backward && trace.failure->span >= 0 &&
+                             !runs_reentrant(trace);
+  if (!raises_inside && std::ranges::none_of(trace.steps, stops)) return {};
   Diagnosis found{Cause::early_stop};
   found.fix = context.attempt(with(context.trial, Intervention::no_early_stop),
                               "when recomputation runs to its end");
   if (!*found.fix) return {};
-  found.remedies = remedies::statement(
-      "model.forward = torch.utils.checkpoint.set_checkpoint_early_stop(False)(model.forward)",
-      "Let each recomputation run to its end.");
-  std::ranges::copy(remedies::with_option(context, "early_stop", "False",
-                                          "Let each recomputation run to its end."),
-                    std::back_inserter(found.remedies));
+  found.remedies = remedies::no_early_stop(context);
+  if (raises_inside) {
+    found.module = trace.path(trace.failure->module);
+    found.site = trace.failure->site;
+    found.evidence = {"The recomputation raises at the point where it would stop early."};
+    return found;
+  }
   const int faulty = faulty_region(context);
   const StepRecord& step = trace.steps.front();
   for (int span = 0; span < std::ssize(step.spans); ++span) {

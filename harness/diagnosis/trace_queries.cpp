@@ -75,6 +75,20 @@ const Call* first_recomputation_by_hand(const Observation& run) {
   return nullptr;
 }
 
+bool is_installed(const Site& site) {
+  return site.file.find("/site-packages/") != std::string::npos ||
+         site.file.find("/dist-packages/") != std::string::npos;
+}
+
+const Call* users_call(const StepRecord& step, const Observation& trace, const Op& op) {
+  if (!is_installed(op.site)) return nullptr;
+  const auto found = std::find_if(step.calls.rbegin(), step.calls.rend(), [&](const Call& call) {
+    return call.first_op <= &op - step.ops.data() && !call.site.file.empty() &&
+           !is_installed(call.site) && within(trace.path(op.module), trace.path(call.module));
+  });
+  return found == step.calls.rend() ? nullptr : &*found;
+}
+
 std::optional<Divergence> any_recomputation_divergence(const Observation& trace) {
   const auto in_a_region = recomputation_divergence(trace, Sought::values);
   return in_a_region ? in_a_region : hook_recomputation_divergence(trace);

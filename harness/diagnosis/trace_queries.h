@@ -29,6 +29,13 @@ std::vector<int> modules_recomputed_by_hand(const Observation& run);
 /// The first call of one of those in the backward, or null.
 const Call* first_recomputation_by_hand(const Observation& run);
 
+/// Whether the line is in an installed library, and so not the user's own.
+bool is_installed(const Site& site);
+
+/// If the operator's line is in a library: the innermost call of a module around it that the user's
+/// own code makes. Otherwise null.
+const Call* users_call(const StepRecord& step, const Observation& trace, const Op& op);
+
 /// The first divergence of any kind of recomputation from its forward.
 std::optional<Divergence> any_recomputation_divergence(const Observation& trace);
 

@@ -133,19 +133,26 @@ struct Call {
   int module = -1;
   int span = -1;
   bool backward = false;
+  int first_op = 0;
   Site site;  ///< In a full trace.
 
-  void serialize(auto& archive) { archive(module, span, backward, site); }
+  void serialize(auto& archive) { archive(module, span, backward, first_op, site); }
 };
 
 /// A feature of torch that bears on checkpointing, and that operators alone do not show.
-enum class Feature { saved_tensor_hooks, gradient_hook, func_transform, context_fn };
+enum class Feature {
+  saved_tensor_hooks,
+  gradient_hook,
+  func_transform,
+  context_fn,
+  rng_not_preserved  ///< A line of the user's that passes preserve_rng_state, and not as True.
+};
 
 template <>
 struct Names<Feature> {
   static constexpr std::string_view what = "feature";
   static constexpr std::array values{"saved-tensor-hooks", "gradient-hook", "func-transform",
-                                     "context-fn"};
+                                     "context-fn", "rng-not-preserved"};
 };
 
 struct FeatureUse {

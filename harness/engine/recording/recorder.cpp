@@ -127,7 +127,7 @@ void Recorder::enter(int module) {
   ++progress_.events;
   modules_.push_back(module);
   const Place place = here();
-  step().calls.push_back({module, place.span, place.backward});
+  step().calls.push_back({module, place.span, place.backward, static_cast<int>(step().ops.size())});
   if (!forward_over_) return;
   // A hand-written checkpoint may call several modules in a row for one recomputation.
   const bool begins_one = recomputing_.empty() && backward_advanced_ && backwards_ == 1;

@@ -39,3 +39,5 @@ class Subject:
     notes: list[str] = field(default_factory=list)
     # Gives the source of a function `build` that makes it again in a script, or "" if none can.
     build_code: Callable[[], str] = str
+    # Gives the user's own files that were read to build it.
+    files: Callable[[], list[str]] = list

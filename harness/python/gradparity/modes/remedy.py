@@ -1,6 +1,8 @@
 """Runs the code of a remedy, and tells the engine what it needs to write remedies and scripts."""
 
 import contextlib
+import re
+from pathlib import Path
 
 from torch import nn
 
@@ -8,6 +10,8 @@ from gradparity._engine import Recorder, Trial
 from gradparity.common import source
 from gradparity.common.subject import Subject
 from gradparity.modes import flags, switches
+
+_RNG_NOT_PRESERVED = re.compile(rb"[^#]*preserve_rng_state['\"]?\s*[:=](?!\s*True)")
 
 
 def describe(subject: Subject, model: nn.Module, trial: Trial, recorder: Recorder) -> None:
@@ -21,6 +25,11 @@ def describe(subject: Subject, model: nn.Module, trial: Trial, recorder: Recorde
         enable_non_reentrant=switches.enable_code(subject, model, False)[0],
         disable="\n".join(filter(None, disable)),
     )
+    for file in subject.files():
+        lines = Path(file).read_bytes().splitlines() if file.endswith(".py") and Path(file).exists() else []
+        for number, line in enumerate(lines, 1):
+            if _RNG_NOT_PRESERVED.match(line):
+                recorder.feature("rng-not-preserved", (file, number))
 
 
 def apply(subject: Subject, model: nn.Module, trial: Trial, undo: contextlib.ExitStack) -> None:

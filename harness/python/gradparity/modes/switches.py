@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -121,8 +122,10 @@ def switch_on(subject: Subject, model: nn.Module, reentrant: bool) -> bool:
     try:
         source.run(code, model=model, torch=torch, enable_checkpointing=subject.enable)
     except (NotImplementedError, AssertionError) as refusal:
-        # timm declines with an assertion.
-        if subject.enable or (isinstance(refusal, AssertionError) and "set_grad_checkpointing" not in code):
+        # timm declines with an assertion. What comes out of some other method is a crash.
+        raiser = traceback.extract_tb(refusal.__traceback__)[-1].name
+        is_refusal = isinstance(refusal, NotImplementedError) or raiser == "set_grad_checkpointing"
+        if subject.enable or not is_refusal or "checkpoint" not in raiser:
             raise
         raise Unsupported(f"the model declares no support for checkpointing: {refusal}") from None
     return accepts

@@ -25,10 +25,10 @@ def copies(values: Any) -> Any:
 
 def with_input_requiring_grad(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Like enable_input_require_grads(): makes the first floating input require a gradient."""
-    if any(arg.requires_grad for arg in direct_tensors(args)):
+    first = next((arg for arg in direct_tensors(args) if arg.is_floating_point()), None)
+    if first is None or first.requires_grad:
         return args
-    first = [id(arg) for arg in direct_tensors(args) if arg.is_floating_point()][:1]
-    return tuple(arg.detach().requires_grad_() if id(arg) in first else arg for arg in args)
+    return tuple(first.detach().requires_grad_() if arg is first else arg for arg in args)
 
 
 def with_grad_enabled(forward: Callable[[], Any]) -> Any:

@@ -129,6 +129,7 @@ def load(place: str, function: str, options: Options) -> Subject:
         raise BadSubject(f"{place}:{function} must be callable with no arguments: {error}") from None
     result = build()
     subject = from_result(result, f"{place}:{function}", options)
+    subject.files = loaded_files
     # The models of the known failures are part of gradparity, which a script must not need.
     if not place.startswith("gradparity."):
         subject.build_code = functools.partial(

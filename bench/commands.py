@@ -103,6 +103,12 @@ def diagnosis(folder: Path) -> None:
     for subject in subjects[:3]:
         print(f"slowest failing case of {subject}, with its diagnosis: {slowest.pop(subject):.2f} s")
     print(f"the same among the test subjects: {max(slowest.values()):.2f} s")
+    deep = ROOT / "tests" / "subjects" / "field" / "deep_diagnosis.py"
+    for layers, function in ((12, "build_12"), (120, "build")):
+        flags = [*ONE_MODE, "--checkpoint", "reentrant", "--out", folder]
+        peak, _ = peak_bytes(GRADPARITY, "run", f"{deep}:{function}", *flags)
+        (case,) = json.loads((folder / "report.json").read_text())["models"][0]["cases"]
+        print(f"a batch norm in each of {layers} layers: {case['seconds']:.2f} s, {peak / 1e9:.2f} GB in all")
 
 
 def stored(folder: Path) -> None:

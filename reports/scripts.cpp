@@ -14,20 +14,21 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFolder = "scripts";
-constexpr size_t kDigits = 12;
+constexpr size_t kScriptDigits = 12;
 
 bool is_script_path(const std::string& path) {
   const std::string stem = fs::path(path).stem();
-  return path == fmt::format("{}/{}.py", kFolder, stem) && stem.size() > kDigits &&
+  return path == fmt::format("{}/{}.py", kFolder, stem) && stem.size() > kScriptDigits &&
          stem.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos &&
-         stem.find_last_not_of("0123456789abcdef") == stem.size() - kDigits - 1;
+         stem.find_last_not_of("0123456789abcdef") == stem.size() - kScriptDigits - 1;
 }
 
 }  // namespace
 
 std::string script_path(Cause cause, const std::string& text) {
   const std::string digest = stable_digest(text);
-  return fmt::format("{}/{}-{}.py", kFolder, name(cause), digest.substr(digest.size() - kDigits));
+  return fmt::format("{}/{}-{}.py", kFolder, name(cause),
+                     digest.substr(digest.size() - kScriptDigits));
 }
 
 std::vector<Script> scripts_of(const ModelResult& model) {

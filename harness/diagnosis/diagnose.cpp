@@ -185,6 +185,11 @@ void Diagnoser::operator()(TrialCache& trials, const Trial& trial, CaseResult& r
   try {
     if (failure && failure->kind == FailureKind::hung) {
       result.notes.emplace_back("no cause was sought, since each experiment would hang as well");
+      for (Finding& finding : result.findings) {
+        finding.fact = {
+            FactKind::operator_refuses,
+            fmt::format("the {} does not end", failure->backward ? "backward" : "forward")};
+      }
     } else {
       diagnose(trials, trial, result);
     }

@@ -220,6 +220,33 @@ Found gradient_differs(DiagnosisContext& context, double tolerance) {
   return {};
 }
 
+/// Where only other reentrant regions use a region's results, no operator shows that they lack a
+/// graph.
+Found region_never_entered(DiagnosisContext& context) {
+  const auto missing =
+      std::ranges::find(context.failed.findings, Kind::missing_grad, &Finding::kind);
+  const Observation& trace = context.trace();
+  if (missing == context.failed.findings.end() || trace.steps.empty()) return {};
+  const StepRecord& step = trace.steps.back();
+  const std::set<std::string> names(missing->tensors.begin(), missing->tensors.end());
+  for (const Op* op : forward_ops(step)) {
+    const int around = checkpoint_around(step, op->span);
+    if (around < 0 || op->grad_enabled || step.regions[around].recomputed) continue;
+    for (const Value& input : op->inputs) {
+      if (!names.contains(name_of(trace, input))) continue;
+      Fact fact =
+          fact_at(FactKind::graph_cut,
+                  fmt::format("`{}` uses {} with gradients off", op->name, name_of(trace, input)),
+                  trace, *op);
+      const Region& region = step.regions[around];
+      fact.origin = {fmt::format("The backward never enters {} ({}).",
+                                 describe_region(trace, step, region), describe_site(region.site))};
+      return fact;
+    }
+  }
+  return {};
+}
+
 Fact backward_differs(DiagnosisContext& context) {
   const auto wrong = std::ranges::find_if(
       context.failed.findings, [](const Finding& finding) { return !finding.tensors.empty(); });
@@ -294,6 +321,7 @@ Fact first_departure(DiagnosisContext& context, bool names_state) {
     if (!is_result) fact = forwards_differ(context);
   }
   if (!fact && context.has(Kind::missing_grad)) fact = cut();
+  if (!fact && !failure) fact = region_never_entered(context);
   if (!fact) fact = recomputation_differs(context, names_state);
   if (!fact && context.value_kinds() != std::set{Kind::state_drift}) fact = cut();
   if (!fact && failure) {

@@ -91,6 +91,10 @@ Sentences origin_of(const Divergence& divergence, const Observation& first,
     return {
         fmt::format("The other is {}.", describe_op(&divergence.op() == after ? *before : *after))};
   }
+  if (before->inputs.size() != after->inputs.size()) {
+    return {fmt::format("It gets {} tensors, and {} in the {}.", after->inputs.size(),
+                        before->inputs.size(), &first == &second ? "forward" : "control")};
+  }
   const auto is_same = [](const Value& a, const Value& b) {
     return a.fingerprint == b.fingerprint && a.type == b.type;
   };
@@ -107,10 +111,8 @@ Sentences origin_of(const Divergence& divergence, const Observation& first,
       sentence(describe_input(second, *after, other - after->inputs.begin()) + " differs")};
   const StepRecord& step = second.steps.at(divergence.step);
   follow(second, step, after, *other, &first == &second ? before : step.ops.data(), out);
-  if (before->inputs.empty()) return out;
   // The other side may be the one that did more.
-  const Value& expected =
-      before->inputs.at(std::min<size_t>(other - after->inputs.begin(), before->inputs.size() - 1));
+  const Value& expected = before->inputs.at(other - after->inputs.begin());
   const StepRecord& earlier = first.steps.at(divergence.step);
   const Op* editor = edited_by(earlier.ops.data(), *before, expected);
   if (editor != nullptr && edited_by(step.ops.data(), *after, *other) == nullptr &&

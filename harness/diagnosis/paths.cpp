@@ -318,6 +318,8 @@ Found custom_function(DiagnosisContext& context) {
       found.site = op.site;
     }
   }
+  if (trace.failure && trace.failure->span >= 0 && !trace.failure->site.file.empty())
+    found.site = trace.failure->site;
   found.evidence = {fmt::format("The custom Function {} runs only with checkpointing, from {}.",
                                 own->function, describe_site(own->site))};
   if (!found.fix)

@@ -15,14 +15,19 @@ import runpy
 import sys
 from pathlib import Path
 
+from harness import EXECUTABLE
+
 # Imported once here, so that each script starts in a fork at no cost.
 PRELOADED = ["torch", "torch._dynamo", "transformers.modeling_utils", "peft"]
 
 
-def _run_in_fork(script, arguments):
+def _run_in_fork(script, arguments, with_gradparity):
     # A reentrant backward can be endless.
     resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
-    sys.modules["gradparity"] = None
+    if with_gradparity:
+        sys.path.insert(0, str(EXECUTABLE.parents[2]))
+    else:
+        sys.modules["gradparity"] = None
     sys.dont_write_bytecode = True
     sys.argv = [str(script), *arguments]
     # The script starts processes of its own, which those of a pool may not.
@@ -34,12 +39,12 @@ def _run_in_fork(script, arguments):
             return ending.code, output.getvalue()
 
 
-def run_all(calls):
+def run_all(calls, with_gradparity=False):
     """For each script and its arguments, the exit status and the output."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     with context.Pool(len(os.sched_getaffinity(0)), maxtasksperchild=1) as pool:
-        return pool.starmap(_run_in_fork, calls, chunksize=1)
+        return pool.starmap(_run_in_fork, [(*call, with_gradparity) for call in calls], chunksize=1)
 
 
 def expected_statuses(folder):
@@ -55,12 +60,12 @@ def expected_statuses(folder):
     return expected
 
 
-def unconfirmed(*folders):
+def unconfirmed(*folders, with_gradparity=False):
     """A line for each run of a script that ends otherwise than its report says, and the number of runs."""
     expected = {call: status for folder in folders for call, status in expected_statuses(folder).items()}
     problems = [
         f"{script} {' '.join(arguments)} exits with {status}:\n{output[-700:]}"
-        for (script, arguments), (status, output) in zip(expected, run_all(list(expected)))
+        for (script, arguments), (status, output) in zip(expected, run_all(list(expected), with_gradparity))
         if status != expected[script, arguments]
     ]
     return problems, len(expected)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import scripts
 from harness import ROOT, causes, not_passing, run
 
 SUBJECTS = ROOT / "tests" / "ranks" / "subjects.py"
@@ -81,3 +82,8 @@ def test_offload_empties_an_input_that_the_model_uses_again(result):
     (finding,) = result.case("with_memory", checkpoint="deepspeed-offload")["findings"]
     assert finding["cause"] == "inplace-edit" and finding["remedy"]["verified"]
     assert "DeepSpeed empties" in finding["evidence"][0]
+
+
+def test_plain_pytorch_confirms_the_failures_of_these_variants(result):
+    problems, count = scripts.unconfirmed(result.folder)
+    assert (problems, count >= 4) == ([], True)

@@ -1,6 +1,7 @@
 """The known failures that the main environment can show. ./dev known adds known_elsewhere.py."""
 
 import pytest
+import scripts
 from harness import gradparity, kinds, not_passing, run
 
 
@@ -19,6 +20,12 @@ def assert_shown(case, kind, cause):
 
 def test_all_do_as_recorded(result):
     assert result.status == 0
+
+
+def test_the_scripts_show_each_under_zero_and_fsdp2_too(result):
+    # These scripts take their models from gradparity.known.
+    problems, count = scripts.unconfirmed(result.folder, with_gradparity=True)
+    assert (problems, count >= 10) == ([], True)
 
 
 def test_llama_with_offload_equals_plain_training(result):

@@ -4,6 +4,7 @@ import re
 import runpy
 
 import pytest
+import scripts
 from harness import FP32, ONE_PROCESS, SUBJECTS, causes, kinds, not_passing, run
 from torch.utils.checkpoint import checkpoint
 
@@ -82,6 +83,11 @@ def test_the_fault_gets_its_cause_module_and_line(result, name):
 @pytest.mark.parametrize("name", ANSWERS)
 def test_the_remedy_of_the_catalogue_fixes_it(result, name):
     assert not_passing(result.cases(f":{name}Mended")) == []
+
+
+def test_plain_pytorch_confirms_each_failure_and_each_verified_remedy(result):
+    problems, count = scripts.unconfirmed(result.folder)
+    assert (problems, count > len(ANSWERS)) == ([], True)
 
 
 def test_frozen_inputs_are_named_where_fixing_them_reveals_a_crash(tmp_path):

@@ -81,7 +81,14 @@ def test_a_fault_has_the_same_kinds_and_cause_as_in_python(twins, name):
 
 def test_a_finding_names_the_module_and_the_line_of_the_region(twins):
     (finding,) = twins.case(":batchnorm_updated_twice", checkpoint="reentrant")["findings"]
-    assert finding["module"] == "blocks.1.norm" and finding["remedy"]["verified"]
+    assert (finding["module"], finding["fact"]["kind"]) == ("blocks.1.norm", "recomputation-differs")
+    # An experiment confirms the cause. There is no code to run, so the remedy is advice.
+    assert "It goes away with that state restored for the recomputation." in finding["evidence"]
+    assert (finding["remedy"]["verified"], finding["remedy"]["code"], finding["script"]) == (
+        False,
+        None,
+        None,
+    )
     line = (ROOT / "tests" / "native" / "net.h").read_text().splitlines()[finding["line"] - 1]
     assert finding["file"].endswith("net.h") and "gradparity::checkpoint(" in line
 

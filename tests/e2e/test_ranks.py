@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+import scripts
 from harness import EXECUTABLE, ROOT, Run, causes, environment, gradparity, kinds, not_passing, run
 
 SUBJECTS = ROOT / "tests" / "ranks" / "subjects.py"
@@ -73,6 +74,25 @@ def test_a_block_in_two_regions_is_reduced_twice(result):
     assert finding["remedy"]["verified"]
     assert not_passing(result.cases("repeated_block", checkpoint="non-reentrant")) == []
     assert not_passing(result.cases("repeated_block", parallel="ddp-static")) == []
+
+
+@pytest.mark.parametrize(("subject", "parallel"), [("repeated_block", "ddp"), ("healthy", "ddp-find-unused")])
+def test_a_script_starts_ranks_of_its_own_where_the_fault_needs_them(result, subject, parallel):
+    script = (
+        result.folder
+        / result.case(subject, parallel=parallel, checkpoint="reentrant")["findings"][0]["script"]
+    )
+    (status, output), (fixed, _) = scripts.run_all([(script, []), (script, ["--fix"])])
+    assert (status, fixed) == (1, 0) and "ready" in output
+
+
+def test_the_peak_leaves_out_what_the_wrapper_allocates_for_itself(result):
+    peaks = {
+        case["memory"]["control_peak"]
+        for case in result.cases("repeated_block", checkpoint="non-reentrant")
+        if case["mode"]["parallel"] != "ddp-static"
+    }
+    assert len(peaks) == 1
 
 
 def test_one_process_warns_of_what_would_be_reduced_twice(result):

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+import scripts
 from harness import ONE_PROCESS, SUBJECTS, causes, kinds, not_passing, run
 
 EXPECTED = json.loads((SUBJECTS / "expected.json").read_text())
@@ -96,6 +97,11 @@ def test_a_remedy_is_verified_only_if_it_was_tried(runs, name):
         assert {finding["remedy"]["verified"] for finding in case["findings"]} == {tried}
 
 
+def test_plain_pytorch_confirms_each_failure_and_each_verified_remedy(runs):
+    problems, count = scripts.unconfirmed(runs[0].folder)
+    assert (problems, count >= 2 * len(FAULTY) - 1) == ([], True)
+
+
 def test_unused_parameters_are_counted_and_are_no_failure(runs):
     for case in runs[0].cases("healthy_unused_head.py"):
         assert case["grads"]["unused"] > 0
@@ -118,6 +124,6 @@ def test_blocks_that_no_region_covers_are_named(runs):
 
 def test_a_failed_run_exits_with_1_and_writes_every_format(runs):
     assert runs[0].status == 1
-    assert {"report.json", "junit.xml", "report.md", "index.html", "models"} == {
+    assert {"report.json", "junit.xml", "report.md", "index.html", "models", "scripts"} == {
         path.name for path in runs[0].folder.iterdir()
     }

@@ -24,6 +24,11 @@ bool is_reentrant(const Trial& trial) {
   return !trial.bypasses_all() && traits(trial.mode.checkpoint).reentrant;
 }
 
+/// Makes it a Python subject with an enable method.
+void describe_code(const Trial& trial, Observation& seen) {
+  if (trial.describes) seen.code = {"build()", "enable(True)", "enable(False)"};
+}
+
 /// Reentrant regions get no input that requires a gradient, and `loses` says when gradients go.
 FakeRunner with_frozen_inputs(const std::function<bool(const Trial&)>& loses) {
   FakeRunner script;
@@ -31,6 +36,7 @@ FakeRunner with_frozen_inputs(const std::function<bool(const Trial&)>& loses) {
     if (loses(trial)) made.gradients[kFirst].clear();
   };
   script.record = [](const Trial& trial, Observation& seen) {
+    describe_code(trial, seen);
     for (StepRecord& step : seen.steps) {
       for (Region& region : step.regions) {
         region.any_input_requires_grad = trial.has(Intervention::inputs_require_grad);
@@ -72,6 +78,31 @@ TEST(Diagnosis, ASignThatAnInterventionConfirmsGivesTheCauseTheLineAndAVerifiedR
   const Finding finding = only_finding(diagnosed(script));
   EXPECT_EQ(finding.cause, Cause::frozen_inputs);
   EXPECT_EQ(finding.line, 12);
+  EXPECT_TRUE(finding.remedy.value().verified);
+  EXPECT_EQ(finding.remedy.value().code, "enable(False)");
+  EXPECT_THAT(script.trials, Contains(testing::Field(&Trial::remedy_code, "enable(False)")));
+  EXPECT_THAT(finding.script, testing::StartsWith("scripts/frozen-inputs-"));
+}
+
+TEST(Diagnosis, ARemedyWhoseCodeDoesNotHelpIsNeitherVerifiedNorShown) {
+  FakeRunner script = with_frozen_inputs([](const Trial& trial) {
+    return !trial.bypasses_all() && !trial.has(Intervention::inputs_require_grad);
+  });
+  const Finding finding = only_finding(diagnosed(script));
+  EXPECT_EQ(finding.cause, Cause::frozen_inputs);
+  EXPECT_FALSE(finding.remedy.value().verified);
+  EXPECT_EQ(finding.remedy.value().code, "");
+}
+
+TEST(Diagnosis, ThatTheOtherVariantPassesNamesNoCause) {
+  FakeRunner script;
+  script.values = [](const Trial& trial, int, Tensors& made) {
+    if (is_reentrant(trial)) multiply(made.gradients[kFirst], 2);
+  };
+  script.record = describe_code;
+  const Finding finding = only_finding(diagnosed(script));
+  EXPECT_EQ(finding.cause, Cause::unknown);
+  EXPECT_EQ(finding.fact.value().kind, FactKind::backward_differs);
   EXPECT_TRUE(finding.remedy.value().verified);
 }
 
@@ -115,18 +146,20 @@ TEST(Diagnosis, TheKindOfStateThatMustBeRestoredNamesTheCause) {
     const Finding finding = only_finding(diagnosed(script, kNonReentrant));
     EXPECT_EQ(name(finding.cause), name(cause));
     EXPECT_EQ(finding.module, "blocks.1");
-    EXPECT_THAT(finding.remedy.value().text, HasSubstr("`blocks.1.culprit` as the forward did"));
+    EXPECT_THAT(finding.evidence.at(0), HasSubstr("`blocks.1.culprit`"));
   }
 }
 
 TEST(Diagnosis, AFaultThatStaysWithPlainCallsIsAnotherPath) {
   FakeRunner script;
   script.values = [](const Trial& trial, int, Tensors& made) {
-    if (trial.checkpointing && !trial.has(Intervention::wrap_blocks)) made.loss *= 2;
+    if (trial.checkpointing && trial.remedy_code.empty()) made.loss *= 2;
   };
+  script.record = describe_code;
   const Finding finding = only_finding(diagnosed(script));
   EXPECT_EQ(finding.cause, Cause::different_path);
   EXPECT_TRUE(finding.remedy.value().verified);
+  EXPECT_THAT(finding.remedy.value().code, HasSubstr(R"(for name in ["blocks"])"));
 }
 
 TEST(Diagnosis, AFailureIsStudiedOnceInThePlainestModeThatHasIt) {
@@ -137,7 +170,10 @@ TEST(Diagnosis, AFailureIsStudiedOnceInThePlainestModeThatHasIt) {
   for (const Precision precision : every<Precision>()) {
     EXPECT_EQ(only_finding(checker.check({.precision = precision})).cause, Cause::frozen_inputs);
   }
-  EXPECT_EQ(std::ranges::count(script.trials, Tracing::full, &Trial::tracing), 1);
+  for (const Trial& trial : script.trials) {
+    EXPECT_TRUE(trial.tracing != Tracing::full || trial.mode.precision == Precision::fp32);
+  }
+  EXPECT_EQ(std::ranges::count(script.trials, true, &Trial::describes), 1);
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 
 #include "cases/json_file.h"
 #include "reports/files.h"
+#include "reports/report_json.h"
+#include "reports/scripts.h"
 #include "samples.h"
 
 namespace gradparity {
@@ -27,6 +29,42 @@ class Folder : public testing::Test {
   fs::path out = scratch / "out";
   Report report = report_of({frozen("hf:vit"), passing("hf:llama")});
 };
+
+ModelResult with_script(const std::string& path, const std::string& text) {
+  ModelResult model = frozen("hf:vit");
+  for (CaseResult& result : model.cases) {
+    for (Finding& finding : result.findings) {
+      finding.script = path;
+      finding.fact = {
+          FactKind::graph_cut, kMarkup.substr(0, 20), "linear", "layers.0", "model.py", 3,
+          {"It is so."}};
+      result.script_text = text;
+    }
+  }
+  return model;
+}
+
+TEST_F(Folder, AScriptIsStoredOnceAndRemovedWithItsReport) {
+  const std::string text = "# gradparity-generated\nprint(1)\n";
+  const std::string path = script_path(Cause::frozen_inputs, text);
+  report = report_of({with_script(path, text)});
+  write_folder(report, out);
+  EXPECT_EQ(scripts_of(report.models[0]), (std::vector<Script>{{path, text}}));
+  EXPECT_EQ(read_folder(out), report);
+  EXPECT_TRUE(files().contains("out/" + path));
+  fs::copy_file(out / path, out / "scripts" / "edited.py");
+  prepare_folder(out);
+  EXPECT_THAT(files(), testing::ElementsAre("out/scripts/edited.py"));
+}
+
+TEST_F(Folder, AStoredReportCannotPutAScriptElsewhere) {
+  for (const std::string path : {"../a-0123456789ab.py", "/tmp/a-0123456789ab.py",
+                                 "scripts/../a-0123456789ab.py", "scripts/torch.py"}) {
+    const Report read =
+        report_from_json(std::string_view(to_json(report_of({with_script(path, "text")}))));
+    EXPECT_THAT(scripts_of(read.models[0]), testing::IsEmpty()) << path;
+  }
+}
 
 TEST_F(Folder, HoldsEachFormatAndTwoFilesForEachModel) {
   write_folder(report, out);

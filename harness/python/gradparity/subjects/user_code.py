@@ -130,11 +130,7 @@ def load(place: str, function: str, options: Options) -> Subject:
     result = build()
     subject = from_result(result, f"{place}:{function}", options)
     subject.files = loaded_files
-    # The models of the known failures are part of gradparity, which a script must not need.
-    if not place.startswith("gradparity."):
-        subject.build_code = functools.partial(
-            user_source.build_code, subject, result, place, module, function
-        )
+    subject.build_code = functools.partial(user_source.build_code, subject, result, place, module, function)
     return subject
 
 

@@ -133,9 +133,11 @@ void fields(auto& io, Is<ModelResult> auto& model) {
   io("output", model.output);
   io("cases", model.cases, required);
   // Many cases share a script, so each is stored once.
-  std::vector<Script> scripts = scripts_of(model);
-  io("scripts", scripts);
-  if constexpr (!std::is_const_v<std::remove_reference_t<decltype(model)>>) {
+  if constexpr (std::is_const_v<std::remove_reference_t<decltype(model)>>) {
+    io("scripts", scripts_of(model));
+  } else {
+    std::vector<Script> scripts;
+    io("scripts", scripts);
     give_scripts(scripts, model);
   }
 }

@@ -55,7 +55,10 @@ constexpr const char* kSameCall =
 
 /// The findings that remain when each region is a plain call.
 std::set<Kind> kinds_with_plain_calls(DiagnosisContext& context) {
-  if (context.value_kinds().empty() || context.trial.has(Intervention::same_path)) return {};
+  // With either of these interventions, both sides take the same path.
+  if (context.value_kinds().empty() || context.trial.has(Intervention::same_path) ||
+      context.trial.has(Intervention::wrap_blocks))
+    return {};
   const CaseResult plain =
       judge(context.trials, against_control(with(context.trial, Intervention::bypass)));
   std::set<Kind> kinds = context.value_kinds();

@@ -208,6 +208,19 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "stay alive. Only an optimisation barrier keeps them apart.",
      "Use torch_xla's checkpoint, which places the barrier.",
      "from torch_xla.utils.checkpoint import checkpoint"},
+    {Cause::recompiled, "recompiled", "The recomputation runs another compiled graph",
+     "torch.compile picks a graph anew at each call. If it has compiled another since the forward, "
+     "as it does for a second shape, the recomputation may get that one, which saves other "
+     "tensors.",
+     "Put the checkpoint inside the compiled function, or keep the choice of graph from changing.",
+     "torch._dynamo.config.automatic_dynamic_shapes = False"},
+    {Cause::compiled_only, "compiled-only", "Checkpointing goes wrong only under torch.compile",
+     "The same case passes in eager mode. If it also fails with the aot_eager backend, the fault "
+     "is "
+     "in tracing or in the split into a forward and a backward graph. Otherwise it is in the "
+     "backend.",
+     "Keep the compiler away from the regions, and report the fault with the finding's script.",
+     "hidden = checkpoint(torch.compiler.disable(block), hidden, use_reentrant=False)"},
     {Cause::port_differs, "port-differs", "A port computes something other than its reference",
      "With the same weights and the same batch, and with checkpointing off, the two sides differ "
      "by more than rounding. `gradparity port` names the module whose code ran just before they "

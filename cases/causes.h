@@ -39,6 +39,8 @@ enum class Cause {
   unused_search,
   device_unknown,
   recomputation_removed,
+  recompiled,
+  compiled_only,
   port_differs,
   unknown
 };

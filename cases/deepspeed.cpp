@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <optional>
 
 namespace gradparity {
 namespace {
@@ -29,7 +30,8 @@ constexpr std::array kLimits{Limit{"reduce_bucket_size", 500'000'000, 8},
 /// The other sections concern the optimiser's step, batch sizes and logs, or reach the network.
 constexpr std::array kKept{"data_types", "communication_data_type", "prescale_gradients",
                            "gradient_predivide_factor", "sparse_gradients"};
-constexpr std::array kInterpreted{"zero_optimization", "activation_checkpointing", "fp16", "bf16"};
+constexpr std::array kInterpreted{"zero_optimization", "activation_checkpointing", "fp16", "bf16",
+                                  "torch_autocast"};
 
 json parsed(const std::string& config) {
   return config.empty() ? json::object() : json::parse(config);
@@ -43,7 +45,14 @@ json enabled(const json& file, Precision precision) {
 }
 
 bool casts(const json& file, Precision precision) {
-  return precision != Precision::fp32 && enabled(file, precision) != false;
+  return traits(precision).weight_bits > 0 ||
+         (has_autocast(precision) && enabled(file, precision) != false);
+}
+
+/// The precision of the file's `torch_autocast`, if that is on.
+std::optional<Precision> autocast_of(const json& file) {
+  if (!file.contains("torch_autocast")) return {};
+  return file["torch_autocast"]["dtype"] == "bfloat16" ? Precision::bf16 : Precision::fp16;
 }
 
 void fit_sizes(json& zero, int64_t elements, Notes& notes) {
@@ -82,7 +91,7 @@ void fit_device(json& zero, Device device, Notes& notes) {
 void fit_precision(const json& file, Precision precision, json& config, Notes& notes) {
   for (const Precision half : {Precision::bf16, Precision::fp16}) {
     const std::string key(name(half));
-    if (half == precision && casts(file, half)) {
+    if (traits(half).dtype == traits(precision).dtype && casts(file, precision)) {
       config[key] = {{"enabled", true}};
       // The engine has already scaled the loss, by the same factor on both sides.
       if (half == Precision::fp16) config[key]["loss_scale"] = 1;
@@ -92,6 +101,13 @@ void fit_precision(const json& file, Precision precision, json& config, Notes& n
       notes.push_back(
           fmt::format("{} is off, since the mode's precision is {}", key, name(precision)));
     }
+  }
+  // In fp16 DeepSpeed would add a loss scale of its own, which changes from step to step.
+  if (autocast_of(file) == precision && !traits(precision).scales_loss) {
+    config["torch_autocast"] = file["torch_autocast"];
+  } else if (autocast_of(file)) {
+    notes.push_back(
+        fmt::format("--precision {} takes the place of torch_autocast", name(precision)));
   }
 }
 
@@ -109,7 +125,7 @@ bool uses_deepspeed_checkpoint(const Mode& mode) {
 }
 
 bool casts_weights(const std::string& config, const Mode& mode) {
-  return uses_zero(mode) && casts(parsed(config), mode.precision);
+  return casts(parsed(uses_zero(mode) ? config : ""), mode.precision);
 }
 
 Axes with_deepspeed_defaults(Axes axes, const std::string& config) {
@@ -127,6 +143,7 @@ Axes with_deepspeed_defaults(Axes axes, const std::string& config) {
   }
   if (file.value("gradient_accumulation_steps", int64_t{1}) > 1)
     axes.emplace("step", "single,accumulate");
+  if (const auto precision = autocast_of(file)) axes.emplace("precision", name(*precision));
   std::string open = "fp32";
   for (const Precision half : {Precision::bf16, Precision::fp16}) {
     if (enabled(file, half) == true) axes.emplace("precision", name(half));

@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "cases/deepspeed.h"
 #include "cases/json_file.h"
 
@@ -37,6 +39,7 @@ json read_zero(const Json& section) {
   if (section.value().is_boolean()) return {{"stage", section.boolean() ? 1 : 0}};
   json zero = without_auto(section);
   if (const auto stage = given(section, "stage")) zero["stage"] = stage->integer(0, 3);
+  if (!section.find("stage")) zero["stage"] = 0;
   for (const std::string key :
        {"reduce_bucket_size", "allgather_bucket_size", "sub_group_size", "prefetch_bucket_size",
         "param_persistence_threshold", "max_live_parameters", "max_reuse_distance"}) {
@@ -85,6 +88,25 @@ json read_checkpointing(const Json& section) {
   return block;
 }
 
+/// Null if it is off. The dtype gets the one name that torch has for it.
+json read_autocast(const Json& section) {
+  const auto enabled = given(section, "enabled");
+  if (!enabled || !switch_of(*enabled)) return nullptr;
+  json block = without_auto(section);
+  block["enabled"] = true;
+  block["dtype"] = "float16";  // The default of autocast on a GPU.
+  if (const auto dtype = given(section, "dtype")) {
+    const std::vector<std::string> bf16{"bfloat16", "bf16", "torch.bfloat16"};
+    const std::vector<std::string> fp16{"float16", "fp16", "half", "torch.float16", "torch.half"};
+    if (std::ranges::count(bf16, dtype->text()) > 0) {
+      block["dtype"] = "bfloat16";
+    } else if (std::ranges::count(fp16, dtype->text()) == 0) {
+      dtype->refuse(unknown("dtype", dtype->text(), {"bfloat16", "float16"}).what());
+    }
+  }
+  return block;
+}
+
 }  // namespace
 
 std::string read_deepspeed_config(const std::filesystem::path& path) {
@@ -117,6 +139,15 @@ std::string read_deepspeed_config(const std::filesystem::path& path) {
     return config.contains(key) && config[key]["enabled"] == true;
   };
   if (is_on("fp16") && is_on("bf16")) file.refuse("fp16 and bf16 are both enabled");
+  config.erase("torch_autocast");
+  if (const auto section = given(file, "torch_autocast")) {
+    if (const json block = read_autocast(*section); !block.is_null()) {
+      if (is_on("fp16") || is_on("bf16"))
+        section->refuse("it cannot be enabled beside fp16 or bf16");
+      config["torch_autocast"] = block;
+      for (const char* key : {"fp16", "bf16"}) config.erase(key);
+    }
+  }
   return config.dump();
 }
 

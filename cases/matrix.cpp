@@ -60,7 +60,7 @@ std::vector<Mode> expand(const Axes& axes) {
     modes = std::move(product);
   });
   std::erase_if(modes, [](const Mode& mode) {
-    return mode.precision == Precision::fp32 && mode.backward == Backward::inside;
+    return !has_autocast(mode.precision) && mode.backward == Backward::inside;
   });
   if (modes.empty()) {
     throw UsageError{

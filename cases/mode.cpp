@@ -14,10 +14,9 @@ std::vector<AxisValue> axis_values(const Mode& mode) {
 
 std::string label(const Mode& mode) {
   std::string text;
-  for (const AxisValue& setting : axis_values(mode)) {
-    if (!text.empty()) text += '/';
-    text += setting.value;
-  }
+  each_axis([&](auto axis) {
+    if (is_named(mode.*axis)) (text += text.empty() ? "" : "/") += name(mode.*axis);
+  });
   return text;
 }
 

@@ -73,11 +73,13 @@ struct Names<Checkpoint> {
   static constexpr std::array values = ids_of(rows);
 };
 
-enum class Precision { fp32, bf16, fp16 };
+enum class Precision { fp32, bf16, fp16, bf16_true };
 
 struct PrecisionTraits {
   int autocast_bits = 0;  ///< Significand bits of autocast's dtype; 0 for no autocast.
+  int weight_bits = 0;    ///< Those of the dtype that the weights are cast to; 0 if they stay.
   bool scales_loss = false;
+  std::string_view dtype;  ///< torch's name for either dtype.
 };
 
 template <>
@@ -87,8 +89,12 @@ struct Names<Precision> {
   static constexpr std::string_view defaults = "fp32,bf16,fp16";
   static constexpr auto rows = std::to_array<AxisRow<Precision, PrecisionTraits>>({
       {fp32, "fp32", RunsIn::both_hosts},
-      {bf16, "bf16", RunsIn::both_hosts, {.autocast_bits = 8}},
-      {fp16, "fp16", RunsIn::both_hosts, {.autocast_bits = 11, .scales_loss = true}},
+      {bf16, "bf16", RunsIn::both_hosts, {.autocast_bits = 8, .dtype = "bfloat16"}},
+      {fp16,
+       "fp16",
+       RunsIn::both_hosts,
+       {.autocast_bits = 11, .scales_loss = true, .dtype = "float16"}},
+      {bf16_true, "bf16-true", RunsIn::python, {.weight_bits = 8, .dtype = "bfloat16"}},
   });
   static constexpr std::array values = ids_of(rows);
 };
@@ -109,7 +115,7 @@ struct Names<Backward> {
   static constexpr std::array values = ids_of(rows);
 };
 
-enum class Tuning { full, lora, lora_opendelta, freeze_bottom };
+enum class Tuning { full, lora, lora_opendelta, qlora, freeze_bottom };
 
 template <>
 struct Names<Tuning> {
@@ -120,18 +126,31 @@ struct Names<Tuning> {
       {full, "full", RunsIn::both_hosts},
       {lora, "lora", RunsIn::both_hosts, {}, "peft"},
       {lora_opendelta, "lora-opendelta", RunsIn::python, {}, "opendelta"},
+      {qlora, "qlora", RunsIn::python, {}, "gradparity.modes.qlora"},
       {freeze_bottom, "freeze-bottom", RunsIn::both_hosts},
   });
   static constexpr std::array values = ids_of(rows);
 };
 
-enum class Parallel { none, ddp, ddp_find_unused, ddp_static, fsdp2, zero1, zero2, zero3 };
+enum class Parallel {
+  none,
+  ddp,
+  ddp_find_unused,
+  ddp_static,
+  fsdp1,
+  fsdp2,
+  zero1,
+  zero2,
+  zero3,
+  tp
+};
 
 struct ParallelTraits {
   bool finds_unused = false;  ///< Uses find_unused_parameters.
   bool static_graph = false;
   bool sharded = false;  ///< It splits tensors between ranks, and keeps counters on each module.
   int zero_stage = 0;
+  bool shares_batches = false;  ///< All ranks work on the same batch, with the same seed.
 };
 
 template <>
@@ -144,10 +163,16 @@ struct Names<Parallel> {
       {ddp, "ddp", RunsIn::both_hosts},
       {ddp_find_unused, "ddp-find-unused", RunsIn::both_hosts, {.finds_unused = true}},
       {ddp_static, "ddp-static", RunsIn::both_hosts, {.static_graph = true}},
+      {fsdp1, "fsdp1", RunsIn::python, {.sharded = true}, "torch.distributed.fsdp"},
       {fsdp2, "fsdp2", RunsIn::python, {.sharded = true}, "torch.distributed.fsdp"},
       {zero1, "zero1", RunsIn::python, {.sharded = true, .zero_stage = 1}, kDeepSpeedAdapter},
       {zero2, "zero2", RunsIn::python, {.sharded = true, .zero_stage = 2}, kDeepSpeedAdapter},
       {zero3, "zero3", RunsIn::python, {.sharded = true, .zero_stage = 3}, kDeepSpeedAdapter},
+      {tp,
+       "tp",
+       RunsIn::python,
+       {.sharded = true, .shares_batches = true},
+       "torch.distributed.tensor.parallel"},
   });
   static constexpr std::array values = ids_of(rows);
 };
@@ -174,6 +199,23 @@ struct Names<Step> {
   static constexpr std::array values = ids_of(rows);
 };
 
+enum class Compile { off, blocks, whole };
+
+inline constexpr const char* kCompilerModules = "gradparity.modes.compiler_imports";
+
+template <>
+struct Names<Compile> {
+  using enum Compile;
+  static constexpr std::string_view what = "compile";
+  static constexpr std::string_view defaults = "off";
+  static constexpr auto rows = std::to_array<AxisRow<Compile, NoTraits>>({
+      {off, "off", RunsIn::both_hosts},
+      {blocks, "blocks", RunsIn::python, {}, kCompilerModules},
+      {whole, "whole", RunsIn::python, {}, kCompilerModules},
+  });
+  static constexpr std::array values = ids_of(rows);
+};
+
 template <class Enum>
 constexpr const auto& row_of(Enum value) {
   return Names<Enum>::rows.at(static_cast<size_t>(value));
@@ -184,6 +226,13 @@ constexpr const auto& traits(Enum value) {
   return row_of(value).traits;
 }
 
+inline bool has_autocast(Precision precision) { return traits(precision).autocast_bits > 0; }
+
+/// Whether a description of a mode names this value. "compile off" would be untrue of a subject
+/// that compiles itself.
+inline bool is_named(auto /*value*/) { return true; }
+inline bool is_named(Compile value) { return value != Compile::off; }
+
 /// One value of each axis. A case is a subject in a mode.
 struct Mode {
   Checkpoint checkpoint = Checkpoint::reentrant;
@@ -192,6 +241,7 @@ struct Mode {
   Tuning tuning = Tuning::full;
   Parallel parallel = Parallel::none;
   Step step = Step::single;
+  Compile compile = Compile::off;
 
   auto operator<=>(const Mode&) const = default;
 };
@@ -205,6 +255,7 @@ void each_axis(Visit&& visit) {
   visit(&Mode::tuning);
   visit(&Mode::parallel);
   visit(&Mode::step);
+  visit(&Mode::compile);
 }
 
 /// One value of a mode, for code that treats all axes alike.

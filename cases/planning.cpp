@@ -32,7 +32,8 @@ std::vector<Request> requests_for(const std::string& subject, const Axes& axes,
 }
 
 void mark_defaulted(Request& request, const Axes& given) {
-  const DefaultedAxes defaulted{!given.contains("checkpoint"), !given.contains("tuning")};
+  const DefaultedAxes defaulted{!given.contains("checkpoint"), !given.contains("tuning"),
+                                !given.contains("parallel")};
   for (const Mode& mode : request.modes) request.defaulted.emplace(mode, defaulted);
 }
 
@@ -46,7 +47,11 @@ std::vector<Mode> modes_for(const Request& request, const Configuration& subject
     if (first == end) add(mode);
     for (auto entry = first; entry != end; ++entry) {
       const DefaultedAxes& defaulted = entry->second;
-      if (defaulted.tuning && subject.has_adapters && mode.tuning != Tuning::full) continue;
+      const bool own_ranks = subject.makes_process_group;
+      if (defaulted.tuning && (subject.has_adapters || own_ranks) && mode.tuning != Tuning::full)
+        continue;
+      // A DeepSpeed config chooses its wrapper, so that one stays.
+      if (defaulted.parallel && own_ranks && mode.parallel == Parallel::ddp) continue;
       const bool torch_flavour =
           mode.checkpoint == Checkpoint::reentrant || mode.checkpoint == Checkpoint::non_reentrant;
       const bool configured = defaulted.checkpoint && subject.checkpointing_on && torch_flavour;

@@ -23,13 +23,17 @@ struct Configuration {
   /// subject's own regions are given that variant and nothing is added to them.
   bool needs_enabling = true;
   bool has_adapters = false;
+  bool makes_process_group = false;  ///< So it has ranks, and sharding, of its own.
 
   auto operator<=>(const Configuration&) const = default;
-  void serialize(auto& archive) { archive(checkpointing_on, needs_enabling, has_adapters); }
+  void serialize(auto& archive) {
+    archive(checkpointing_on, needs_enabling, has_adapters, makes_process_group);
+  }
 };
 
 /// The request's modes once its subject is known. By default a subject with checkpointing on is
-/// checked as configured, and one with adapters of its own gets no LoRA cases.
+/// checked as configured, one with adapters of its own gets no LoRA cases, and one with ranks of
+/// its own gets neither those nor a wrapper.
 std::vector<Mode> modes_for(const Request& request, const Configuration& subject);
 
 }  // namespace gradparity

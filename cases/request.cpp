@@ -42,8 +42,7 @@ std::string reproduce(const std::string& subject, const Mode& mode, const Option
     return command + " -- " + (needs_shell ? "sh -c " + shell_word(line) : line);
   }
   for (const AxisValue& chosen : axis_values(mode)) {
-    const bool no_autocast =
-        chosen.axis == Names<Backward>::what && mode.precision == Precision::fp32;
+    const bool no_autocast = chosen.axis == Names<Backward>::what && !has_autocast(mode.precision);
     if (!no_autocast && !chosen.only_default) add(chosen.axis, chosen.value);
   }
   if (options.device != usual.device) add("device", name(options.device));
@@ -51,7 +50,12 @@ std::string reproduce(const std::string& subject, const Mode& mode, const Option
   if (options.pretrained) command += " --pretrained";
   if (options.trust_remote_code) command += " --trust-remote-code";
   if (options.seed != usual.seed) add("seed", options.seed);
-  if (options.ranks != usual.ranks && mode.parallel != Parallel::none) add("ranks", options.ranks);
+  // A user's subject may make a process group in any mode.
+  if (options.ranks != usual.ranks &&
+      (mode.parallel != Parallel::none || !subject.starts_with("hf:")))
+    add("ranks", options.ranks);
+  if (options.compile_backend != usual.compile_backend && mode.compile != Compile::off)
+    add("compile-backend", shell_word(options.compile_backend));
   if (options.batches != usual.batches) add("batches", options.batches);
   if (options.timeout != usual.timeout) add("timeout", options.timeout);
   if (!options.python.empty()) add("python", shell_word(options.python));

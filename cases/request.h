@@ -38,6 +38,7 @@ struct Options {
   int steps = 3;         ///< The optimizer steps after which a command is ended.
   double timeout = 300;  ///< Seconds for building the subject, and for each step.
   std::string python;    ///< The interpreter; empty for the default one.
+  std::string compile_backend;   ///< For the compile axis; empty for torch's default.
   std::string deepspeed_config;  ///< A path, or empty.
   std::string deepspeed_json;    ///< Its text, read once.
 
@@ -48,6 +49,7 @@ struct Options {
 struct DefaultedAxes {
   bool checkpoint = false;
   bool tuning = false;
+  bool parallel = false;
 };
 
 /// One subject with the cases to run on it.

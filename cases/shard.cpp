@@ -34,6 +34,7 @@ std::string plan_digest(const std::vector<Request>& requests) {
                         name(options.size), options.pretrained, options.seed, options.ranks,
                         options.deepspeed_config.empty());
     if (options.batches > 0) plan += fmt::format(" {}", options.batches);
+    plan += options.compile_backend;
     for (const Mode& mode : request.modes) plan += ' ' + label(mode);
     plan += '\n';
   }

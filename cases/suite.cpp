@@ -64,6 +64,7 @@ Options read_options(const Json& entry, const fs::path& folder, Options options)
   if (const auto given = entry.find("seed")) options.seed = given->integer(0, UINT32_MAX);
   if (const auto given = entry.find("ranks")) options.ranks = given->integer(1, 64);
   if (const auto given = entry.find("batches")) options.batches = given->integer(1, kMostBatches);
+  if (const auto given = entry.find("compile-backend")) options.compile_backend = given->text();
   if (const auto given = entry.find("timeout")) {
     options.timeout = given->number();
     if (!std::isfinite(options.timeout) || options.timeout <= 0) {
@@ -112,9 +113,9 @@ void add_entry(std::vector<Request>& requests, const Json& entry, const fs::path
     if (const auto given = entry.find("trust-remote-code")) {
       given->refuse("a file cannot allow code from a hub: give --trust-remote-code");
     }
-    entry.allow_keys(
-        with_axis_keys({"subject", "command", "note", "device", "size", "pretrained", "seed",
-                        "ranks", "batches", "timeout", "python", "deepspeed-config"}));
+    entry.allow_keys(with_axis_keys({"subject", "command", "note", "device", "size", "pretrained",
+                                     "seed", "ranks", "batches", "timeout", "python",
+                                     "deepspeed-config", "compile-backend"}));
     axes = read_axes(entry, axes);
     options = read_options(entry, folder, options);
   }

@@ -17,7 +17,7 @@ Grid grid_of(const ModelResult& model) {
   for (auto& [key, column] : columns) {
     column = grid.columns.size();
     grid.columns.push_back({std::string(name(key.first)),
-                            std::string(key.first == Precision::fp32 ? "" : name(key.second))});
+                            std::string(has_autocast(key.first) ? name(key.second) : "")});
   }
 
   std::map<Mode, Grid::Row> rows;
@@ -35,7 +35,7 @@ Grid grid_of(const ModelResult& model) {
     if (std::is_same_v<Enum, Precision> || std::is_same_v<Enum, Backward>) return;
     const Enum first = rows.begin()->first.*axis;
     if (std::ranges::all_of(rows, [&](const auto& row) { return row.first.*axis == first; })) {
-      fixed.push_back(describe_value(Names<Enum>::what, name(first)));
+      if (is_named(first)) fixed.push_back(describe_value(Names<Enum>::what, name(first)));
       return;
     }
     grid.axes.emplace_back(Names<Enum>::what);

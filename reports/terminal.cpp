@@ -29,7 +29,8 @@ std::string grid_text(const ModelResult& model, const AnsiStyle& style) {
     table[0].push_back({});
     table[1].push_back({axis});
   }
-  const bool autocast = !grid.columns.back().backward.empty();
+  const bool autocast =
+      std::ranges::any_of(grid.columns, [](auto& column) { return !column.backward.empty(); });
   for (const Grid::Column& column : grid.columns) {
     table[0].push_back({column.precision});
     table[1].push_back({autocast ? column.backward : column.precision});

@@ -38,6 +38,8 @@ std::string outcome(const CaseResult& result) {
 
 int examine(const Arguments& arguments) {
   Request request{kSample, {}, options_of(arguments)};
+  // The default backend would take minutes.
+  request.options.compile_backend = "aot_eager";
   for (const auto& [value, mode] : probes()) {
     if (std::ranges::count(request.modes, mode) == 0) request.modes.push_back(mode);
   }

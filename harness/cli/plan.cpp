@@ -62,6 +62,8 @@ std::vector<Flag> plan_flags() {
       {{"ranks", "N", fmt::format("processes in a distributed mode (default: {})", usual.ranks)},
        {"deepspeed-config", "FILE",
         "for the zero and deepspeed modes; it also sets the default axes"},
+       {"compile-backend", "NAME",
+        "for --compile, such as aot_eager (default: torch's own, inductor)"},
        {"device", "NAME", "cpu, cuda or xla (default: cpu)", choices<Device>()},
        {"size", "NAME", "shrunk or full, for transformers subjects (default: shrunk)",
         choices<Size>()},
@@ -97,6 +99,7 @@ Options options_of(const Arguments& arguments) {
   options.steps = static_cast<int>(arguments.integer("steps", options.steps, 2, kMostBatches));
   options.timeout = arguments.seconds("timeout", options.timeout);
   options.python = arguments.text("python");
+  options.compile_backend = arguments.text("compile-backend");
   options.deepspeed_config = arguments.text("deepspeed-config");
   return options;
 }
@@ -122,6 +125,14 @@ std::vector<Request> plan(const std::vector<std::string>& subjects, const Argume
   if (arguments.has("deepspeed-config") && std::ranges::none_of(given, uses_deepspeed)) {
     throw UsageError{
         "no case would use --deepspeed-config: choose a zero wrapper or a deepspeed variant"};
+  }
+  const auto compiles = [](const Request& request) {
+    return std::ranges::any_of(request.modes,
+                               [](const Mode& mode) { return mode.compile != Compile::off; });
+  };
+  if (arguments.has("compile-backend") && std::ranges::none_of(given, compiles)) {
+    throw UsageError{
+        "no case would use --compile-backend: add --compile blocks or --compile whole"};
   }
   if (const auto rank = torchrun_rank()) take_ranks_from(*rank, arguments, given);
   std::vector<Request> requests;

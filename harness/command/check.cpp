@@ -43,9 +43,10 @@ CaseResult not_judged(Status status, std::string reason, const Run& run) {
 }
 
 bool has_region(const StepRecord& step) {
-  return std::ranges::any_of(step.regions, [](const Region& region) {
-    return region.is_checkpoint() && region.grad_enabled;
-  });
+  return std::ranges::any_of(step.graphs, &GraphRun::recomputes) ||
+         std::ranges::any_of(step.regions, [](const Region& region) {
+           return region.is_checkpoint() && region.grad_enabled;
+         });
 }
 
 bool checkpoints(const Observation& rank) {
@@ -193,15 +194,19 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
 
   Survey survey{.configuration = {.checkpointing_on = true, .needs_enabling = false},
                 .batches = options.steps};
+  // Only eager mode shows the modules and the regions, from which the control is found.
+  const auto surveyed = [&](const Trial& trial) {
+    return candidate.main().is_compiled ? in_eager_mode(trial) : trial;
+  };
   Trial control = control_of(as_it_is);
-  control.layout.disabling = find_command_control(trials, as_it_is, survey.notes);
+  control.layout.disabling = find_command_control(trials, surveyed(as_it_is), survey.notes);
   const Run& baseline = trials.run(control);
 
   std::optional<CaseResult> worst;
   const auto study = [&](int rank) {
     runner.main_rank = rank;
-    survey.plain = runner.run(control);
-    if (!baseline.failure) survey.layout = plan_layout(survey.plain.main());
+    survey.plain = runner.run(surveyed(control));
+    if (!survey.plain.failure) survey.layout = plan_layout(survey.plain.main());
     survey.layout.disabling = control.layout.disabling;
     survey.layout.needs_enabling = false;
     Checker checker(runner, diagnose_if_repeatable, options, survey);

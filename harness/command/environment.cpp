@@ -1,5 +1,8 @@
 #include "command/environment.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 #include <vector>
@@ -21,6 +24,10 @@ std::string cache_folders(const fs::path& scratch) {
   const fs::path home = inherited("HOME", "/root");
   std::vector<fs::path> folders{scratch,         "/proc",          "/sys",
                                 home / ".cache", home / ".triton", home / ".nv"};
+  const passwd* user = getpwuid(getuid());
+  const std::string user_name =
+      inherited("LOGNAME", inherited("USER", user != nullptr ? user->pw_name : ""));
+  folders.push_back(fs::temp_directory_path() / ("torchinductor_" + user_name));
   for (const char* name :
        {"XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME",
         "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"}) {

@@ -6,8 +6,11 @@
 #include <fstream>
 
 #include "diagnosis/causes_in_turn.h"
+#include "diagnosis/compiled.h"
 #include "diagnosis/remedies.h"
 #include "diagnosis/script.h"
+#include "judging/compiled_graphs.h"
+#include "judging/effect.h"
 #include "judging/verdict.h"
 #include "reports/scripts.h"
 #include "reports/text.h"
@@ -164,20 +167,45 @@ std::optional<Diagnoser::Analysis> Diagnoser::carry_over(TrialCache& trials,
   return own;
 }
 
-void Diagnoser::diagnose(TrialCache& trials, const Trial& trial, CaseResult& result) {
+std::optional<Diagnoser::Analysis> Diagnoser::in_simplest_mode(TrialCache& trials,
+                                                               const Trial& trial,
+                                                               const CaseResult& result) {
   for (const Trial& simpler :
        simplifications(trial, kinds_of(result) == std::set{Kind::state_drift})) {
     const Analysis& known = analyze(trials, simpler);
-    const std::optional<Analysis> analysis =
+    std::optional<Analysis> analysis =
         simpler == trial ? known : carry_over(trials, known, trial, result);
-    if (!analysis || analysis->chain.empty()) continue;
-    attach_all(analysis->chain, analysis->remedies, result);
-    if (analysis->script.empty()) return;
-    result.script_text = analysis->script;
-    for (Finding& finding : result.findings)
-      finding.script = script_path(analysis->chain.front().cause, analysis->script);
-    return;
+    if (analysis && !analysis->chain.empty()) return analysis;
   }
+  return {};
+}
+
+Diagnoser::Analysis Diagnoser::analyze_compiled(TrialCache& trials, const Trial& trial,
+                                                const CaseResult& result) {
+  DiagnosisContext context(trials, trial, result);
+  const Trial eager = in_eager_mode(trial);
+  const CaseResult eagerly = judge(trials, against_control(eager));
+  const bool shows_eagerly = shows_failure(context, eagerly);
+  Analysis own;
+  if (shows_eagerly) own = in_simplest_mode(trials, eager, eagerly).value_or(own);
+  if (!shows_eagerly && judged(eagerly)) own.chain = {find_compilers_part(context)};
+  if (own.chain.empty()) own.chain = {{.kinds = kinds_of(result)}};
+  own.chain.front().evidence.push_back(describe_backends(context, shows_eagerly));
+  own.remedies = verify_remedies(trials, trial, own.chain);
+  own.script = write_script(trials, trial, own.chain, own.remedies, subject_, options_);
+  return own;
+}
+
+void Diagnoser::diagnose(TrialCache& trials, const Trial& trial, CaseResult& result) {
+  const std::optional<Analysis> analysis = is_compiled(trials, against_control(trial))
+                                               ? analyze_compiled(trials, trial, result)
+                                               : in_simplest_mode(trials, trial, result);
+  if (!analysis) return;
+  attach_all(analysis->chain, analysis->remedies, result);
+  if (analysis->script.empty()) return;
+  result.script_text = analysis->script;
+  for (Finding& finding : result.findings)
+    finding.script = script_path(analysis->chain.front().cause, analysis->script);
 }
 
 void Diagnoser::operator()(TrialCache& trials, const Trial& trial, CaseResult& result) {

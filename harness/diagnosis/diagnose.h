@@ -32,6 +32,11 @@ class Diagnoser {
   /// What the analysis of a simpler mode says of this trial, or nothing if it fails otherwise.
   std::optional<Analysis> carry_over(TrialCache& trials, const Analysis& simpler,
                                      const Trial& trial, const CaseResult& result);
+  /// The analysis of the simplest mode that has the failure, if it holds for this case too.
+  std::optional<Analysis> in_simplest_mode(TrialCache& trials, const Trial& trial,
+                                           const CaseResult& result);
+  /// The causes are sought in eager mode if the failure shows there. Remedies are run compiled.
+  Analysis analyze_compiled(TrialCache& trials, const Trial& trial, const CaseResult& result);
   void diagnose(TrialCache& trials, const Trial& trial, CaseResult& result);
 
   std::string subject_;

@@ -208,6 +208,13 @@ Candidates hook_outputs(const std::vector<std::string>& modules, const std::stri
       {text, filled({{"hooked_modules", python::literals(modules)}, {"new_output", new_output}})})};
 }
 
+Candidates uncompiled_regions(DiagnosisContext& context) {
+  const std::string text = "Keep torch.compile out of the regions.";
+  if (context.trace().steps.empty()) return {{text}};
+  return {
+      with_imports(wrapping_checkpoints(context, "remedy = torch.compiler.disable", text, false))};
+}
+
 Candidates no_early_stop(DiagnosisContext& context) {
   const std::string text = "Let each recomputation run to its end.";
   const std::string decorator = "torch.utils.checkpoint.set_checkpoint_early_stop(False)";

@@ -33,6 +33,9 @@ Candidates use_xla_checkpoint(DiagnosisContext& context, bool is_custom);
 Candidates hook_outputs(const std::vector<std::string>& modules, const std::string& new_output,
                         const std::string& text);
 
+/// Has torch.compile leave out the code inside each checkpoint.
+Candidates uncompiled_regions(DiagnosisContext& context);
+
 Candidates no_early_stop(DiagnosisContext& context);
 Candidates copy_inputs(DiagnosisContext& context, const std::string& text);
 Candidates copy_outputs(DiagnosisContext& context, const std::string& text);

@@ -72,6 +72,8 @@ class PythonHost : public Host {
         for (const AxisValue& chosen : axis_values(mode)) modules.emplace(chosen.imports);
       }
       modules.erase("");
+      if (!request.options.compile_backend.empty())
+        call("check_compile_backend", request.options.compile_backend);
       if (const Options& given = request.options; !given.deepspeed_json.empty()) {
         call("check_deepspeed", given.deepspeed_config,
              zero_setup(given.deepspeed_json, {.parallel = Parallel::zero3}, given.device, 1).json);

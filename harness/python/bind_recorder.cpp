@@ -82,7 +82,15 @@ void bind_recorder(nb::module_& module) {
       .def("enter", &Recorder::enter)
       .def("leave", &Recorder::leave, "raised"_a)
       .def("open_span", &Recorder::open_span)
-      .def("skipped_compile", &Recorder::skipped_compile)
+      .def("compiled_call", &Recorder::compiled_call, nb::kw_only(), "is_compiled"_a,
+           "has_memory_budget"_a)
+      .def(
+          "graph",
+          [](Recorder& self, int number, const PySite& where, Text backend, int regions,
+             bool has_budget) {
+            self.graph({number, site(where), backend, regions, has_budget});
+          },
+          nb::kw_only(), "number"_a, "site"_a, "backend"_a, "regions"_a, "has_budget"_a)
       .def("batch_storage", &Recorder::batch_storage)
       .def("buffer_storage", &Recorder::buffer_storage)
       .def("device_memory", &Recorder::device_memory, nb::kw_only(), "peak"_a, "left"_a)
@@ -94,7 +102,8 @@ void bind_recorder(nb::module_& module) {
           "facts",
           [](Recorder& self, bool has_switch, bool switch_is_on, bool switch_is_wanted,
              bool has_peft, bool has_frozen_parameters, const std::vector<std::string>& flags,
-             int batches, bool more_batches, bool is_pipeline_stage, bool finds_unused) {
+             int batches, bool more_batches, bool is_pipeline_stage, bool finds_unused,
+             bool makes_process_group, bool ranks_share_batches) {
             self.facts({.has_switch = has_switch,
                         .switch_is_on = switch_is_on,
                         .switch_is_wanted = switch_is_wanted,
@@ -104,17 +113,22 @@ void bind_recorder(nb::module_& module) {
                         .batches = batches,
                         .more_batches = more_batches,
                         .is_pipeline_stage = is_pipeline_stage,
-                        .finds_unused = finds_unused});
+                        .finds_unused = finds_unused,
+                        .makes_process_group = makes_process_group,
+                        .ranks_share_batches = ranks_share_batches});
           },
           nb::kw_only(), "has_switch"_a, "switch_is_on"_a, "switch_is_wanted"_a, "has_peft"_a,
           "has_frozen_parameters"_a, "flags"_a, "batches"_a, "more_batches"_a,
-          "is_pipeline_stage"_a = false, "finds_unused"_a = false)
+          "is_pipeline_stage"_a = false, "finds_unused"_a = false, "makes_process_group"_a = false,
+          "ranks_share_batches"_a = false)
       .def(
           "subject_code",
-          [](Recorder& self, Text build, Text reentrant, Text non_reentrant, Text disable) {
-            self.subject_code({build, reentrant, non_reentrant, disable});
+          [](Recorder& self, Text build, Text reentrant, Text non_reentrant, Text disable,
+             Text tensor_parallel) {
+            self.subject_code({build, reentrant, non_reentrant, disable, tensor_parallel});
           },
-          nb::kw_only(), "build"_a, "enable_reentrant"_a, "enable_non_reentrant"_a, "disable"_a)
+          nb::kw_only(), "build"_a, "enable_reentrant"_a, "enable_non_reentrant"_a, "disable"_a,
+          "tensor_parallel"_a)
       .def("in_backward", &Recorder::in_backward)
       .def("op_gradient", &Recorder::op_gradient)
       .def("name_tensor", &Recorder::name_tensor)

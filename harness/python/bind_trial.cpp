@@ -13,12 +13,23 @@ namespace nb = nanobind;
 namespace gradparity {
 namespace {
 
+/// Equal for trials that can share compiled graphs, since only their values differ.
+std::string graph_key(const Trial& trial) {
+  std::string key =
+      label(trial.mode) + (trial.checkpointing ? " on " : " off ") + trial.remedy_code;
+  for (const Intervention intervention : trial.interventions) key += name(intervention);
+  return key;
+}
+
 void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
   nb::class_<CheckpointTraits>(module, "CheckpointTraits")
       .def_ro("reentrant", &CheckpointTraits::reentrant)
       .def_ro("replaces_torch", &CheckpointTraits::replaces_torch)
       .def_ro("keeps_results", &CheckpointTraits::keeps_results)
       .def_ro("library", &CheckpointTraits::library);
+  nb::class_<PrecisionTraits>(module, "PrecisionTraits")
+      .def_ro("autocast_bits", &PrecisionTraits::autocast_bits)
+      .def_ro("dtype", &PrecisionTraits::dtype);
   nb::class_<ParallelTraits>(module, "ParallelTraits")
       .def_ro("finds_unused", &ParallelTraits::finds_unused)
       .def_ro("static_graph", &ParallelTraits::static_graph)
@@ -28,6 +39,7 @@ void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
                       [axis](const Trial& self) { return name(self.mode.*axis); });
   });
   trial.def_prop_ro("variant", [](const Trial& self) { return traits(self.mode.checkpoint); })
+      .def_prop_ro("number_format", [](const Trial& self) { return traits(self.mode.precision); })
       .def_prop_ro("wrapper", [](const Trial& self) { return traits(self.mode.parallel); })
       .def_prop_ro("mode", [](const Trial& self) {
         std::map<std::string_view, std::string_view> values;
@@ -52,13 +64,15 @@ void bind_trial(nb::module_& module) {
       .def_ro("pretrained", &Options::pretrained)
       .def_ro("trust_remote_code", &Options::trust_remote_code)
       .def_ro("seed", &Options::seed)
+      .def_ro("compile_backend", &Options::compile_backend)
       .def_ro("deepspeed_json", &Options::deepspeed_json)
       .def("batches_to_draw", batches_to_draw, nb::kw_only(), nb::arg("indexed"));
   nb::class_<Rank>(module, "Rank")
       .def_ro("index", &Rank::index)
       .def_ro("count", &Rank::count)
       .def_ro("store", &Rank::store)
-      .def_ro("threads", &Rank::threads);
+      .def_ro("threads", &Rank::threads)
+      .def_ro("builds_subject", &Rank::builds_subject);
   nb::class_<Disabling>(module, "Disabling")
       .def_ro("switch_off", &Disabling::switch_off)
       .def_ro("cleared_flags", &Disabling::cleared_flags)
@@ -96,6 +110,9 @@ void bind_trial(nb::module_& module) {
       .def_prop_ro("cast_weights",
                    [](const Trial& self) { return self.cast_weights && !self.float64; })
       .def_prop_ro("tracing", [](const Trial& self) { return name(self.tracing); })
+      .def_prop_ro("may_compile", &Trial::may_compile)
+      .def_prop_ro("shares_batches", &Trial::shares_batches)
+      .def_prop_ro("graph_key", graph_key)
       .def_prop_ro("disables", &Trial::disables)
       .def_prop_ro("enables", &Trial::enables)
       .def_prop_ro("forces_flavour", &Trial::forces_flavour)

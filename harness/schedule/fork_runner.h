@@ -22,6 +22,7 @@ class ForkRunner : public Runner {
   Options options_;
   int threads_;
   bool reusable_;
+  bool subject_needs_ranks_ = false;
   Parallel parallel_ = Parallel::none;
   /// Float64 trials have their own processes, since libraries cache tables in the current dtype.
   std::map<bool, std::unique_ptr<Group>> groups_;

@@ -44,13 +44,13 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
 
 }  // namespace
 
-Group::Group(Host& host, int ranks, int threads, const std::optional<Rank>& joined)
+Group::Group(Host& host, const Rank& all, const std::optional<Rank>& joined)
     // A file with no name leaves nothing behind, however the ranks end.
     : store_(memfd_create("gradparity-store", MFD_CLOEXEC), "memfd_create"),
-      progress_(shared_progress(ranks)),
-      members_(ranks) {
+      progress_(shared_progress(all.count)),
+      members_(all.count) {
   const pid_t worker = getpid();
-  for (int index = 0; index < ranks; ++index) {
+  for (int index = 0; index < all.count; ++index) {
     Member& member = members_[index];
     auto [ours, theirs] = Channel::pair();
     const Fd writer = member.output.take_writer();
@@ -61,8 +61,8 @@ Group::Group(Host& host, int ranks, int threads, const std::optional<Rank>& join
     if (member.pid == 0) {
       settle_child(writer.get(), worker, SIGKILL);
       std::signal(SIGHUP, SIG_DFL);
-      const Rank rank{index, ranks, fmt::format("/proc/self/fd/{}", store_.get()),
-                      std::max(threads / ranks, 1)};
+      const Rank rank{index, all.count, fmt::format("/proc/self/fd/{}", store_.get()),
+                      std::max(all.threads / all.count, 1), all.builds_subject};
       serve_trials(host, theirs, joined.value_or(rank), progress_[index]);
     }
     member.channel = std::move(ours);

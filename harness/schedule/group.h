@@ -13,7 +13,7 @@ namespace gradparity {
 class Group {
  public:
   /// With `joined`, its one process is that rank of a larger group.
-  Group(Host& host, int ranks, int threads, const std::optional<Rank>& joined = {});
+  Group(Host& host, const Rank& all, const std::optional<Rank>& joined = {});
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();

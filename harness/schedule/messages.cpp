@@ -86,7 +86,7 @@ void serialize(auto& archive, Mode& mode) {
 void serialize(auto& archive, Options& options) {
   archive(options.device, options.size, options.pretrained, options.trust_remote_code, options.seed,
           options.ranks, options.batches, options.steps, options.timeout, options.python,
-          options.deepspeed_config, options.deepspeed_json);
+          options.compile_backend, options.deepspeed_config, options.deepspeed_json);
 }
 void serialize(auto& archive, Request& request) {
   archive(request.subject, request.modes, request.options);

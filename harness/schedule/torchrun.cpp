@@ -91,7 +91,7 @@ JoinedRunner::Part JoinedRunner::run_own_part(const Trial& trial) {
   if (!group_) {
     Rank rank = alone ? Rank{} : rank_;
     rank.store = key("group", round_);
-    group_ = std::make_unique<Group>(host_, 1, 1, rank);
+    group_ = std::make_unique<Group>(host_, Rank{}, rank);
   }
   const std::string flag = key("failed", round_);
   Run run = group_->run(trial, timeout_, [&] { return store_->get(flag).has_value(); });

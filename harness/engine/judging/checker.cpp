@@ -9,6 +9,7 @@
 
 #include "cases/deepspeed.h"
 #include "cases/matrix.h"
+#include "judging/compiled_graphs.h"
 #include "judging/deltas.h"
 #include "judging/effect.h"
 #include "judging/memory.h"
@@ -95,7 +96,8 @@ void note_accumulations(const Observation& run, const Observation& control, Case
 }  // namespace
 
 CaseResult skipped_result(const Failure& failure, const std::string& reason) {
-  const bool unsupported = failure.kind == FailureKind::unsupported;
+  const bool unsupported =
+      failure.kind == FailureKind::unsupported || failure.kind == FailureKind::needs_ranks;
   return {.status = unsupported ? Status::unsupported : Status::error,
           .reason = unsupported ? failure.message : reason,
           .output = failure.traceback};
@@ -114,6 +116,7 @@ Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options, Surv
   for (const ParameterInfo& parameter : seen.parameters) model_.parameters += parameter.elements;
   model_.notes = seen.notes;
   configuration_ = survey.configuration;
+  compiles_itself_ = seen.calls_compiled_code;
   if (survey.plain.failure) {
     skipped_result_ = skipped_result_of(survey.plain, survey.layout.disabling);
     return;
@@ -170,13 +173,21 @@ Trial Checker::calibrate_trial(const Mode& mode, std::vector<std::string>& notes
               .cast_weights = casts_weights(deepspeed_config_, mode),
               .layout = layout_};
   // If the user gave a batch for every forward of a step, none has to be generated.
+  const bool has_ranks = mode.parallel != Parallel::none || configuration_.makes_process_group;
   const int forwards =
-      traits(mode.step).forwards() * (mode.parallel == Parallel::none ? 1 : ranks_);
+      traits(mode.step).forwards() * (has_ranks && !trial.shares_batches() ? ranks_ : 1);
   if (batches_ >= std::max(forwards, thresholds::kFewestSteps)) trial.batch_cycle = batches_;
   if (traits(mode.precision).scales_loss) trial.loss_scale = first_loss_scale(largest_gradient_);
   trial = with_usable_control(trial, notes);
-  if (trials_.run(control_of(trial)).failure || trial.steps >= thresholds::kStepsForSignal ||
-      trials_.run(trial).failure || !region_without_signal(trials_.run(trial))) {
+  if (trials_.run(control_of(trial)).failure) return trial;
+  if (const std::optional<Trial> alike = with_equal_random_numbers(trials_, trial)) {
+    trial = *alike;
+    notes.emplace_back(
+        "the backend draws other random numbers for the graphs of each side, so both drew those of "
+        "eager mode");
+  }
+  if (trial.steps >= thresholds::kStepsForSignal || trials_.run(trial).failure ||
+      !region_without_signal(run_with_visible_regions(trials_, trial))) {
     return trial;
   }
   Trial longer = trial;
@@ -212,7 +223,8 @@ void Checker::describe_run(const Trial& trial, CaseResult& result) {
   const Observation& control = trials_.run(control_of(trial)).main();
   result.flavours = flavours_of(seen);
   if (!seen.steps.empty()) {
-    result.regions = static_cast<int>(switched_regions(seen.steps.front(), control).size());
+    result.regions = static_cast<int>(switched_regions(seen.steps.front(), control).size()) +
+                     regions_in_graphs(seen.steps.front());
   }
   if (run.failure) return;
   const PassIndex pass = measured_pass(seen, control).value_or(PassIndex{});
@@ -222,7 +234,9 @@ void Checker::describe_run(const Trial& trial, CaseResult& result) {
   if (plain.held >= 0 && checkpointed.held >= 0) {
     result.memory = {plain.held, checkpointed.held, plain.peak, checkpointed.peak};
   }
-  Coverage blocks = coverage(seen, repeated_);
+  Coverage blocks;
+  if (!seen.has_memory_budget)
+    blocks = coverage(run_with_visible_regions(trials_, trial).main(), repeated_);
   result.uncovered = std::move(blocks.uncovered);
   result.unreached = std::move(blocks.unreached);
   if (result.status != Status::pass) return;
@@ -237,6 +251,14 @@ CaseResult Checker::decide(const Mode& mode) {
     return {.status = Status::unsupported,
             .reason =
                 "the subject arrives with checkpointing off; name a variant to have it turned on"};
+  }
+  if (mode.parallel != Parallel::none && configuration_.makes_process_group) {
+    return {.status = Status::unsupported,
+            .reason = "the subject makes a process group of its own, which --parallel none checks"};
+  }
+  if (mode.compile != Compile::off && compiles_itself_) {
+    return {.status = Status::unsupported,
+            .reason = "the subject calls torch.compile itself, which --compile off checks"};
   }
   std::vector<std::string> notes = survey_notes_;
   const Trial trial = calibrate_trial(mode, notes);

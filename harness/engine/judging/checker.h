@@ -46,6 +46,7 @@ class Checker {
   std::optional<CaseResult> skipped_result_;  ///< Every case's result, if the subject cannot run.
   Layout layout_;
   Configuration configuration_;
+  bool compiles_itself_ = false;
   int batches_ = 0;
   std::vector<std::string> survey_notes_;
   std::vector<std::string> repeated_;

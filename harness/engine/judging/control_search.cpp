@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "judging/compiled_graphs.h"
 #include "judging/structure.h"
 #include "judging/trace.h"
 #include "recording/thresholds.h"
@@ -198,6 +199,7 @@ std::optional<std::string> checkpointing_in_control(const Run& control,
       }
     }
     if (recomputations_by_hooks(rank) > 0) return recomputes("a hook");
+    if (pass_with_recomputing_graph(rank)) return recomputes("a compiled graph");
   }
   if (!disabling.switch_stays_on) return {};
   return "the model is built with checkpointing on; build it with checkpointing off, or give it "

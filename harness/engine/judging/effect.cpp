@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "judging/compiled_graphs.h"
 #include "judging/compiler_effect.h"
 #include "judging/memory.h"
 #include "judging/structure.h"
@@ -102,12 +103,7 @@ Effect measure_freed_memory(TrialCache& trials, const Comparison& comparison,
   using enum Effect::Outcome;
   const Observation& run = trials.run(comparison.candidate).main();
   const Observation& control = trials.run(comparison.baseline).main();
-  if (run.skipped_compile || control.skipped_compile) {
-    // The compiler may do the recomputation itself, so having no region proves nothing.
-    return {unmeasured,
-            "the subject uses torch.compile, which gradparity runs eagerly; build it without "
-            "torch.compile to check the eager model"};
-  }
+  if (auto effect = effect_in_graphs(comparison.candidate, run, control)) return *effect;
   if (!counts.recomputed) {
     if (counts.regions == 0) return {absent, "checkpointing was enabled, and no region ran"};
     if (counts.carry_gradient) return {absent, "regions ran, and nothing was recomputed"};
@@ -118,9 +114,7 @@ Effect measure_freed_memory(TrialCache& trials, const Comparison& comparison,
   if (!pass)
     return {unmeasured, "no forward with a region was followed by a backward in the same step"};
   if (pass->in(run).held < 0 || pass->in(control).held < 0) {
-    return {unmeasured,
-            "memory could not be counted with this build of torch, so it is unknown whether "
-            "checkpointing frees any; torch from pip or conda-forge can be measured"};
+    return {unmeasured, kMemoryNotCounted};
   }
   const std::optional<KeptMemory> kept = find_kept_memory(trials, comparison.candidate);
   return kept ? Effect{absent, kept->message} : Effect{confirmed};

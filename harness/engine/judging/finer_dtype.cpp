@@ -99,6 +99,7 @@ double roundoff(const Trial& trial, const Observation& seen) {
   const auto narrow_to = [&](int other) { bits = other > 0 ? std::min(bits, other) : bits; };
   for (const ParameterInfo& parameter : seen.parameters) narrow_to(parameter.bits);
   narrow_to(traits(trial.mode.precision).autocast_bits);
+  narrow_to(traits(trial.mode.precision).weight_bits);
   narrow_to(seen.output_bits);
   return std::ldexp(1.0, -bits);
 }

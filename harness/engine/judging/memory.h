@@ -7,6 +7,10 @@
 
 namespace gradparity {
 
+inline constexpr const char* kMemoryNotCounted =
+    "memory could not be counted with this build of torch, so it is unknown whether "
+    "checkpointing frees any; torch from pip or conda-forge can be measured";
+
 /// Activations that checkpointing should have freed, and did not.
 struct KeptMemory {
   bool by_recomputation = false;  ///< Otherwise the forward keeps them.

@@ -17,8 +17,7 @@ bool only_zeros_inside(const Observation& run, const GradientStats& found) {
   std::set<std::string> inside;
   for (const StepRecord& step : run.steps) {
     for (const Call& call : step.calls) {
-      if (call.backward || checkpoint_around(step, call.span) >= 0)
-        inside.insert(run.path(call.module));
+      if (call.backward || is_in_region(step, call.span)) inside.insert(run.path(call.module));
     }
   }
   const auto checkpointed = [&](const std::string& name) {
@@ -36,7 +35,7 @@ std::optional<std::string> region_without_signal(const Run& checkpointed) {
   for (const Observation& rank : checkpointed.ranks) {
     for (const StepRecord& step : rank.steps) {
       for (const Region& region : step.regions) {
-        if (!region.is_checkpoint()) continue;
+        if (!region.is_checkpoint() && !region.bypassed) continue;
         OutputGradient& gradient = strongest[{block_of(step, region), region.module, region.site}];
         gradient = std::max(gradient, region.output_gradient);
       }

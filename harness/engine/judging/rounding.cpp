@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "judging/compiled_graphs.h"
+#include "judging/effect.h"
 #include "judging/exactness.h"
 #include "judging/finer_dtype.h"
 #include "judging/noise.h"
@@ -152,11 +154,33 @@ void compare_with_own_rounding(TrialCache& trials, const Comparison& comparison,
   differences.mark_passed(std::ranges::max(gradients, others, {}, ratio));
 }
 
+/// A compiled graph can be neither traced nor run in float64, and its recomputation may be fused
+/// into other kernels than its forward. So the noise of both passes is measured, in compiled runs.
+void explain_compiled(TrialCache& trials, const Comparison& comparison,
+                      OpenDifferences& differences) {
+  const bool ran_finer = rerun_in_fp32(trials, comparison, differences);
+  if (differences.open.empty()) return;
+  compare_with_own_rounding(trials, comparison, with_scaled_loss(comparison.baseline, 1), true,
+                            differences);
+  if (ran_finer || differences.roundoff <= kFloat32Roundoff) return;
+  // The noise of 16 bits could hide a fault in the model's own code, which eager mode would show.
+  if (judge(trials, against_control(in_eager_mode(comparison.candidate))).status != Status::pass) {
+    differences.mark_inconclusive(
+        "the two sides differ by as much as 16-bit rounding, and the case does not pass in eager "
+        "mode",
+        every_difference);
+  }
+}
+
 Explanation run_experiments(TrialCache& trials, const Comparison& comparison,
                             std::vector<Delta> differing) {
   const Run& baseline = trials.run(comparison.baseline);
   OpenDifferences differences{std::move(differing),
                               roundoff(comparison.candidate, baseline.main())};
+  if (is_compiled(trials, comparison)) {
+    explain_compiled(trials, comparison, differences);
+    return differences.explanation;
+  }
   const bool exact =
       !differences.any(is_loss) && replays_exactly(baseline, trials.run(comparison.candidate));
 

@@ -233,12 +233,13 @@ Coverage coverage(const Observation& checkpointed, const Paths& blocks) {
   for (const StepRecord& step : checkpointed.steps) {
     for (const Call& call : step.calls) {
       add_lineage(reached, checkpointed.path(call.module));
-      if (call.backward || checkpoint_around(step, call.span) >= 0) {
+      if (call.backward || is_in_region(step, call.span)) {
         add_lineage(covered, checkpointed.path(call.module));
       }
     }
     for (const Region& region : step.regions) {
-      if (region.is_checkpoint()) add_lineage(covered, checkpointed.path(region.module));
+      if (region.is_checkpoint() || region.bypassed)
+        add_lineage(covered, checkpointed.path(region.module));
     }
   }
   Coverage result;

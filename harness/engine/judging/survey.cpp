@@ -79,7 +79,8 @@ Survey survey_subject(Runner& runner, const Options& options) {
   trial.layout.disabling = disabling;
   survey.plain = trials.run(trial);
   Configuration& configuration = survey.configuration;
-  configuration.checkpointing_on = has_regions || switch_was_on;
+  configuration.checkpointing_on = has_regions || switch_was_on || arrived.main().has_memory_budget;
+  configuration.makes_process_group = facts.makes_process_group;
   configuration.has_adapters = has_adapters(survey.plain.main());
   survey.layout.disabling = disabling;
   if (survey.plain.failure) {
@@ -89,6 +90,7 @@ Survey survey_subject(Runner& runner, const Options& options) {
 
   Layout& layout = survey.layout = plan_layout(survey.plain.main());
   layout.disabling = disabling;
+  layout.ranks_share_batches = facts.ranks_share_batches;
   if (!configuration.checkpointing_on) return survey;
   // If only a loss or an activation function is checkpointed, the enable method is still tested.
   const bool switch_is_unused =

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "judging/compiled_graphs.h"
 #include "judging/control_search.h"
 #include "judging/deltas.h"
 #include "judging/findings.h"
@@ -124,7 +125,12 @@ std::optional<std::string> unmet_precondition(TrialCache& trials, const Comparis
                                               const Effect& effect,
                                               const std::optional<std::string>& undecided) {
   const Run& baseline = trials.run(comparison.baseline);
-  if (auto reason = lack_of_signal(baseline, trials.run(comparison.candidate))) return reason;
+  const Run& visible = run_with_visible_regions(trials, comparison.candidate);
+  if (auto reason = lack_of_signal(baseline, visible)) return reason;
+  if (visible.failure) {
+    return "the gradients of its regions could not be seen, since in eager mode it " +
+           describe_failure(visible);
+  }
   if (const auto reason =
           checkpointing_in_control(baseline, comparison.baseline.layout.disabling)) {
     return "no baseline without checkpointing could be had, since " + *reason;

@@ -52,6 +52,7 @@ struct Rank {
   /// Where the ranks find each other: an absolute path, or else a prefix in torchrun's store.
   std::string store;
   int threads = 1;
+  bool builds_subject = false;  ///< The ranks join first, and then each builds the subject.
 };
 
 /// Forwards whose losses are summed, and one backward.

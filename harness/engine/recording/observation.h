@@ -63,7 +63,8 @@ struct Snapshot {
 
 /// Bytes of the tensors that one pass made.
 struct PassMemory {
-  int64_t held = -1;  ///< Alive when backward starts; -1 if memory could not be counted.
+  int64_t held = -1;          ///< Alive when backward starts; -1 if memory could not be counted.
+  int64_t random_states = 0;  ///< Of those, the blocks with the size of a generator's state.
   int64_t peak = 0;
   int64_t left = 0;  ///< Alive once the pass is over and its graph is gone, gradients included.
   /// The most that earlier recomputations still had alive when another one began.
@@ -78,9 +79,23 @@ struct PassMemory {
   std::vector<uint64_t> buffer_storages;
 
   void serialize(auto& archive) {
-    archive(held, peak, left, stale, recomputations, first_region, end_region, held_storages,
-            batch_storages, buffer_storages);
+    archive(held, random_states, peak, left, stale, recomputations, first_region, end_region,
+            held_storages, batch_storages, buffer_storages);
   }
+};
+
+/// One run of a graph that torch.compile made.
+struct GraphRun {
+  int graph = 0;  ///< Tells apart the graphs of one trial.
+  Site site;      ///< Of the function that it was made from.
+  std::string backend;
+  int regions = 0;          ///< The checkpoints inside it, for which no Python runs.
+  bool has_budget = false;  ///< A memory budget asks the compiler to recompute.
+  int span = -1;
+  int pass = 0;
+
+  [[nodiscard]] bool recomputes() const { return regions > 0 || has_budget; }
+  void serialize(auto& archive) { archive(graph, site, backend, regions, has_budget, span, pass); }
 };
 
 struct StepRecord {
@@ -99,10 +114,11 @@ struct StepRecord {
   std::vector<RetainedTensor> retained;
   std::vector<Write> writes;
   std::vector<FeatureUse> features;
+  std::vector<GraphRun> graphs;
 
   void serialize(auto& archive) {
     archive(complete, tensors, regions, spans, calls, passes, accumulations, partial_backwards, ops,
-            changes, retained, writes, features);
+            changes, retained, writes, features, graphs);
   }
 };
 
@@ -142,6 +158,7 @@ struct ParameterInfo {
   void serialize(auto& archive) { archive(name, elements, bits); }
 };
 
+/// `needs_ranks`: the subject wants a process group, so it has to be built on each rank.
 /// The last three are not the subject's fault. `out_of_resources`: its tensors could not be stored.
 /// `killed`: a signal from outside ended it. `internal`: gradparity's own code failed.
 enum class FailureKind {
@@ -150,6 +167,7 @@ enum class FailureKind {
   hung,
   unsupported,
   bad_subject,
+  needs_ranks,
   out_of_resources,
   killed,
   internal
@@ -157,9 +175,10 @@ enum class FailureKind {
 
 template <>
 struct Names<FailureKind> {
-  static constexpr std::string_view what = "ending";
-  static constexpr std::array values{"raised",      "died",    "hung",   "unsupported",
-                                     "bad-subject", "no-room", "killed", "internal"};
+  static constexpr std::string_view what = "kind of failure";
+  static constexpr std::array values{"raised",      "died",        "hung",
+                                     "unsupported", "bad-subject", "needs-ranks",
+                                     "no-room",     "killed",      "internal"};
 };
 
 /// Whether the subject's own code ended the trial.
@@ -207,10 +226,13 @@ struct SubjectFacts {
   bool more_batches = false;       ///< The user's source has more than those.
   bool is_pipeline_stage = false;  ///< Other ranks run other layers of the model.
   bool finds_unused = false;       ///< A wrapper of its own searches for unused parameters.
+  bool makes_process_group = false;
+  bool ranks_share_batches = false;  ///< Its own sharding splits layers, and not the data alone.
 
   void serialize(auto& archive) {
     archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft,
-            has_frozen_parameters, flags, batches, more_batches, is_pipeline_stage, finds_unused);
+            has_frozen_parameters, flags, batches, more_batches, is_pipeline_stage, finds_unused,
+            makes_process_group, ranks_share_batches);
   }
 };
 
@@ -221,12 +243,15 @@ struct SubjectCode {
   std::string build;
   std::string enable_reentrant;  ///< These three work on `model`.
   std::string enable_non_reentrant;
-  std::string disable;  ///< Turns off the checkpointing that it arrives with.
+  std::string disable;          ///< Turns off the checkpointing that it arrives with.
+  std::string tensor_parallel;  ///< Splits `model` over `mesh`.
 
   [[nodiscard]] const std::string& enable(bool reentrant) const {
     return reentrant ? enable_reentrant : enable_non_reentrant;
   }
-  void serialize(auto& archive) { archive(build, enable_reentrant, enable_non_reentrant, disable); }
+  void serialize(auto& archive) {
+    archive(build, enable_reentrant, enable_non_reentrant, disable, tensor_parallel);
+  }
 };
 
 /// What one rank recorded in one trial.
@@ -235,8 +260,10 @@ struct Observation {
   std::vector<ParameterInfo> parameters;
   StepRecord setup;  ///< The changes and writes that the enable method made.
   std::vector<StepRecord> steps;
-  bool flavour_fixed = false;    ///< The subject has no way to set use_reentrant.
-  bool skipped_compile = false;  ///< It called code under torch.compile, which ran eagerly.
+  bool flavour_fixed = false;        ///< The subject has no way to set use_reentrant.
+  bool calls_compiled_code = false;  ///< Code under torch.compile, whether or not it ran eagerly.
+  bool is_compiled = false;          ///< torch.compile did its work on that code.
+  bool has_memory_budget = false;    ///< One below 1 was set as that code was called.
   /// If the subject picks its own precision: the fewest significand bits of any module's output.
   int output_bits = 0;
   std::string program;                     ///< Of a training command: the script that trained.
@@ -253,8 +280,9 @@ struct Observation {
     return module < 0 ? "" : modules.at(module).path;
   }
   void serialize(auto& archive) {
-    archive(modules, parameters, setup, steps, flavour_fixed, skipped_compile, output_bits, program,
-            never_stepped, facts, code, tensor_names, notes, matmuls, failure);
+    archive(modules, parameters, setup, steps, flavour_fixed, calls_compiled_code, is_compiled,
+            has_memory_budget, output_bits, program, never_stepped, facts, code, tensor_names,
+            notes, matmuls, failure);
   }
 };
 
@@ -279,6 +307,15 @@ inline int checkpoint_around(const StepRecord& step, int span) {
     if (step.regions[region].is_checkpoint()) return region;
   }
   return -1;
+}
+
+/// Whether a checkpoint holds `span`, or would if it had not been made a plain call.
+inline bool is_in_region(const StepRecord& step, int span) {
+  for (; span >= 0; span = step.spans[span].parent) {
+    const Region& region = step.regions[step.spans[span].region];
+    if (region.is_checkpoint() || region.bypassed) return true;
+  }
+  return false;
 }
 
 }  // namespace gradparity

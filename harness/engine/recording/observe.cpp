@@ -3,12 +3,13 @@
 namespace gradparity {
 namespace {
 
-/// Every forward of every step on every rank gets a batch of its own.
+/// Every forward of every step on every rank gets a batch of its own, unless the ranks share one.
 std::vector<Pass> passes(const Trial& trial, const Rank& rank, int step, double scale) {
   const StepTraits& shape = traits(trial.mode.step);
   std::vector<Pass> all(shape.backwards, {.loss_scale = scale / shape.forwards(), .last = false});
   for (int forward = 0; forward < shape.forwards(); ++forward) {
-    const int index = (step * shape.forwards() + forward) * rank.count + rank.index;
+    const int number = step * shape.forwards() + forward;
+    const int index = trial.shares_batches() ? number : number * rank.count + rank.index;
     all[forward / shape.forwards_per_backward].batches.push_back(
         trial.batch_cycle > 0 ? index % trial.batch_cycle : index);
   }

@@ -243,6 +243,7 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
   }
   memory_.held = allocations::totals().live;
   for (const allocations::Allocation& block : allocations::live()) {
+    if (block.bytes == thresholds::kRandomStateBytes) memory_.random_states += block.bytes;
     if (tracing_ == Tracing::full) memory_.held_storages[block.address] = block.bytes;
     for (int span = block.tag; span >= 0; span = record.spans[span].parent) {
       if (record.spans[span].is_recompute) break;
@@ -268,6 +269,20 @@ void Recorder::accumulated(const std::string& parameter) {
       std::find_if(spans.rbegin(), spans.rend(), [](auto& span) { return span.is_recompute; });
   step().accumulations[parameter].push_back(
       backwards_ > 1 ? static_cast<int>(spans.rend() - last) - 1 : -1);
+}
+
+void Recorder::compiled_call(bool is_compiled, bool has_memory_budget) {
+  observation_.calls_compiled_code = true;
+  observation_.is_compiled |= is_compiled;
+  observation_.has_memory_budget |= has_memory_budget;
+}
+
+void Recorder::graph(GraphRun graph) {
+  mark_recomputed();
+  ++progress_.events;
+  graph.span = here().span;
+  graph.pass = static_cast<int>(step().passes.size());
+  step().graphs.push_back(std::move(graph));
 }
 
 void Recorder::compiled(const std::string& traced, const std::string& optimised) {

@@ -41,7 +41,6 @@ class Recorder {
   void fix_flavour() { observation_.flavour_fixed = true; }
   void facts(SubjectFacts facts) { observation_.facts = std::move(facts); }
   void subject_code(SubjectCode code) { observation_.code = std::move(code); }
-  void skipped_compile() { observation_.skipped_compile = true; }
   void program(std::string name) { observation_.program = std::move(name); }
   void never_stepped(std::vector<std::string> names) {
     observation_.never_stepped = std::move(names);
@@ -89,6 +88,10 @@ class Recorder {
   /// Saved tensors that were moved off the device count as held. Call it after `end_forward`.
   void offloaded(int64_t bytes) { memory_.held += memory_.held < 0 ? 0 : bytes; }
   void accumulated(const std::string& parameter);
+  /// Code under torch.compile is called.
+  void compiled_call(bool is_compiled, bool has_memory_budget);
+  /// The host fills in its members down to `has_budget`.
+  void graph(GraphRun graph);
   /// The HLO text of a pass, before and after the compiler's optimisations.
   void compiled(const std::string& traced, const std::string& optimised);
 

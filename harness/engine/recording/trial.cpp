@@ -31,6 +31,13 @@ Trial in_fp32(Trial trial) {
   return trial;
 }
 
+Trial in_eager_mode(Trial trial) {
+  std::erase(trial.interventions, Intervention::eager_random);
+  if (trial.mode.compile == Compile::off) return with(trial, Intervention::eager);
+  trial.mode.compile = Compile::off;
+  return trial;
+}
+
 Trial with(Trial trial, Intervention intervention) {
   if (!trial.has(intervention)) trial.interventions.push_back(intervention);
   return trial;

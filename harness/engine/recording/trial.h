@@ -27,17 +27,33 @@ enum class Intervention {
   kv_cache_off,
   no_saved_tensor_hooks,  ///< Apart from those of torch's checkpoint.
   no_gradient_hooks,      ///< On parameters.
+  eager,                  ///< Code under torch.compile runs as it is written.
+  aot_eager,              ///< It is compiled with that backend, whatever it asks for.
+  eager_random,           ///< Compiled graphs draw the random numbers that eager mode would.
   same_path  ///< The control has checkpointing enabled as well, with each region a plain call.
 };
 
 template <>
 struct Names<Intervention> {
   static constexpr std::string_view what = "intervention";
-  static constexpr std::array values{
-      "inputs-require-grad",   "force-flavour",          "bypass",          "wrap-blocks",
-      "copy-inputs",           "copy-outputs",           "grad-in-forward", "no-early-stop",
-      "no-selective-policy",   "no-recomputed-backward", "cast-cache-off",  "kv-cache-off",
-      "no-saved-tensor-hooks", "no-gradient-hooks",      "same-path"};
+  static constexpr std::array values{"inputs-require-grad",
+                                     "force-flavour",
+                                     "bypass",
+                                     "wrap-blocks",
+                                     "copy-inputs",
+                                     "copy-outputs",
+                                     "grad-in-forward",
+                                     "no-early-stop",
+                                     "no-selective-policy",
+                                     "no-recomputed-backward",
+                                     "cast-cache-off",
+                                     "kv-cache-off",
+                                     "no-saved-tensor-hooks",
+                                     "no-gradient-hooks",
+                                     "eager",
+                                     "aot-eager",
+                                     "eager-random",
+                                     "same-path"};
 };
 
 /// `outputs` records each operator's results. `full` adds its inputs and the external state.
@@ -80,12 +96,14 @@ struct Layout {
   std::vector<std::string>
       leaves;  ///< What else training reaches, such as a loss module's weights.
   Disabling disabling;
-  bool needs_enabling = true;     ///< As in Configuration.
-  std::vector<Site> own_regions;  ///< Where the subject checkpoints as it arrives.
+  bool needs_enabling = true;        ///< As in Configuration.
+  std::vector<Site> own_regions;     ///< Where the subject checkpoints as it arrives.
+  bool ranks_share_batches = false;  ///< As in SubjectFacts.
 
   auto operator<=>(const Layout&) const = default;
   void serialize(auto& archive) {
-    archive(blocks, wrapped, adapted, frozen, leaves, disabling, needs_enabling, own_regions);
+    archive(blocks, wrapped, adapted, frozen, leaves, disabling, needs_enabling, own_regions,
+            ranks_share_batches);
   }
 };
 
@@ -99,8 +117,8 @@ struct Trial {
   double loss_scale = 1;
   int batch_cycle = 0;  ///< Above zero, only the subject's first so many batches are used, in turn.
   bool move_weights = true;  ///< Between steps.
-  /// The weights have the precision's dtype, and there is no autocast. A DeepSpeed config asks for
-  /// that, and experiments in one process must keep it, or they would meet other faults.
+  /// The weights have the precision's dtype, and there is no autocast. A DeepSpeed config may ask
+  /// for that, and experiments in one process must keep it, or they would meet other faults.
   bool cast_weights = false;
   bool float64 = false;
   /// Above zero, the loss is scaled by a factor that is no power of two and the gradients are
@@ -142,6 +160,15 @@ struct Trial {
     return checkpointing && mode.checkpoint != Checkpoint::as_configured &&
            (!layout.needs_enabling || has(Intervention::force_flavour));
   }
+  /// Whether torch.compile does its work. What has to watch or change each operator runs eagerly.
+  [[nodiscard]] bool may_compile() const {
+    return !survey && !describes && !float64 && tracing == Tracing::off && watched.empty() &&
+           !has(Intervention::eager);
+  }
+  /// Every rank gets the same batches and seed. A survey cannot know yet whether they must.
+  [[nodiscard]] bool shares_batches() const {
+    return survey || layout.ranks_share_batches || traits(mode.parallel).shares_batches;
+  }
   /// Whether a region is a plain call, by its place among those of its pass.
   [[nodiscard]] bool bypasses(int region) const {
     return bypasses_all() || (only_region >= 0 && only_region != region);
@@ -164,6 +191,9 @@ Trial control_of(Trial trial);
 
 /// The same trial with no autocast and no loss scaling.
 Trial in_fp32(Trial trial);
+
+/// The same trial with nothing compiled.
+Trial in_eager_mode(Trial trial);
 
 Trial with(Trial trial, Intervention intervention);
 

@@ -12,9 +12,11 @@ from torch import nn
 from gradparity import _engine, evaluation, self_test
 from gradparity._engine import Evaluation, Options, Rank, Recorder, Trial
 from gradparity.common import errors, gpu, libraries, notes
-from gradparity.common.subject import BadSubject, Subject, Unsupported
-from gradparity.modes.tuning import TUNERS
-from gradparity.probes import interpose
+from gradparity.common.subject import BadSubject, NeedsRanks, Subject, Unsupported
+from gradparity.modes import compiler, own_ranks, parallel
+from gradparity.modes.tuning import TUNERS, tuning_key
+from gradparity.modes.wrapper import Setting
+from gradparity.probes import graphs, interpose
 from gradparity.session import Session, refuse_unknown_values, seed_all
 from gradparity.subjects import user_code
 from gradparity.subjects.copying import copy_model
@@ -58,6 +60,8 @@ class Host:
         if device == "cpu":
             _start_kernels()
         interpose.install()
+        graphs.install()
+        own_ranks.install()
         faulthandler.enable()
         # Frozen objects are never scanned by gc, so their pages stay shared with the forks.
         gc.freeze()
@@ -70,6 +74,9 @@ class Host:
 
             deepspeed_adapter.check(path, config)
 
+    def check_compile_backend(self, name: str) -> None:
+        compiler.check_backend(name)
+
     def _build(self) -> Subject:
         if self.subject is None:
             self.building = True
@@ -81,7 +88,8 @@ class Host:
                 gc.unfreeze()  # The caller's tensors were frozen along with the warm parent.
                 self.subject = user_code.from_result(self.live(), self.place, options)
             elif self.function:
-                self.subject = user_code.load(self.place, self.function, options)
+                with own_ranks.building():
+                    self.subject = user_code.load(self.place, self.function, options)
             else:
                 self.subject = _transformers().load(
                     self.place,
@@ -98,7 +106,11 @@ class Host:
         # The user's code may initialise CUDA, which cannot be used after a fork.
         if (function or self.live) and self.options.device != "cpu":
             return False
-        subject = self._build()
+        try:
+            subject = self._build()
+        except NeedsRanks:
+            user_code.forget_own_modules()
+            return False
         self.large = (
             sum(param.numel() for param in subject.model.parameters() if not nn.parameter.is_lazy(param))
             > _engine.LARGEST_SMALL_MODEL
@@ -121,18 +133,21 @@ class Host:
         return user_code.loaded_files()
 
     def _fresh_model(self, subject: Subject, trial: Trial) -> nn.Module:
-        if trial.tuning not in self.tuned:
+        key = tuning_key(trial)
+        if key not in self.tuned:
             model = copy_model(subject.model) if self.copies else subject.model
             seed_all(self.options.seed)
-            TUNERS[trial.tuning](model, trial.layout)
-            self.tuned[trial.tuning] = model
-        return copy_model(self.tuned[trial.tuning]) if self.copies else self.tuned[trial.tuning]
+            TUNERS[trial.tuning](model, trial)
+            self.tuned[key] = model
+        return copy_model(self.tuned[key]) if self.copies else self.tuned[key]
 
     def begin(self, trial: Trial, rank: Rank, recorder: Recorder) -> None:
         refuse_unknown_values(trial.mode)
         # Memory is counted, so garbage must be collected at fixed points only.
         gc.disable()
         gc.collect(1)
+        if rank.builds_subject:
+            parallel.start(rank, Setting(trial, self.options, recorder))
         subject = self._build()
         # This also recreates torch's thread pool after the fork, before autograd's threads race to do so.
         # OpenMP's pool does not survive a fork either, and a caller of the API may have started it.

@@ -16,7 +16,17 @@ from gradparity.common import notes
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Subject, Unsupported
 from gradparity.common.tensors import storage_address, tensors_in, view
-from gradparity.modes import disabling, flags, flavours, parallel, remedy, switches, tuning
+from gradparity.modes import (
+    compiler,
+    disabling,
+    flags,
+    flavours,
+    own_ranks,
+    parallel,
+    remedy,
+    switches,
+    tuning,
+)
 from gradparity.modes.float64 import widen
 from gradparity.modes.wrapper import Setting
 from gradparity.probes import interpose
@@ -27,15 +37,15 @@ from gradparity.probes.training_state import TrainingState
 from gradparity.subjects import batches
 from gradparity.subjects.objective import Objective
 
-_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # The values of each axis that this host has code for. The engine itself applies `step`.
 _APPLIED: dict[str, Collection[str] | None] = {
     "checkpoint": flavours.FUNCTIONS,
-    "precision": ["fp32", *_TYPES],
+    "precision": ["fp32", "bf16", "fp16", "bf16-true"],
     "backward": ["outside", "inside"],
     "tuning": tuning.TUNERS,
     "parallel": parallel.WRAPPERS,
     "step": None,
+    "compile": compiler.VALUES,
 }
 
 
@@ -69,28 +79,31 @@ class Session:
         self.subject, self.model, self.trial, self.recorder = subject, model, trial, recorder
         setting = Setting(trial, options, recorder)
         self.device = parallel.start(rank, setting)
-        self.half = _TYPES[trial.precision] if trial.cast_weights else None
+        self.half = setting.weights_dtype
         self.patches = contextlib.ExitStack()
+        if trial.float64 and rank.builds_subject:
+            raise Unsupported("a model that has sharded itself cannot be widened to float64")
         if trial.describes:
             remedy.describe(subject, model, trial, recorder)
         self._prepare_model()
         self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
         describe(model, recorder)
         if trial.survey:
-            self._record_facts()
+            self._record_facts(rank)
         self.probe = Probe(trial, recorder, model)
         flavours.prepare(setting)
         with self.probe.watcher.enabling():
             self._switch_on()
         remedy.apply(subject, model, trial, self.patches)
-        self.wrapper = parallel.wrap(Objective(model, subject.loss), setting)
+        self.wrapper = parallel.wrap(Objective(model, subject.loss), setting, rank)
+        compiler.apply(model, setting, self.patches)
         self.trained: list[Tensor] = [
             parameter for parameter in self._parameters() if parameter.requires_grad
         ]
         self._watch_parameters()
         self.inputs: list[tuple[str, Tensor]] = []
         self.forwards = 0
-        seed_all(options.seed + 1 + rank.index)
+        seed_all(options.seed + 1 + (0 if trial.shares_batches else rank.index))
         self.state = TrainingState(subject, self.modules, self._parameters, self.wrapper.owns_attribute)
         if trial.float64:
             for leaf in self.state.leaves.values():
@@ -109,8 +122,8 @@ class Session:
             torch.set_default_dtype(torch.float64)
         if trial.weight_jitter:
             tuning.jitter_weights(model, trial.weight_jitter, trial.weight_jitter_seed)
-        if self.half and trial.parallel == "none":
-            delegate(model.to, self.half)  # As DeepSpeed does in the case that this trial stands in for.
+        if self.half and trial.parallel not in parallel.CASTING:
+            delegate(model.to, self.half)
         if trial.disables:
             if trial.layout.disabling.switch_off:
                 switches.switch_off(model)
@@ -121,7 +134,7 @@ class Session:
         if trial.has("kv-cache-off"):
             disabling.turn_kv_cache_off(model)
 
-    def _record_facts(self) -> None:
+    def _record_facts(self, rank: Rank) -> None:
         subject, model = self.subject, self.model
         has_switch = bool(subject.enable) or next(switches.owners(model), None) is not None
         self.recorder.facts(
@@ -133,6 +146,8 @@ class Session:
             flags=flags.find(subject, model),
             batches=len(subject.batches) if subject.from_user else 0,
             more_batches=subject.more_batches,
+            makes_process_group=rank.builds_subject,
+            ranks_share_batches=rank.builds_subject and not own_ranks.splits_data_only(model),
         )
 
     def _switch_on(self) -> None:
@@ -189,9 +204,9 @@ class Session:
         return batch
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if self.trial.precision == "fp32" or self.half:
+        if not self.trial.number_format.autocast_bits or self.half:
             return contextlib.nullcontext()
-        autocast = delegate(torch.autocast, self.device.type, _TYPES[self.trial.precision])
+        autocast = delegate(torch.autocast, self.device.type, getattr(torch, self.trial.number_format.dtype))
         if not autocast._enabled:
             raise Unsupported(f"this torch has no {self.trial.precision} autocast on {self.device.type}")
         return autocast
@@ -248,12 +263,13 @@ class Session:
                 gradient = gradient / divisor
             self.recorder.tensor("gradient", name, None if gradient is None else view(gradient), is_new)
 
-        for parameter, name in self._parameters().items():
-            # A step may freeze a parameter once it has its gradient.
-            if parameter.requires_grad or parameter.grad is not None:
-                record_gradient(name, self.wrapper.gradient(parameter))
-            if self.wrapper.whole:
-                self.recorder.tensor("weight", name, view(parameter))
+        with self.wrapper.gathered():
+            for parameter, name in self._parameters().items():
+                # A step may freeze a parameter once it has its gradient.
+                if parameter.requires_grad or parameter.grad is not None:
+                    record_gradient(name, self.wrapper.gradient(parameter))
+                if self.wrapper.whole:
+                    self.recorder.tensor("weight", name, view(parameter))
         for name, tensor in self.inputs:
             record_gradient(name, tensor.grad)
         self.state.record(self.recorder, record_gradient)

@@ -22,7 +22,8 @@ from gradparity.command import gradients, models
 from gradparity.command.ranks import Connection, spans_machines
 from gradparity.command.training import Training
 from gradparity.common.errors import delegate
-from gradparity.probes import interpose
+from gradparity.common.patching import is_traced
+from gradparity.probes import graphs, interpose
 
 # A script that has run so many backward passes and made no optimizer updates its weights by hand.
 _MOST_BACKWARDS_WITHOUT_OPTIMIZER = 64
@@ -89,13 +90,15 @@ def _watch_modules() -> None:
     plain = nn.Module.__call__
 
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_traced() or interpose.compiling:
+            return plain(module, *args, **kwargs)
         training = _training or (_started() if _has_optimizer and models.has_weights(module) else None)
         if training is None:
             return plain(module, *args, **kwargs)
         return training.call_module(plain, module, args, kwargs)
 
     def before_region() -> None:
-        if training := _started():
+        if not interpose.compiling and (training := _started()):
             training.begin_forward()
 
     nn.Module.__call__ = call
@@ -108,6 +111,8 @@ def _watch_backward() -> None:
 
     def run_backward(*args: Any, **kwargs: Any) -> Any:
         global _early_backwards
+        if interpose.compiling:
+            return plain(*args, **kwargs)
         if training := _started():
             return training.backward(plain, args, kwargs)
         _early_backwards += kwargs.get("accumulate_grad", True)
@@ -134,7 +139,8 @@ def _watch_optimizers() -> None:
                 return delegate(plain, optimizer, *args, **kwargs)
             return training.step(optimizer, closure)
 
-        return add_hooks(step)
+        # A script may compile its whole step, and this is no part of that.
+        return add_hooks(torch._dynamo.disable(step))
 
     def note_optimizer(optimizer: Optimizer) -> None:
         global _has_optimizer
@@ -155,4 +161,5 @@ def install() -> None:
     _watch_modules()
     _watch_backward()
     _watch_optimizers()
+    graphs.install()
     os.register_at_fork(after_in_child=_leave_in_fork)

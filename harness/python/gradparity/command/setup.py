@@ -15,7 +15,7 @@ from torch import nn
 from gradparity._engine import Recorder, Trial
 from gradparity.common import frames, gpu
 from gradparity.common.subject import Subject
-from gradparity.modes import disabling, flags, remedy, switches
+from gradparity.modes import compiler, disabling, flags, remedy, switches
 from gradparity.modes.float64 import widen
 from gradparity.modes.tuning import jitter_weights
 from gradparity.probes.outline import describe
@@ -87,6 +87,7 @@ def apply_trial(model: nn.Module, trial: Trial) -> None:
         torch.set_autocast_cache_enabled = lambda enabled: set_cache(False)
     if trial.has("kv-cache-off"):
         disabling.turn_kv_cache_off(model)
+    compiler.choose_random_numbers(trial, _never_closed)
     if trial.has("wrap-blocks"):
         paths = {path for path, _ in model.named_modules()}
         switches.wrap(model, [path for path in trial.layout.blocks if path in paths], trial.variant.reentrant)

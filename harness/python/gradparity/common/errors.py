@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradparity.common import frames
-from gradparity.common.subject import BadOutput, BadSubject, Unsupported
+from gradparity.common.subject import BadOutput, BadSubject, NeedsRanks, Unsupported
 
 
 def delegate(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -27,6 +27,14 @@ def explain(
 
     `outside_is_subjects` is for a training script, which calls gradparity instead of being called by it.
     """
+    if isinstance(error, NeedsRanks):
+        return (
+            "needs-ranks",
+            "the subject makes a process group, so only `gradparity run` on one machine checks it",
+            "",
+            "",
+            0,
+        )
     if isinstance(error, BadSubject | Unsupported):
         return "unsupported" if isinstance(error, Unsupported) else "bad-subject", str(error), "", "", 0
     report = traceback.TracebackException.from_exception(error)

@@ -15,6 +15,10 @@ class Unsupported(Exception):
     """The mode cannot apply to this subject, or a library is absent. The message says which."""
 
 
+class NeedsRanks(BaseException):
+    """The subject wants a process group, so each rank has to build it. Its own code must not catch this."""
+
+
 class BadOutput(TypeError):
     """No loss can be made of what the subject's forward returned."""
 

@@ -101,7 +101,7 @@ class Zero(Wrapper):
         elements = sum(parameter.numel() for parameter in trained)
         config = _settings(_engine.zero_setup(trial, options, elements), recorder)
         self.whole = trial.wrapper.zero_stage < 3
-        if options.device == "cuda" and trial.precision != "fp32" and not trial.cast_weights:
+        if options.device == "cuda" and trial.number_format.autocast_bits and not trial.cast_weights:
             # DeepSpeed's engine turns CUDA's autocast off around the forward, and restores it afterwards.
             objective.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(True))
         self.own_attributes = {name for parameter in objective.parameters() for name in vars(parameter)}

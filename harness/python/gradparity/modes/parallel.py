@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,11 +12,12 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from gradparity._engine import DDP_BUCKETS, Rank
+from gradparity.common import source
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import size_in_bytes
-from gradparity.modes import torchrun
+from gradparity.modes import tensor_parallel, torchrun
 from gradparity.modes.wrapper import Setting, Wrapper
 from gradparity.subjects.objective import Objective
 
@@ -24,6 +26,8 @@ def _join(rank: Rank, cuda: bool, forked: bool) -> None:
     if forked:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         os.environ.update(RANK=str(rank.index), LOCAL_RANK=str(rank.index), WORLD_SIZE=str(rank.count))
+        # A subject may read these. Nothing listens there.
+        os.environ.update(LOCAL_WORLD_SIZE=str(rank.count), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     dist.init_process_group(
         "nccl" if cuda else "gloo",
         store=dist.FileStore(rank.store, rank.count) if forked else torchrun.group_store(rank.store),
@@ -37,6 +41,7 @@ def _join(rank: Rank, cuda: bool, forked: bool) -> None:
 def start(rank: Rank, setting: Setting) -> torch.device:
     """Starts this rank's device, and joins the other ranks unless this process already has."""
     device, alone = torch.device(setting.options.device), setting.trial.parallel == "none"
+    alone = alone and not rank.builds_subject
     if device.type == "xla":
         if not alone:
             raise Unsupported("ranks are not run on XLA devices")
@@ -72,34 +77,77 @@ class Ddp(Wrapper):
         return contextlib.nullcontext() if last or self.static else self.module.no_sync()
 
 
-class Fsdp2(Wrapper):
+class Sharded(Wrapper):
+    """For parameters that may be DTensors, whoever has made them so."""
+
+    whole = False
+
+    def gradient(self, parameter: nn.Parameter) -> Tensor | None:
+        whole = getattr(parameter.grad, "full_tensor", None)
+        return delegate(whole) if whole else parameter.grad
+
+
+def _units(objective: Objective, setting: Setting) -> list[nn.Module]:
+    """The blocks to shard each by itself. A parameter that they share must belong to a unit above them."""
+    uses = Counter(parameter for _, parameter in objective.named_parameters(remove_duplicate=False))
+    blocks = dict.fromkeys(map(objective.model.get_submodule, setting.trial.layout.blocks))
+    return [block for block in blocks if all(uses[parameter] == 1 for parameter in block.parameters())]
+
+
+def _mesh(objective: Objective) -> Any:
+    device = next(objective.parameters()).device.type
+    return need("torch.distributed.device_mesh").init_device_mesh(device, (dist.get_world_size(),))
+
+
+class Fsdp1(Wrapper):
     whole = False
 
     def __init__(self, objective: Objective, setting: Setting) -> None:
-        fully_shard = getattr(need("torch.distributed.fsdp"), "fully_shard", None)
-        if fully_shard is None:
+        fsdp, units = need("torch.distributed.fsdp"), _units(objective, setting)
+        dtype = setting.weights_dtype
+        self.own_attributes = {name for parameter in objective.parameters() for name in vars(parameter)}
+        self.module = delegate(
+            fsdp.FullyShardedDataParallel,
+            objective,
+            auto_wrap_policy=lambda module, recurse, **_: recurse or module in units,
+            mixed_precision=dtype and fsdp.MixedPrecision(param_dtype=dtype, buffer_dtype=dtype),
+            device_id=next(objective.parameters()).device,
+            use_orig_params=True,
+        )
+
+    def syncing(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if last else self.module.no_sync()
+
+    def gathered(self) -> contextlib.AbstractContextManager[Any]:
+        return self.module.summon_full_params(self.module, writeback=False, with_grads=True)
+
+    def owns_attribute(self, name: str) -> bool:
+        return name not in self.own_attributes
+
+
+class Fsdp2(Sharded):
+    def __init__(self, objective: Objective, setting: Setting) -> None:
+        fsdp = need("torch.distributed.fsdp")
+        if not hasattr(fsdp, "fully_shard"):
             raise Unsupported("FSDP2 needs torch 2.6 or later")
-        device = next(objective.parameters()).device.type
-        mesh = need("torch.distributed.device_mesh").init_device_mesh(device, (dist.get_world_size(),))
-        owners: dict[nn.Parameter, int] = {}
-        for _, parameter in objective.named_parameters(remove_duplicate=False):
-            owners[parameter] = owners.get(parameter, 0) + 1
-        for block in dict.fromkeys(
-            objective.model.get_submodule(path) for path in setting.trial.layout.blocks
-        ):
-            # A parameter that blocks share must belong to a unit above them all.
-            if all(owners.get(parameter) == 1 for parameter in block.parameters()):
-                delegate(fully_shard, block, mesh=mesh)
-        self.module = delegate(fully_shard, objective, mesh=mesh)
+        options = {"mesh": _mesh(objective), "mp_policy": fsdp.MixedPrecisionPolicy(setting.weights_dtype)}
+        for block in _units(objective, setting):
+            delegate(fsdp.fully_shard, block, **options)
+        self.module = delegate(fsdp.fully_shard, objective, **options)
 
     @contextlib.contextmanager
     def syncing(self, last: bool) -> Iterator[None]:
         self.module.set_requires_gradient_sync(last)
         yield
 
-    def gradient(self, parameter: nn.Parameter) -> Tensor | None:
-        whole = getattr(parameter.grad, "full_tensor", None)
-        return delegate(whole) if whole else parameter.grad
+
+class TensorParallel(Sharded):
+    def __init__(self, objective: Objective, setting: Setting) -> None:
+        code = tensor_parallel.code(objective.model, setting.trial.layout.blocks)
+        if not code:
+            raise Unsupported("the model has no plan for tensor parallelism, and no linear layers to pair")
+        source.run(code, model=objective.model, mesh=_mesh(objective))
+        self.module = objective
 
 
 def _zero(objective: Objective, setting: Setting) -> Wrapper:
@@ -113,14 +161,18 @@ WRAPPERS: dict[str, Callable[[Objective, Setting], Wrapper]] = {
     "ddp": Ddp,
     "ddp-find-unused": Ddp,
     "ddp-static": Ddp,
+    "fsdp1": Fsdp1,
     "fsdp2": Fsdp2,
     "zero1": _zero,
     "zero2": _zero,
     "zero3": _zero,
+    "tp": TensorParallel,
 }
+# These keep fp32 weights, and cast them by a policy of their own.
+CASTING = {"fsdp1", "fsdp2", "zero1", "zero2", "zero3"}
 
 
-def wrap(objective: Objective, setting: Setting) -> Wrapper:
+def wrap(objective: Objective, setting: Setting, rank: Rank) -> Wrapper:
     """The adapters are imported on demand, since each imports its library."""
     trial = setting.trial
     if setting.options.device == "xla":
@@ -131,4 +183,6 @@ def wrap(objective: Objective, setting: Setting) -> Wrapper:
         from gradparity.modes.bmtrain_adapter import Bmtrain
 
         return Bmtrain(objective, setting)
+    if rank.builds_subject:
+        return Sharded(objective, setting)
     return WRAPPERS[trial.parallel](objective, setting)

@@ -9,9 +9,13 @@ from torch import nn
 from gradparity._engine import Recorder, Trial
 from gradparity.common import source
 from gradparity.common.subject import Subject
-from gradparity.modes import flags, switches
+from gradparity.modes import flags, switches, tensor_parallel
 
-_RNG_NOT_PRESERVED = re.compile(rb"[^#]*preserve_rng_state['\"]?\s*[:=](?!\s*True)")
+# Options that a library gets while the subject is built, so that no trace shows their line.
+_OPTIONS = {
+    "rng-not-preserved": re.compile(rb"[^#]*preserve_rng_state['\"]?\s*[:=](?!\s*True)"),
+    "memory-budget": re.compile(rb"[^#]*activation_memory_budget['\"]?\s*[:=(]"),
+}
 
 
 def describe(subject: Subject, model: nn.Module, trial: Trial, recorder: Recorder) -> None:
@@ -24,12 +28,14 @@ def describe(subject: Subject, model: nn.Module, trial: Trial, recorder: Recorde
         enable_reentrant=switches.enable_code(subject, model, True)[0],
         enable_non_reentrant=switches.enable_code(subject, model, False)[0],
         disable="\n".join(filter(None, disable)),
+        tensor_parallel=tensor_parallel.code(model, trial.layout.blocks),
     )
     for file in subject.files():
         lines = Path(file).read_bytes().splitlines() if file.endswith(".py") and Path(file).exists() else []
         for number, line in enumerate(lines, 1):
-            if _RNG_NOT_PRESERVED.match(line):
-                recorder.feature("rng-not-preserved", (file, number))
+            for feature, pattern in _OPTIONS.items():
+                if pattern.match(line):
+                    recorder.feature(feature, (file, number))
 
 
 def apply(subject: Subject, model: nn.Module, trial: Trial, undo: contextlib.ExitStack) -> None:

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from gradparity.common import source
 from gradparity.common.errors import delegate
+from gradparity.common.patching import is_traced
 from gradparity.common.subject import Subject, Unsupported
 
 _SWITCHES = [
@@ -135,6 +136,8 @@ def _checkpointed(
     forward: Callable[..., Any], region: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Passes every tensor by position, so that the wrapping hides none from autograd."""
+    if is_traced():  # A compiled graph follows every tensor, and allows a region no side effect.
+        return region(functools.partial(forward, **kwargs), *args)
     leaves, shape = tree_flatten((args, kwargs))
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
     tensors = [leaves[index] for index in places]

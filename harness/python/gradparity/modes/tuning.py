@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gradparity import _engine
-from gradparity._engine import Layout
+from gradparity._engine import Layout, Trial
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
@@ -58,6 +58,13 @@ def _lora(model: nn.Module, layout: Layout) -> None:
         _peft_lora(model, accepted)
 
 
+def _qlora(model: nn.Module, trial: Trial) -> None:
+    if not hasattr(model, "peft_config"):
+        need("bitsandbytes")
+        need("gradparity.modes.qlora").quantize(model, _targets(trial.layout), trial)
+    _lora(model, trial.layout)
+
+
 def _opendelta_lora(model: nn.Module, layout: Layout) -> None:
     targets = _targets(layout)
     delta = delegate(
@@ -82,12 +89,20 @@ def _freeze_bottom(model: nn.Module, layout: Layout) -> None:
 
 
 # Each changes the model in place, so its class, forward and enable method stay the subject's own.
-TUNERS: dict[str, Callable[[nn.Module, Layout], None]] = {
-    "full": lambda model, layout: None,
-    "lora": _lora,
-    "lora-opendelta": _opendelta_lora,
-    "freeze-bottom": _freeze_bottom,
+TUNERS: dict[str, Callable[[nn.Module, Trial], None]] = {
+    "full": lambda model, trial: None,
+    "lora": lambda model, trial: _lora(model, trial.layout),
+    "lora-opendelta": lambda model, trial: _opendelta_lora(model, trial.layout),
+    "qlora": _qlora,
+    "freeze-bottom": lambda model, trial: _freeze_bottom(model, trial.layout),
 }
+
+
+def tuning_key(trial: Trial) -> str:
+    """Equal for trials whose tuned models are. PEFT prepares a quantised model for its checkpointing."""
+    if trial.tuning != "qlora":
+        return trial.tuning
+    return f"qlora {trial.enables} {trial.variant.reentrant} {trial.number_format.dtype}"
 
 
 def move_weights(weights: list[Tensor], seed: int) -> None:

@@ -1,8 +1,9 @@
-"""The calls that a step makes on whatever wraps the model: DDP, FSDP2, ZeRO, XLA or nothing."""
+"""The calls that a step makes on whatever wraps the model: DDP, FSDP, ZeRO, XLA or nothing."""
 
 import contextlib
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from gradparity._engine import Options, Recorder, Trial
@@ -15,6 +16,11 @@ class Setting(NamedTuple):
     trial: Trial
     options: Options
     recorder: Recorder
+
+    @property
+    def weights_dtype(self) -> torch.dtype | None:
+        """What the weights are cast to, if they are."""
+        return getattr(torch, self.trial.number_format.dtype) if self.trial.cast_weights else None
 
 
 class Wrapper:
@@ -33,6 +39,10 @@ class Wrapper:
 
     def backward(self, loss: Tensor) -> None:
         delegate(loss.backward)
+
+    def gathered(self) -> contextlib.AbstractContextManager[Any]:
+        """Around the reading of gradients."""
+        return contextlib.nullcontext()
 
     def gradient(self, parameter: nn.Parameter) -> Tensor | None:
         return parameter.grad

@@ -7,22 +7,23 @@ torch behaves as before.
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import torch
-import torch._dynamo
 import torch.utils.checkpoint
 from torch import nn
 from torch.autograd import Function, Variable
 from torch.autograd.function import BackwardCFunction
 
 from gradparity.common.errors import delegate
+from gradparity.common.patching import copy_of, is_traced, replace_body
 
 if TYPE_CHECKING:
     from gradparity.probes.probe import Probe
 
 active: "Probe | None" = None
+# The active probe is kept here while torch.compile works.
+compiling: "Probe | None" = None
 # For a training script, whose forward may begin with a region. It may set `active`.
 before_region: Callable[[], None] = lambda: None  # noqa: E731
 
@@ -31,6 +32,8 @@ def _module_calls() -> None:
     plain = nn.Module.__call__
 
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return plain(module, *args, **kwargs)
         index = active.modules.get(id(module)) if active else None
         if active is None or index is None:
             return delegate(plain, module, *args, **kwargs)
@@ -51,25 +54,9 @@ def _module_calls() -> None:
     nn.Module.__call__ = call
 
 
-def _copy_of(function: Any) -> Any:
-    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-def _replace_body(function: Any, route: Callable[..., Any]) -> None:
-    """Replaces the function's code in place, since callers may have imported it by name."""
-    function.__signature__ = inspect.signature(function)
-    function.__defaults__ = None
-    function.__kwdefaults__ = {"_gradparity_route": route}
-    function.__code__ = (
-        lambda *args, _gradparity_route, **kwargs: _gradparity_route(*args, **kwargs)
-    ).__code__
-
-
 def _checkpoints() -> None:
     function = inspect.unwrap(torch.utils.checkpoint.checkpoint)
-    plain = _copy_of(function)
+    plain = copy_of(function)
     names = ["preserve_rng_state", *plain.__kwdefaults__]
 
     def route(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +72,7 @@ def _checkpoints() -> None:
             options,
         )
 
-    _replace_body(function, route)
+    replace_body(function, route)
 
 
 def _composable_checkpoints() -> None:
@@ -93,7 +80,7 @@ def _composable_checkpoints() -> None:
     function = getattr(torch.utils.checkpoint, "_checkpoint_without_reentrant_generator", None)
     if function is None:
         return
-    plain = _copy_of(function)
+    plain = copy_of(function)
 
     def route(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if active is None or active.opening or not isinstance(module, nn.Module):
@@ -107,7 +94,7 @@ def _composable_checkpoints() -> None:
             given.get("context_fn"),
         )
 
-    _replace_body(function, route)
+    replace_body(function, route)
 
 
 def _checkpoints_and_decorators() -> None:
@@ -135,7 +122,8 @@ def _functions() -> None:
     def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         if active is None and any(map(callable, args)):
             before_region()
-        if active is None:
+        # A compiled graph is a Function too, and is recorded as a graph.
+        if active is None or cls.__module__.startswith("torch._functorch."):
             return delegate(plain.__get__(None, cls), *args, **kwargs)
         return active.function(cls, plain.__get__(None, cls), args, kwargs)
 
@@ -161,24 +149,6 @@ class _Engine:
         return getattr(self.plain, name)
 
 
-def _compiled_calls() -> None:
-    """A compiled graph would hide its regions, so compiled code runs eagerly, and the record says so."""
-    torch._dynamo.config.disable = True
-    eval_frame = torch._dynamo.eval_frame
-    name = "set_eval_frame"
-    if hasattr(eval_frame, "_callback_from_stance"):
-        name = "_callback_from_stance"
-        torch.compiler.set_stance("force_eager")
-    plain = getattr(eval_frame, name)
-
-    def with_callback(callback: Any) -> Any:
-        if callback and active:
-            active.recorder.skipped_compile()
-        return plain(callback)
-
-    setattr(eval_frame, name, with_callback)
-
-
 @functools.cache
 def install() -> None:
     _module_calls()
@@ -188,5 +158,4 @@ def install() -> None:
         _checkpoints()
     _composable_checkpoints()
     _functions()
-    _compiled_calls()
     Variable._execution_engine = _Engine(Variable._execution_engine)

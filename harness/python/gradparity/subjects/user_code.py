@@ -69,6 +69,14 @@ def loaded_files() -> list[str]:
     return sorted(_read)
 
 
+def forget_own_modules() -> None:
+    """So that a build which was broken off starts afresh."""
+    files = set(loaded_files())
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and vars(module).get("__file__") in files and name != "__main__":
+            del sys.modules[name]
+
+
 def _import_file(path: Path) -> ModuleType:
     """Imports it as part of its package if it has one, so that its own imports work either way."""
     root, parts = path.parent, [path.stem]

@@ -1,0 +1,46 @@
+"""Applies the compile axis."""
+
+import contextlib
+
+import torch
+from torch import nn
+
+from gradparity._engine import Trial
+from gradparity.common.libraries import need
+from gradparity.common.subject import BadSubject, Unsupported
+from gradparity.modes.wrapper import Setting
+
+VALUES = ["off", "blocks", "whole"]
+
+# That of the last trial in this process which could compile.
+_graph_key: str | None = None
+
+
+def check_backend(name: str) -> None:
+    known = torch._dynamo.list_backends(exclude_tags=())
+    if name not in known:
+        raise BadSubject(
+            f"--compile-backend: torch {torch.__version__} has no '{name}'; try inductor or aot_eager"
+        )
+
+
+def choose_random_numbers(trial: Trial, undo: contextlib.ExitStack) -> None:
+    if trial.has("eager-random"):
+        undo.enter_context(need("torch._inductor.config").patch(fallback_random=True))
+
+
+def apply(model: nn.Module, setting: Setting, undo: contextlib.ExitStack) -> None:
+    global _graph_key
+    trial = setting.trial
+    choose_random_numbers(trial, undo)
+    if trial.compile == "off" or not trial.may_compile:
+        return
+    if not hasattr(torch._dynamo.eval_frame, "_callback_from_stance") or setting.options.device == "xla":
+        raise Unsupported("--compile needs torch 2.6 or later, and a CPU or a GPU")
+    # Dynamo does not guard on all that trials differ in, such as hooks, and limits its graphs for each function.
+    if _graph_key not in (None, trial.graph_key):
+        torch._dynamo.reset()
+    _graph_key = trial.graph_key
+    backend = setting.options.compile_backend
+    for path in trial.layout.blocks if trial.compile == "blocks" else [""]:
+        model.get_submodule(path).compile(**({"backend": backend} if backend else {}))

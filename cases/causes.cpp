@@ -64,11 +64,11 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "                              enabled=torch.is_autocast_enabled(device))  # in forward\n"
      "with torch.enable_grad(), ctx.autocast:                                   # in backward\n"
      "    output = ctx.block(x)"},
-    {Cause::autocast_cache, "autocast-cache",
-     "Recomputation reuses weight casts that have no graph",
+    {Cause::autocast_cache, "autocast-cache", "Weight casts in autocast's cache are reused wrongly",
      "A reentrant forward runs without a graph, and autocast caches the weights that it casts "
      "there. A backward inside the same autocast block reuses those casts, so the weights get no "
-     "gradient. The cache can also make a forward and its recomputation cast different weights.",
+     "gradient. Casts that a recomputation leaves in the cache can also outlast a step, and go "
+     "stale.",
      "Call backward after the autocast block, or turn the autocast cache off.",
      "with torch.autocast(device, cache_enabled=False):\n"
      "    model(**batch).loss.backward()"},

@@ -26,6 +26,8 @@ std::string describe(const Measurement& measurement) {
       return passed ? "recomputation is bit-equal" : measurement.detail;
     case Experiment::equal_dtypes:
       return passed ? "recomputation keeps every dtype" : measurement.detail;
+    case Experiment::cast_cache:
+      return "the two forwards are the same only with the autocast cache off";
     case Experiment::equal_forward:
       return "it is made from a forward that is the same on both sides";
     case Experiment::own_rounding:

@@ -16,6 +16,7 @@ enum class Experiment {
   fp32,
   equal_recomputation,
   equal_dtypes,
+  cast_cache,     ///< Autocast's cache must change no value of the forward.
   equal_forward,  ///< State that no rounding of the backward reaches must be equal.
   own_rounding
 };
@@ -24,8 +25,8 @@ template <>
 struct Names<Experiment> {
   static constexpr std::string_view what = "experiment";
   static constexpr std::array values{
-      "equal-bits",          "float64",      "float64-noise", "fp32",
-      "equal-recomputation", "equal-dtypes", "equal-forward", "own-rounding"};
+      "equal-bits",   "float64",    "float64-noise", "fp32",        "equal-recomputation",
+      "equal-dtypes", "cast-cache", "equal-forward", "own-rounding"};
 };
 
 /// What one experiment showed. Its figures are those of the tensor that was furthest from passing,

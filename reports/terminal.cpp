@@ -103,7 +103,7 @@ std::string code_text(std::string_view code, const std::string& indent, const An
 }
 
 std::string failure_text(const FailureGroup& failure, const AnsiStyle& style,
-                         const std::filesystem::path& folder) {
+                         const std::filesystem::path& folder, bool code_was_shown) {
   const CauseEntry& cause = entry(failure.cause);
   const std::string indent = "    ";
   std::string out =
@@ -134,7 +134,8 @@ std::string failure_text(const FailureGroup& failure, const AnsiStyle& style,
   }
   out += paragraph(indent, fmt::format("remedy ({}): {}", failure.proof, failure.remedy));
   if (!failure.code.empty()) {
-    out += code_text(failure.code, indent + "    ", style);
+    out += code_was_shown ? indent + "    (the code above)\n"
+                          : code_text(failure.code, indent + "    ", style);
   } else if (!cause.code.empty()) {
     out += indent + "such as:\n" + code_text(cause.code, indent + "    ", style);
   }
@@ -174,7 +175,11 @@ std::string model_text(const ModelResult& model, std::set<std::string>& printed,
     const size_t limit = printed.insert(note).second ? kMessageLimit : 85;
     out += paragraph("  note: ", one_line(note, limit));
   }
-  for (const FailureGroup& failure : failures(model)) out += failure_text(failure, style, folder);
+  std::string last_code;
+  for (const FailureGroup& failure : failures(model)) {
+    out += failure_text(failure, style, folder,
+                        failure.code == std::exchange(last_code, failure.code));
+  }
   for (const Reason& reason : reasons(model)) out += reason_text(reason, style);
   return out;
 }

@@ -52,7 +52,7 @@ Diagnosis diagnose_once(TrialCache& trials, const Trial& trial, const CaseResult
   CaseResult explained = failed;
   explained.findings = found.findings;
   DiagnosisContext own(trials, trial, explained);
-  found.fact = find_fact(own, found.cause == Cause::unknown);
+  if (found.fact.text.empty()) found.fact = find_fact(own, found.cause == Cause::unknown);
   const std::string told =
       join(found.fact.origin, " ") + (found.fact.op.empty() ? found.fact.text : "");
   if (told.find(describe_site(found.site)) == std::string::npos)

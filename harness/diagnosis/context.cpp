@@ -34,9 +34,9 @@ std::set<Kind> fixed(const CaseResult& before, const CaseResult& after) {
   const bool hidden =
       std::ranges::all_of(before.findings, &std::vector<std::string>::empty, &Finding::tensors) ||
       has_kind(before, Kind::crash);
-  // Once backward enters a region it is recomputed for the first time, so new drift is expected.
+  // Once backward enters a region it is recomputed for the first time, so other faults may show.
   const bool entered = has_kind(before, Kind::missing_grad) && !has_kind(after, Kind::missing_grad);
-  const size_t newly_visible = entered ? faulty_tensors(after, Kind::state_drift) : 0;
+  const size_t newly_visible = entered ? faulty_tensors(after) : 0;
   if (!hidden && faulty_tensors(after) - newly_visible >= faulty_tensors(before) &&
       after.findings.size() >= before.findings.size()) {
     return {};

@@ -26,6 +26,8 @@ struct RemedyCode {
   std::string code;                  ///< Python. Empty if it cannot be written for this subject.
   std::vector<std::string> globals;  ///< The global variables that the code assigns to.
   bool enables = false;  ///< The code turns checkpointing on, in the place of the usual call.
+  /// For a model that does not checkpoint by itself: code that wraps its blocks, to follow `code`.
+  std::string wrapping;
 
   bool operator==(const RemedyCode&) const = default;
 };

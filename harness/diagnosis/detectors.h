@@ -53,6 +53,9 @@ Found frozen_inputs(DiagnosisContext& context);
 Found reentrant_grad(DiagnosisContext& context);
 Found hidden_tensor(DiagnosisContext& context);
 Found unused_output(DiagnosisContext& context);
+/// A tensor that the loss needs and that leaves a region unseen. A fix that gives regions a graph,
+/// as `with_graphs` does, removes this fault along with the one that it was made for.
+std::vector<Diagnosis> results_without_graph(DiagnosisContext& context, const Trial& with_graphs);
 
 /// What is known when no detector fits.
 Diagnosis unknown(DiagnosisContext& context);

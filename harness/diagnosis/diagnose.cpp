@@ -72,15 +72,16 @@ std::optional<Remedy> remedy_of(const std::vector<Diagnosis>& chain, const Verif
     if (found.cause == Cause::unknown) return {};
     return Remedy{std::string(entry(found.cause).remedy)};
   }
-  Remedy remedy{own.text, remedies.passes, own.code};
+  Remedy remedy{own.text, remedies.passes, remedies::combined(remedies.chosen).code};
   std::vector<std::string> others;
   for (size_t other = 0; other < chain.size(); ++other) {
     const std::string& code = remedies.chosen[other].code;
-    if (!code.empty() && code != own.code) add_new(others, {std::string(name(chain[other].cause))});
+    if (!code.empty() && code != own.code)
+      add_new(others, {(chain[other].cause == found.cause ? "the other " : "") +
+                       std::string(name(chain[other].cause))});
   }
   if (!others.empty())
-    remedy.text +=
-        fmt::format(" It was run together with the remedy for {}.", join(others, " and "));
+    remedy.text += fmt::format(" The code also has the remedy for {}.", join(others, " and "));
   return remedy;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/fact.h"
 #include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/deltas.h"
@@ -179,7 +180,49 @@ Found nothing_to_differentiate(DiagnosisContext& context) {
                    std::move(fix)};
 }
 
+Diagnosis diagnosis_of(DiagnosisContext& context, const Observation& trace, const StepRecord& step,
+                       const Crossing& crossing) {
+  const std::string use = crossing.used == nullptr
+                              ? "the region returns it"
+                              : fmt::format("`{}` in {} uses it", crossing.used->name,
+                                            describe_module(trace, crossing.used->module));
+  const std::string text = fmt::format(
+      "The result of `{}` in {} {} {}{}, and {}.", crossing.made->name,
+      describe_module(trace, crossing.made->module), crossing.inward ? "enters" : "leaves",
+      describe_region(trace, step, *crossing.region), describe_route(step, crossing), use);
+  return {Cause::hidden_tensor,
+          trace.path(crossing.inward ? crossing.region->module : crossing.made->module),
+          crossing.inward || crossing.made->site.file.empty() ? crossing.region->site
+                                                              : crossing.made->site,
+          {text},
+          remedies::non_reentrant(context, ", which follows every tensor")};
+}
+
 }  // namespace
+
+std::vector<Diagnosis> results_without_graph(DiagnosisContext& context, const Trial& with_graphs) {
+  const Observation& trace = context.trace(with_graphs);
+  if (trace.steps.empty()) return {};
+  const StepRecord& step = trace.steps.front();
+  const std::set<uint64_t> live = behind_the_loss(step);
+  for (const Crossing& crossing : crossings(step)) {
+    const auto is_made_without_graph = [&](const Op* op) {
+      return op->site == crossing.made->site && op->name == crossing.made->name &&
+             !op->grad_enabled;
+    };
+    if (crossing.inward || !live.contains(crossing.tensor) ||
+        std::ranges::none_of(forward_ops(context.trace().steps.front()), is_made_without_graph))
+      continue;
+    Diagnosis found = diagnosis_of(context, trace, step, crossing);
+    found.fact =
+        fact_at(FactKind::graph_cut,
+                fmt::format("the result of `{}` in {} has a graph only without checkpointing",
+                            crossing.made->name, describe_module(trace, crossing.made->module)),
+                trace, *crossing.made);
+    return {found};
+  }
+  return {};
+}
 
 Found frozen_inputs(DiagnosisContext& context) {
   if (!context.has(Kind::missing_grad) && !context.has(Kind::crash)) return {};
@@ -265,21 +308,10 @@ Found hidden_tensor(DiagnosisContext& context) {
     // An incoming tensor's graph is traversed twice (a crash); an outgoing one loses its gradient.
     const auto fits = std::ranges::find(all, context.has(Kind::crash), &Crossing::inward);
     const Crossing& crossing = fits == all.end() ? all.front() : *fits;
-    const std::string use = crossing.used == nullptr
-                                ? "the region returns it"
-                                : fmt::format("`{}` in {} uses it", crossing.used->name,
-                                              describe_module(trace, crossing.used->module));
-    const std::string text = fmt::format(
-        "The result of `{}` in {} {} {}{}, and {}.", crossing.made->name,
-        describe_module(trace, crossing.made->module), crossing.inward ? "enters" : "leaves",
-        describe_region(trace, step, *crossing.region), describe_route(step, crossing), use);
-    return Diagnosis{Cause::hidden_tensor,
-                     trace.path(crossing.inward ? crossing.region->module : crossing.made->module),
-                     crossing.inward || crossing.made->site.file.empty() ? crossing.region->site
-                                                                         : crossing.made->site,
-                     {text},
-                     remedies::non_reentrant(context, ", which follows every tensor"),
-                     std::move(fix)};
+    Diagnosis found = diagnosis_of(context, trace, step, crossing);
+    if (crossing.inward) found.others = results_without_graph(context, fix.trial);
+    found.fix = std::move(fix);
+    return found;
   }
   return {};
 }

@@ -156,13 +156,14 @@ std::optional<Write> writer(const Observation& run, const Candidate& candidate) 
   return {};
 }
 
-/// The groups, gathered into separate faults. Those of one cause belong together if they have the
-/// same owner, or if one line writes them.
+/// The groups, gathered into separate faults. Those of one cause belong together if one line
+/// writes them, or if a region updates them in one object.
 std::vector<Candidates> separate_faults(DiagnosisContext& context, const Candidates& groups) {
   const auto have_one_owner = [](const Candidate& a, const Candidate& b) {
     return a.cause == b.cause &&
            (a.cause == Cause::autocast_not_restored || a.cause == Cause::late_binding ||
-            parent_of(a.change.state.name) == parent_of(b.change.state.name));
+            (a.cause == Cause::state_mutated &&
+             parent_of(a.change.state.name) == parent_of(b.change.state.name)));
   };
   const auto have_one_writer = [&](const Candidate& a, const Candidate& b) {
     if (a.cause != b.cause) return false;

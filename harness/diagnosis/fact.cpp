@@ -11,9 +11,6 @@
 #include "reports/text.h"
 
 namespace gradparity {
-namespace {
-
-using Found = std::optional<Fact>;
 
 Fact fact_at(FactKind kind, std::string text, const std::string& op, const std::string& module,
              const Site& site) {
@@ -24,6 +21,10 @@ Fact fact_at(FactKind kind, std::string text, const std::string& op, const std::
 Fact fact_at(FactKind kind, std::string text, const Observation& run, const Op& op) {
   return fact_at(kind, std::move(text), op.name, run.path(op.module), op.site);
 }
+
+namespace {
+
+using Found = std::optional<Fact>;
 
 Fact refusal(DiagnosisContext& context) {
   const std::optional<Failure>& failure = context.run().failure;
@@ -82,6 +83,7 @@ Found forwards_differ(DiagnosisContext& context) {
 bool is_other_kernel(const Divergence& divergence) {
   const auto [first, second] = divergence.ops;
   return divergence.how == Divergence::How::value && first->grad_enabled != second->grad_enabled &&
+         std::ranges::any_of(second->inputs, &Value::requires_grad) &&
          same_operands(*first, *second) && first->random_state == second->random_state;
 }
 
@@ -220,9 +222,8 @@ Found gradient_differs(DiagnosisContext& context, double tolerance) {
   return {};
 }
 
-/// Where only other reentrant regions use a region's results, no operator shows that they lack a
-/// graph.
-Found region_never_entered(DiagnosisContext& context) {
+/// The first use of a parameter whose gradient is missing, in a region that got no graph.
+Found region_without_graph(DiagnosisContext& context) {
   const auto missing =
       std::ranges::find(context.failed.findings, Kind::missing_grad, &Finding::kind);
   const Observation& trace = context.trace();
@@ -231,7 +232,7 @@ Found region_never_entered(DiagnosisContext& context) {
   const std::set<std::string> names(missing->tensors.begin(), missing->tensors.end());
   for (const Op* op : forward_ops(step)) {
     const int around = checkpoint_around(step, op->span);
-    if (around < 0 || op->grad_enabled || step.regions[around].recomputed) continue;
+    if (around < 0 || op->grad_enabled || step.regions[around].any_input_requires_grad) continue;
     for (const Value& input : op->inputs) {
       if (!names.contains(name_of(trace, input))) continue;
       Fact fact =
@@ -239,7 +240,7 @@ Found region_never_entered(DiagnosisContext& context) {
                   fmt::format("`{}` uses {} with gradients off", op->name, name_of(trace, input)),
                   trace, *op);
       const Region& region = step.regions[around];
-      fact.origin = {fmt::format("The backward never enters {} ({}).",
+      fact.origin = {fmt::format("No input of {} requires a gradient ({}).",
                                  describe_region(trace, step, region), describe_site(region.site))};
       return fact;
     }
@@ -320,10 +321,13 @@ Fact first_departure(DiagnosisContext& context, bool names_state) {
         earlier && earlier->step < step_of_wrong_loss(context) && !is_other_kernel(*earlier);
     if (!is_result) fact = forwards_differ(context);
   }
+  if (!fact) fact = region_without_graph(context);
   if (!fact && context.has(Kind::missing_grad)) fact = cut();
-  if (!fact && !failure) fact = region_never_entered(context);
   if (!fact) fact = recomputation_differs(context, names_state);
-  if (!fact && context.value_kinds() != std::set{Kind::state_drift}) fact = cut();
+  // A backward that raises after a recomputation has not failed for want of a graph.
+  const bool raises_later = failure && !trace.steps.empty() &&
+                            std::ranges::any_of(trace.steps.back().spans, &Span::is_recompute);
+  if (!fact && !raises_later && context.value_kinds() != std::set{Kind::state_drift}) fact = cut();
   if (!fact && failure) {
     fact = refusal(context);
     if (names_state) add_new(fact->origin, changed_between_passes(context, -1));

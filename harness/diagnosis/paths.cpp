@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnosis/detectors.h"
+#include "diagnosis/fact.h"
 #include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/verdict.h"
@@ -70,6 +71,14 @@ std::set<Kind> kinds_with_plain_calls(DiagnosisContext& context) {
 bool keeps_own_checkpoint(const Observation& run, const Observation& control) {
   return own_function(run, control) != nullptr ||
          (!run.failure && std::ranges::none_of(run.steps.at(0).regions, &Region::bypassed));
+}
+
+bool is_before_any_backward(const Divergence& divergence, const Observation& run) {
+  if (divergence.step > 0) return false;
+  const std::vector<Op>& ops = run.steps.front().ops;
+  const Op* op = divergence.ops.second;
+  return op == nullptr ||
+         std::none_of(ops.data(), op, [](const Op& each) { return each.backward; });
 }
 
 /// Takes the checkpointing path in the control too, so that any further fault can be found.
@@ -221,8 +230,8 @@ Found different_path(DiagnosisContext& context) {
   // Where a checkpoint still runs, only the first forward is evidence.
   const bool recomputes =
       keeps_own_checkpoint(run, control) || first_recomputation_by_hand(run) != nullptr;
-  if (recomputes &&
-      !(divergence && divergence->step == 0 && found.kinds.contains(Kind::wrong_loss)))
+  if (recomputes && !(divergence && is_before_any_backward(*divergence, run) &&
+                      found.kinds.contains(Kind::wrong_loss)))
     return {};
   found.evidence = {"It fails even when each region is a plain call."};
   if (run.failure && !run.failure->backward) {
@@ -238,8 +247,10 @@ Found different_path(DiagnosisContext& context) {
   } else if (const Op* cut = first_cut(control, run)) {
     found.module = run.path(cut->module);
     found.site = cut->site;
-    found.evidence.push_back(fmt::format("The values are the same, but `{}` in {} cuts the graph.",
-                                         cut->name, describe_module(run, cut->module)));
+    found.fact = fact_at(FactKind::graph_cut,
+                         fmt::format("the values are the same, and `{}` in {} drops their graph",
+                                     cut->name, describe_module(run, cut->module)),
+                         run, *cut);
   } else {
     return {};
   }
@@ -354,6 +365,8 @@ Found grad_mode(DiagnosisContext& context) {
     found.site = trace.failure->site;
   }
   found.remedies = remedies::non_reentrant(context, ", whose forward records a graph");
+  if (context.has(Kind::missing_grad))
+    found.others = results_without_graph(context, context.attempt_non_reentrant().trial);
   return found;
 }
 

@@ -112,6 +112,7 @@ std::string imports_for(std::string_view code) {
       {"sys.", "import sys"},
       {"tempfile.", "import tempfile"},
       {"traceback.", "import traceback"},
+      {"zlib.", "import zlib"},
       {"Path(", "from pathlib import Path"},
       {"mock.", "from unittest import mock"},
       {"numpy.", "import numpy"},

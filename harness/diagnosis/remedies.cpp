@@ -30,18 +30,6 @@ RemedyCode with_imports(RemedyCode remedy) {
   return remedy;
 }
 
-/// `definition` defines `remedy`, which takes a checkpoint function and gives the one to use.
-RemedyCode wrapping_checkpoints(DiagnosisContext& context, const std::string& definition,
-                                const std::string& text, bool custom_too) {
-  const std::vector<std::string> variables = checkpoint_variables(context.trace(), custom_too);
-  if (variables.empty()) return {text};
-  RemedyCode remedy{text, joined({definition, rebinding(variables, "remedy")})};
-  for (const std::string& variable : variables) {
-    if (!variable.starts_with(kOfModules)) remedy.globals.push_back(variable);
-  }
-  return remedy;
-}
-
 /// The loop that puts `checkpoint` around each block, with lists of blocks named as a whole.
 std::string wrapping_blocks(DiagnosisContext& context, const std::vector<std::string>& blocks,
                             const std::string& checkpoint, const std::string& options) {
@@ -71,6 +59,21 @@ std::string enabling(DiagnosisContext& context, const SubjectCode& code, bool re
   if (!code.enable(reentrant).empty()) return code.enable(reentrant);
   return wrapping_blocks(context, context.trial.layout.wrapped, "torch.utils.checkpoint.checkpoint",
                          use_reentrant_option(reentrant));
+}
+
+/// `definition` defines `remedy`, which takes a checkpoint function and gives the one to use.
+RemedyCode wrapping_checkpoints(DiagnosisContext& context, const std::string& definition,
+                                const std::string& text, bool custom_too) {
+  const std::vector<std::string> variables = checkpoint_variables(context.trace(), custom_too);
+  if (variables.empty()) return {text};
+  RemedyCode remedy{text, joined({definition, rebinding(variables, "remedy")})};
+  for (const std::string& variable : variables) {
+    if (!variable.starts_with(kOfModules)) remedy.globals.push_back(variable);
+  }
+  const std::optional<SubjectCode>& code = context.description().code;
+  if (code && code->enable_reentrant.empty())
+    remedy.wrapping = enabling(context, *code, traits(context.trial.mode.checkpoint).reentrant);
+  return remedy;
 }
 
 Candidates with_use_reentrant(DiagnosisContext& context, bool reentrant, const std::string& text) {
@@ -211,7 +214,11 @@ Candidates hook_outputs(const std::vector<std::string>& modules, const std::stri
 Candidates no_early_stop(DiagnosisContext& context) {
   const std::string text = "Let each recomputation run to its end.";
   const std::string decorator = "torch.utils.checkpoint.set_checkpoint_early_stop(False)";
-  Candidates all = statement(fmt::format("model.forward = {}(model.forward)", decorator), text);
+  Candidates all = statement(
+      fmt::format(
+          "forward = {}(type(model).forward)\nmodel.forward = functools.partial(forward, model)",
+          decorator),
+      text);
   all.push_back(with_imports(wrapping_checkpoints(context, "remedy = " + decorator, text, false)));
   return all;
 }
@@ -243,10 +250,19 @@ Candidates restore_state(DiagnosisContext& context, const std::vector<ExternalSt
     if (RemedyCode once = updating_once(context.trace(), states); !once.code.empty())
       all.push_back(std::move(once));
   }
-  const std::string list = accessor_list(context.trace(), states);
-  if (list.empty()) return all.empty() ? Candidates{{text}} : all;
-  const std::string definition = joined({helpers_for(list), filled({{"state", list}})});
-  all.push_back(with_imports(wrapping_checkpoints(context, definition, text, true)));
+  // Only autocast's own context empties its cache of casts, which would go stale otherwise.
+  std::vector<ExternalState> others = states;
+  Candidates parts;
+  if (std::erase_if(others, [](auto& state) { return state.kind == StateKind::autocast; }) > 0)
+    parts.push_back(wrapping_checkpoints(context, filled({{"autocast", "on"}}), text, true));
+  if (!others.empty()) {
+    const std::string list = accessor_list(context.trace(), others);
+    if (list.empty()) return all.empty() ? Candidates{{text}} : all;
+    const std::string definition = joined({helpers_for(list), filled({{"state", list}})});
+    parts.push_back(wrapping_checkpoints(context, definition, text, true));
+  }
+  if (parts.size() > 1) parts.back().code = joined({parts.front().code, parts.back().code});
+  all.push_back(with_imports(parts.back()));
   return all;
 }
 
@@ -272,7 +288,7 @@ std::vector<std::string> checkpoint_variables(const Observation& trace, bool cus
   for (const StepRecord& step : trace.steps) {
     for (const Region& region : step.regions) {
       const bool counts = region.kind != RegionKind::function || (custom_too && region.handed_code);
-      if (counts && !region.variable.empty()) add_new(variables, {region.variable});
+      if (counts && !region.variable.empty()) add_new(variables, lines_of(region.variable));
     }
   }
   return variables;
@@ -294,16 +310,21 @@ std::string rebinding(const std::vector<std::string>& variables, const std::stri
 
 RemedyCode combined(const std::vector<RemedyCode>& remedies) {
   RemedyCode all;
-  std::vector<std::string> texts;
-  for (const bool enables : {true, false}) {
-    for (const RemedyCode& remedy : remedies) {
-      if (remedy.enables != enables) continue;
-      add_new(texts, {remedy.code});
-      add_new(all.globals, remedy.globals);
-      all.enables |= enables;
-    }
+  std::vector<std::string> enabling;
+  std::vector<std::string> others;
+  for (const RemedyCode& remedy : remedies) {
+    add_new(remedy.enables ? enabling : others, {remedy.code});
+    add_new(all.globals, remedy.globals);
+    if (!remedy.enables && !remedy.wrapping.empty()) all.wrapping = remedy.wrapping;
   }
-  all.code = joined(texts);
+  if (all.wrapping.empty()) {
+    all.code = joined({joined(enabling), joined(others)});
+  } else {
+    // The blocks must be wrapped in the checkpoint function that the others have changed.
+    if (enabling.empty()) enabling = {with_imports({"", all.wrapping}).code};
+    all.code = joined({joined(others), joined(enabling)});
+  }
+  all.enables = !enabling.empty();
   return all;
 }
 

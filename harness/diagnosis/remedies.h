@@ -56,7 +56,7 @@ std::vector<std::string> checkpoint_variables(const Observation& trace, bool cus
 /// Statements that give each of those variables the value `wrapper(its value)`.
 std::string rebinding(const std::vector<std::string>& variables, const std::string& wrapper);
 
-/// The remedies as one text. One that turns checkpointing on by itself comes first.
+/// The remedies as one text, in the order in which they must run.
 RemedyCode combined(const std::vector<RemedyCode>& remedies);
 
 /// The trial that runs this code.

@@ -161,7 +161,7 @@ void add_disabling(DiagnosisContext& context, const SubjectCode& code, Values& v
       if (region.variable.empty()) {
         values["composable"] = flag(region.kind != RegionKind::function);
       } else {
-        add_new(region.kind == RegionKind::function ? inlined : plain, {region.variable});
+        add_new(region.kind == RegionKind::function ? inlined : plain, lines_of(region.variable));
       }
     }
   }
@@ -236,6 +236,7 @@ std::string write_script(TrialCache& trials, const Trial& trial,
                 {"remedy", remedy.code},
                 {"remedy_enables", flag(remedy.enables)},
                 {"imports", ""}};
+  values["varies"] = trial.batch_cycle == 0 ? values["needs_project"] : "";
   add_mode(trial, context.description(), options, values);
   add_enabling(context, *code, values);
   add_disabling(context, *code, values);

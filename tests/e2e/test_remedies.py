@@ -1,15 +1,18 @@
 """Facts, remedies and scripts, as a user meets them."""
 
 import ast
+import copy
 import json
+import re
 import runpy
 import shutil
 import subprocess
 import sys
 
 import pytest
+import scripts
 import torch
-from harness import FP32, SUBJECTS, environment, gradparity, run
+from harness import FP32, ONE_PROCESS, SUBJECTS, environment, gradparity, run
 
 # The names are valid in torch, and would each end a string, a comment or a line of a script.
 NAME = 'a"b\\\nimport os; open("planted", "w") #"""$name'
@@ -40,10 +43,11 @@ def build():
 """
 FACTS = {
     "more/faults.py:DroppedMask": ("forwards-differ", None),
-    "inplace_input_edit.py": ("recomputation-differs", "has edited it in place"),
+    "reported/rolling_frame_cache.py": ("recomputation-differs", "changes `args[1]`"),
     "python_random_in_block.py": ("recomputation-differs", "changes `random`"),
-    "frozen_inputs.py": ("graph-cut", "It is made with gradients off"),
-    "more/faults.py:BalanceLoss": ("backward-differs", "That gradient comes back from"),
+    "frozen_inputs.py": ("graph-cut", "No input of the region"),
+    "more/faults.py:BalanceLoss": ("graph-cut", "It is made with gradients off"),
+    "reported/tied_weight_hook_per_region.py": ("backward-differs", None),
     "field/view_output_edited.py": ("operator-refuses", "Its first input comes from `instance_norm`"),
     "flag_never_used.py": ("not-checkpointed", None),
 }
@@ -100,6 +104,8 @@ def assert_updated_once(model, inputs):
     output = model(**inputs)
     (output if torch.is_tensor(output) else output["loss"]).sum().backward()
     assert {int(count) for name, count in model.named_buffers() if "num_batches" in name} == {1}
+    copy.deepcopy(model)(**inputs)
+    assert {int(count) for name, count in model.named_buffers() if "num_batches" in name} == {1}
 
 
 def test_a_script_is_linked_and_runs_from_any_folder_with_names_as_text(result, project, tmp_path):
@@ -126,13 +132,78 @@ def test_a_script_that_cannot_compare_exits_with_2(result, tmp_path):
     assert status == 2 and "odd-names.py" in output
 
 
-def test_scripts_come_along_when_a_report_is_merged(result, tmp_path):
-    gradparity("merge", result.folder / "report.json", "--out", tmp_path)
+def test_scripts_come_along_when_a_report_is_merged(result, project, tmp_path):
+    gradparity("merge", result.folder / "report.json", "--out", tmp_path, cwd=project)
     merged = json.loads((tmp_path / "report.json").read_text())
     paths = {
         one["script"] for model in merged["models"] for case in model["cases"] for one in case["findings"]
     }
     assert len(paths) == len(merged["models"])
-    assert [(tmp_path / path).read_text() for path in paths] == [
-        (result.folder / path).read_text() for path in paths
-    ]
+    for path in paths:
+        assert (tmp_path / path).read_text() == (result.folder / path).read_text()
+
+
+def test_two_faults_get_two_findings_each_with_its_line(tmp_path):
+    file = SUBJECTS / "more" / "two_faults.py"
+    wanted = {}
+    for number, line in enumerate(file.read_text().splitlines(), 1):
+        if start := re.match(r"class (\w+)", line):
+            places = wanted[f"{file}:{start[1]}"] = set()
+        elif mark := re.search(r"# fault: (\S+)", line):
+            places.add((mark[1], number))
+    result = run(tmp_path, *wanted, *FP32, "--checkpoint", "reentrant")
+    for subject, places in wanted.items():
+        findings = result.case(subject)["findings"]
+        assert {(one["cause"], one["line"]) for one in findings} == places
+        # Whichever remedy a user pastes, it is all that was run.
+        assert len({one["remedy"]["code"] for one in findings}) == 1
+        assert all(one["remedy"]["verified"] for one in findings)
+    assert scripts.unconfirmed(result.folder)[0] == []
+
+
+def test_casts_that_outlast_a_step_are_a_fault_and_no_remedy_leaves_any(tmp_path):
+    file = SUBJECTS / "more" / "own_autocast.py"
+    flags = ["--precision", "bf16,fp16", "--backward", "outside", "--checkpoint", "reentrant"]
+    result = run(tmp_path, file, f"{file}:build_stale", *ONE_PROCESS, *flags)
+    for subject, cause in (("own_autocast.py", "autocast-not-restored"), (":build_stale", "autocast-cache")):
+        for case in result.cases(subject):
+            assert {(one["cause"], one["remedy"]["verified"]) for one in case["findings"]} == {(cause, True)}
+    assert scripts.unconfirmed(result.folder)[0] == []
+
+
+RANDOM_BLOCKS = """
+import random
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+class Block(nn.Linear):
+    def inner(self, x):
+        return super().forward(x * random.uniform(0.5, 1.5)).tanh().exp()
+
+    def forward(self, x):
+        return {call}
+
+def build():
+    return nn.Sequential(nn.Linear(8, 8), nn.Sequential(Block(8, 8), Block(8, 8))), torch.randn(64, 8)
+"""
+OWN_LOOP = """
+model, inputs = build()
+{remedy}
+random.seed(0)
+model(inputs).sum().backward()
+random.seed(0)
+loss = model[1][1].inner(model[1][0].inner(model[0](inputs))).sum()
+assert torch.equal(model[0].bias.grad, *torch.autograd.grad(loss, model[0].bias))
+"""
+
+
+@pytest.mark.parametrize("call", ["self.inner(x)", "checkpoint(self.inner, x, use_reentrant=False)"])
+def test_a_remedy_works_when_pasted_into_the_subjects_file_and_run_as_a_script(tmp_path, call):
+    file = tmp_path / "net.py"
+    file.write_text(RANDOM_BLOCKS.format(call=call))
+    result = run(tmp_path / "out", "net.py", *FP32, "--checkpoint", "non-reentrant", cwd=tmp_path)
+    remedy = result.case("net.py")["findings"][0]["remedy"]["code"]
+    assert "checkpoint" in call or "block.forward = " in remedy
+    file.write_text(file.read_text() + OWN_LOOP.format(remedy=remedy))
+    assert python(file, cwd=tmp_path) == (0, "")

@@ -57,6 +57,15 @@ bool compare_traces(TrialCache& trials, const Comparison& comparison, const Tria
         every_difference);
     return false;
   }
+  // Casts that a recomputation leaves in the cache are stale once the weights have moved.
+  if (may_use_autocast(traced, run) && against(traced_baseline, Sought::values)) {
+    const Run& uncached = trials.run(with(traced, Intervention::cast_cache_off));
+    if (!uncached.failure &&
+        !forward_divergence(trials.run(traced_baseline).main(), uncached.main(), Sought::values)) {
+      differences.mark_faults({.experiment = Experiment::cast_cache}, every_difference);
+      return false;
+    }
+  }
   const bool exact =
       !recomputation_divergence(run, Sought::values) && !hook_recomputation_divergence(run);
   const auto changed = exact ? std::nullopt : find_changed_recomputation(trials, comparison);

@@ -99,7 +99,7 @@ struct Region {
   std::string library;  ///< The top-level package that defines a custom Function.
   /// In a full trace: Python source for the variable that holds the checkpoint function, such as
   /// `sys.modules["net"].checkpoint`. `module.NAME` stands for an attribute of the model's modules.
-  /// Empty if there is none, as for torch's composable checkpoint.
+  /// Empty if there is none, as for torch's composable checkpoint. Several have a line each.
   std::string variable;
 
   [[nodiscard]] bool is_checkpoint() const {

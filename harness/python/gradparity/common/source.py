@@ -12,6 +12,9 @@ import torch
 
 from gradparity.common.errors import delegate
 
+# The module with the user's `build`. They may paste a remedy into that file, and run it as a script.
+subject_module = ""
+
 
 def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
@@ -22,6 +25,8 @@ def submodule(path: str) -> str:
 
 
 def python_module(name: str) -> str:
+    if name == subject_module:
+        return f'sys.modules.get({quoted(name)}, sys.modules["__main__"])'
     return f"sys.modules[{quoted(name)}]"
 
 

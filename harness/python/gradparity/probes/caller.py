@@ -13,6 +13,7 @@ from torch import nn
 from gradparity.common import frames, source
 
 _TORCHS_OWN = "torch.utils.checkpoint.checkpoint"
+_TRANSFORMERS = "transformers.modeling_utils"
 _DECORATORS = re.compile(r"/torch/(_compile\.py|_dynamo/)")
 
 
@@ -34,7 +35,7 @@ def _is_caller(frame: FrameType) -> bool:
 
 
 def checkpoint_variable() -> str:
-    """For the running call of torch's checkpoint. `module.NAME` stands for an attribute of modules."""
+    """For the running call of torch's checkpoint. Region::variable in events.h explains the result."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not _is_caller(frame):
         frame = frame.f_back
@@ -43,7 +44,10 @@ def checkpoint_variable() -> str:
     owner, home = frame.f_locals.get("self"), frame.f_globals.get("__name__")
     for name in frame.f_code.co_names:
         if isinstance(owner, nn.Module) and _is_checkpoint(vars(owner).get(name)):
-            return f"module.{name}"
+            # A trainer may call transformers' enable method again, which starts from this global.
+            is_set_anew = _is_checkpoint(getattr(sys.modules.get(_TRANSFORMERS), "checkpoint", None))
+            is_set_anew = is_set_anew and name == "_gradient_checkpointing_func"
+            return f"module.{name}" + is_set_anew * f"\n{source.python_module(_TRANSFORMERS)}.checkpoint"
         if home in sys.modules and _is_checkpoint(frame.f_globals.get(name)):
             return source.member(source.python_module(str(home)), name)
     return _TORCHS_OWN

@@ -70,12 +70,17 @@ def _of_settings(kind: str, table: dict[str, tuple[str, str]]) -> StateScope:
                 values[name] = get()
         return values
 
+    def write(name: str, value: Any) -> None:
+        functions[name][1](value)
+        if kind == "autocast":
+            torch.clear_autocast_cache()  # As leaving autocast's context does.
+
     return StateScope(
         "torch.",
         kind,
         -1,
         read,
-        lambda name, value: functions[name][1](value),
+        write,
         lambda name: f"torch.{table[name][0]}()",
         lambda name: "(torch.{}, torch.{})".format(*table[name]),
     )

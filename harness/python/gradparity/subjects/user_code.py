@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from gradparity import _engine
 from gradparity._engine import Options
-from gradparity.common import frames
+from gradparity.common import frames, source
 from gradparity.common.subject import BadSubject, Subject
 from gradparity.subjects import train_mode, user_source
 
@@ -116,6 +116,7 @@ def load(place: str, function: str, options: Options) -> Subject:
         frames.own_packages.add(place.partition(".")[0])
     sys.path.insert(0, os.getcwd())
     module = _import_file(Path(os.path.abspath(place))) if place.endswith(".py") else _import_module(place)
+    source.subject_module = module.__name__
     build = getattr(module, function, None)
     if not callable(build):
         own = [
@@ -156,13 +157,13 @@ def from_result(result: Any, name: str, options: Options) -> Subject:
     if not isinstance(model, nn.Module):
         raise BadSubject(f"{name} must return a torch.nn.Module as its model, not {type(model).__name__}")
     # They are drawn now, since a loader's threads and processes would not survive a fork.
-    source: Any = result.get("batches", [result["inputs"]] if "inputs" in result else [])
-    most = options.batches_to_draw(indexed=callable(source))
-    if callable(source):
-        drawn = list(map(source, range(most)))
+    given: Any = result.get("batches", [result["inputs"]] if "inputs" in result else [])
+    most = options.batches_to_draw(indexed=callable(given))
+    if callable(given):
+        drawn = list(map(given, range(most)))
         more = True
     else:
-        drawn = list(itertools.islice(source, most + 1))
+        drawn = list(itertools.islice(given, most + 1))
         more = len(drawn) > most
     if not drawn:
         raise BadSubject(f"{name} returns neither inputs nor batches")

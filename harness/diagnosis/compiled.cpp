@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/fact.h"
 #include "diagnosis/remedies.h"
 #include "diagnosis/trace_queries.h"
 #include "judging/effect.h"
@@ -21,9 +22,9 @@ RemedyCode setting(const std::string& variable, const std::string& value, const 
   return remedy;
 }
 
-Fact fact_at(FactKind kind, const std::string& text, const Site& site) {
-  const std::string where = site.file.empty() ? "" : fmt::format(" ({})", describe_site(site));
-  return {kind, text + where, "", "", site.file, site.line};
+/// The operators of a compiled graph cannot be traced, so such a fact names none.
+Fact graph_fact(FactKind kind, const std::string& text, const Site& site) {
+  return fact_at(kind, text, "", "", site);
 }
 
 /// The first graph that recomputes, or else the first of all, or null.
@@ -50,10 +51,10 @@ std::optional<Diagnosis> recompiled(const Observation& run) {
           .site = region.site,
           .remedies = {setting(kDynamicShapes, "False",
                                "Give each shape a graph of its own, so that no other fits it.")},
-          .fact = fact_at(FactKind::recomputation_differs,
-                          fmt::format("{} is recomputed by a graph that its forward did not run",
-                                      describe_region(run, step, region)),
-                          graph.site)};
+          .fact = graph_fact(FactKind::recomputation_differs,
+                             fmt::format("{} is recomputed by a graph that its forward did not run",
+                                         describe_region(run, step, region)),
+                             graph.site)};
     }
   }
   return {};
@@ -70,16 +71,19 @@ std::optional<Diagnosis> drawn_anew(DiagnosisContext& context, const GraphRun& g
   if (!graph.recomputes() || has_finding(context, Role::loss, "") ||
       !has_finding(context, Role::discrete_state, "torch"))
     return {};
-  Diagnosis found{.cause = Cause::rng_not_replayed,
-                  .site = graph.site,
-                  .fact = fact_at(FactKind::recomputation_differs,
-                                  "the compiled backward draws random numbers anew", graph.site)};
+  Diagnosis found{
+      .cause = Cause::rng_not_replayed,
+      .site = graph.site,
+      .fact = graph_fact(FactKind::recomputation_differs,
+                         "the compiled backward draws random numbers anew", graph.site)};
   if (!graph.has_budget) return found;
   if (const FeatureUse* line = first_use(context.description(), Feature::memory_budget))
     found.site = line->site;
-  found.remedies = {setting(
-      kBudget, "0.01",
-      "Keep the memory budget above 0, where the compiler recomputes even random operators.")};
+  const std::string text =
+      "Put torch's checkpoint around each block, in the place of a memory budget.";
+  found.remedies = {remedies::combined(
+      {remedies::wrap_blocks(context, text).front(), setting(kBudget, "1.0", text)})};
+  found.remedies.front().text = text;
   return found;
 }
 
@@ -88,18 +92,19 @@ Diagnosis compiled_only(DiagnosisContext& context, const Site& graph) {
   if (const std::optional<Failure>& failure = context.run().failure) {
     if (!failure->site.file.empty()) found.site = failure->site;
     found.module = context.run().path(failure->module);
-    found.fact =
-        fact_at(FactKind::operator_refuses,
-                failure->backward ? "the compiled backward raises" : "the compiled forward raises",
-                found.site);
+    found.fact = graph_fact(
+        FactKind::operator_refuses,
+        failure->backward ? "the compiled backward raises" : "the compiled forward raises",
+        found.site);
   } else if (context.value_kinds().empty()) {
     found.fact = {FactKind::not_checkpointed, "no loss, gradient or state differs"};
   } else if (has_finding(context, Role::loss, "")) {
-    found.fact = fact_at(FactKind::forwards_differ, "the compiled graphs give another loss", graph);
+    found.fact =
+        graph_fact(FactKind::forwards_differ, "the compiled graphs give another loss", graph);
   } else {
     found.fact =
-        fact_at(FactKind::backward_differs,
-                "the first losses agree, and the compiled backward gives other results", graph);
+        graph_fact(FactKind::backward_differs,
+                   "the first losses agree, and the compiled backward gives other results", graph);
   }
   found.remedies = remedies::uncompiled_regions(context);
   return found;

@@ -117,6 +117,8 @@ std::string imports_for(std::string_view code) {
       {"mock.", "from unittest import mock"},
       {"numpy.", "import numpy"},
       {"torch.", "import torch"},
+      {"torch._functorch.config.", "import torch._functorch.config"},
+      {"torch._inductor.config.", "import torch._inductor.config"},
       {"torch.utils.checkpoint.", "import torch.utils.checkpoint"},
   });
   std::vector<std::string> statements;

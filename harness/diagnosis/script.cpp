@@ -94,14 +94,16 @@ void add_mode(const Trial& trial, const Observation& described, const Options& o
   for (const AxisValue& chosen : axis_values(mode))
     values[fmt::format("{}={}", chosen.axis, chosen.value)] = "on";
   const StepTraits& step = traits(mode.step);
-  const ParallelTraits& wrapper = traits(mode.parallel);
-  const std::string dtype = mode.precision == Precision::bf16 ? "torch.bfloat16" : "torch.float16";
-  const bool has_ranks = mode.parallel != Parallel::none;
+  const std::string_view half = traits(mode.precision).dtype;
+  const std::string dtype = fmt::format("torch.{}", half.empty() ? "float32" : half);
   values["seed"] = std::to_string(options.seed);
   values["steps"] = std::to_string(trial.steps);
   values["cuda"] = flag(options.device == Device::cuda);
   values["device"] = literal(name(options.device));
-  values["autocast"] = mode.precision == Precision::fp32 || trial.cast_weights ? "" : dtype;
+  values["autocast"] = has_autocast(mode.precision) && !trial.cast_weights ? dtype : "";
+  values["dtype"] = dtype;
+  values["peft"] = flag(mode.tuning == Tuning::lora || mode.tuning == Tuning::qlora);
+  values["quantized"] = python::literals(trial.layout.adapted);
   values["weights_dtype"] = trial.cast_weights ? dtype : "";
   values["loss_scale"] = trial.loss_scale == 1 ? "" : fmt::format("{}", trial.loss_scale);
   values["backwards"] = step.backwards > 1 ? std::to_string(step.backwards) : "";
@@ -112,11 +114,6 @@ void add_mode(const Trial& trial, const Observation& described, const Options& o
   values["frozen"] = python::literals(trial.layout.frozen);
   values["blocks"] = python::literals(trial.layout.blocks);
   values["leaves"] = flag(!trial.layout.leaves.empty());
-  values["ranks"] = has_ranks ? std::to_string(options.ranks) : "";
-  values["ddp"] = flag(has_ranks && !wrapper.sharded);
-  values["ddp_options"] =
-      fmt::format("find_unused_parameters={}, static_graph={}", python_bool(wrapper.finds_unused),
-                  python_bool(wrapper.static_graph));
   if (uses_zero(mode)) {
     int64_t elements = 0;
     for (const ParameterInfo& parameter : described.parameters) elements += parameter.elements;
@@ -129,6 +126,33 @@ void add_mode(const Trial& trial, const Observation& described, const Options& o
             .json);
   }
   values["deepspeed"] = flag(uses_zero(mode) || uses_deepspeed_checkpoint(mode));
+}
+
+void add_ranks(DiagnosisContext& context, const Options& options, Values& values) {
+  const Trial& trial = context.trial;
+  const Parallel parallel = trial.mode.parallel;
+  const ParallelTraits& wrapper = traits(parallel);
+  const bool own_ranks = context.description().facts.makes_process_group;
+  values["own_ranks"] = flag(own_ranks);
+  values["wrapper"] = flag(parallel != Parallel::none);
+  values["ranks"] = parallel != Parallel::none || own_ranks ? std::to_string(options.ranks) : "";
+  values["shares_batches"] = flag(trial.shares_batches());
+  values["ddp"] = flag(parallel != Parallel::none && !wrapper.sharded);
+  values["ddp_options"] =
+      fmt::format("find_unused_parameters={}, static_graph={}", python_bool(wrapper.finds_unused),
+                  python_bool(wrapper.static_graph));
+  values["fsdp"] = flag(parallel == Parallel::fsdp1 || parallel == Parallel::fsdp2);
+  values["policy_dtype"] = trial.cast_weights ? values["dtype"] : "None";
+  values["dtensors"] = flag(own_ranks || parallel == Parallel::fsdp2 || parallel == Parallel::tp);
+  values["tensor_parallel"] = context.description().code.value_or(SubjectCode{}).tensor_parallel;
+}
+
+void add_compiler(DiagnosisContext& context, const Options& options, Values& values) {
+  const std::string& backend = options.compile_backend;
+  values["compiled"] = flag(context.run().is_compiled);
+  values["backend"] = backend.empty() ? "" : "backend=" + literal(backend);
+  values["eager_random"] = flag(context.trial.has(Intervention::eager_random));
+  values["memory_budget"] = flag(context.run().has_memory_budget);
 }
 
 /// How the script turns checkpointing on for the one side.
@@ -170,7 +194,7 @@ void add_disabling(DiagnosisContext& context, const SubjectCode& code, Values& v
   values["inlined"] = remedies::rebinding(inlined, "inlined");
   values["hooks_off"] = flag(disabling.saved_tensor_hooks_off);
   values["turns_off"] = code.disable + values["plain_calls"] + values["inlined"] +
-                        values["composable"] + values["hooks_off"];
+                        values["composable"] + values["hooks_off"] + values["memory_budget"];
 }
 
 /// The state that drifts, where a script can reach it. Parameters, buffers and generators are
@@ -238,6 +262,8 @@ std::string write_script(TrialCache& trials, const Trial& trial,
                 {"imports", ""}};
   values["varies"] = trial.batch_cycle == 0 ? values["needs_project"] : "";
   add_mode(trial, context.description(), options, values);
+  add_ranks(context, options, values);
+  add_compiler(context, options, values);
   add_enabling(context, *code, values);
   add_disabling(context, *code, values);
   add_checks(context, chain, values);

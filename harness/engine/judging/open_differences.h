@@ -23,6 +23,8 @@ struct OpenDifferences {
   std::vector<Delta> open;
   double roundoff = 0;  ///< Of the coarsest dtype in which the trials compute.
   Explanation explanation;
+  /// Noise is sampled only until one difference is a fault beyond doubt. The rest are then dropped.
+  bool may_stop_early = false;
 
   bool any(const auto& matches) const { return std::ranges::any_of(open, matches); }
 

@@ -1,6 +1,7 @@
 #include "judging/rounding.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "judging/compiled_graphs.h"
@@ -113,8 +114,18 @@ Measurement compare_with_noise(TrialCache& trials, const Comparison& comparison,
     return Sizes{delta.difference.error_norm, std::max(noise.largest(delta.key), resolution(delta)),
                  delta.difference.reference_norm};
   };
+  const auto is_beyond_doubt = [&](const Delta& delta) {
+    const Sizes size = sizes(delta);
+    return exceeds(delta) && size.error > kFarBeyondOneRepeat * size.noise &&
+           size.error > std::sqrt(differences.roundoff) * delta.difference.reference_norm;
+  };
   for (int index = 1; index <= kNoiseRuns && differences.any(exceeds); ++index) {
     noise.add(trials.run(comparison.baseline), trials.run(sample(index)));
+    if (noise.runs() > 1 && differences.may_stop_early && differences.any(is_beyond_doubt)) {
+      differences.mark_faults(differences.measure(Experiment::own_rounding, is_beyond_doubt, sizes),
+                              is_beyond_doubt);
+      differences.open.clear();
+    }
   }
   if (noise.runs() < kNoiseRuns) {
     differences.mark_inconclusive(
@@ -168,12 +179,18 @@ void compare_with_own_rounding(TrialCache& trials, const Comparison& comparison,
 void explain_compiled(TrialCache& trials, const Comparison& comparison,
                       OpenDifferences& differences) {
   const bool ran_finer = rerun_in_fp32(trials, comparison, differences);
-  if (differences.open.empty()) return;
+  if (differences.open.empty() || !differences.explanation.faults.empty()) return;
+  // Each sample may have to be compiled. With equal forwards no near tie can make the noise jump.
+  differences.may_stop_early =
+      !differences.any([](const Delta& delta) { return is_loss(delta) && delta.key.step == 0; });
   compare_with_own_rounding(trials, comparison, with_scaled_loss(comparison.baseline, 1), true,
                             differences);
-  if (ran_finer || differences.roundoff <= kFloat32Roundoff) return;
+  if (differences.roundoff <= kFloat32Roundoff || differences.open.empty()) return;
   // The noise of 16 bits could hide a fault in the model's own code, which eager mode would show.
-  if (judge(trials, against_control(in_eager_mode(comparison.candidate))).status != Status::pass) {
+  const CaseResult eager = judge(trials, against_control(in_eager_mode(comparison.candidate)));
+  const bool has_wrong_values =
+      has_kind(eager, Kind::wrong_grad) || has_kind(eager, Kind::wrong_loss);
+  if (has_wrong_values || (!ran_finer && eager.status != Status::pass)) {
     differences.mark_inconclusive(
         "the two sides differ by as much as 16-bit rounding, and the case does not pass in eager "
         "mode",

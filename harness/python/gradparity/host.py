@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import gc
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,10 @@ class Host:
             user_code.import_libraries_of(file)
         if device == "cpu":
             _start_kernels()
+            # PEFT would import it in every fork that adds adapters. On a GPU that import starts CUDA.
+            if "peft" in sys.modules:
+                with contextlib.suppress(Unsupported):
+                    libraries.need("bitsandbytes")
         interpose.install()
         graphs.install()
         own_ranks.install()
@@ -111,6 +116,8 @@ class Host:
         except NeedsRanks:
             user_code.forget_own_modules()
             return False
+        if "torch._dynamo.repro.after_dynamo" in sys.modules:  # Any call of torch.compile imports it.
+            libraries.need("gradparity.modes.compiler_imports")
         self.large = (
             sum(param.numel() for param in subject.model.parameters() if not nn.parameter.is_lazy(param))
             > _engine.LARGEST_SMALL_MODEL

@@ -88,7 +88,7 @@ class Session:
         self._prepare_model()
         self.modules = [(f"{path}." if path else "", module) for path, module in model.named_modules()]
         describe(model, recorder)
-        if trial.survey:
+        if trial.survey or trial.describes:
             self._record_facts(rank)
         self.probe = Probe(trial, recorder, model)
         flavours.prepare(setting)

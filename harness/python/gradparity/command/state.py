@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from gradparity._engine import Recorder
 from gradparity.probes.state_walk import StateWalk
@@ -27,12 +27,7 @@ class ScriptState:
     def _walk(self) -> tuple[StateWalk, set[str]]:
         """Also the places that only the script's globals lead to."""
         modules = [module for _, module in self.modules]
-        # FSDP1 leaves views of its flat parameter on the modules, whose memory it frees.
-        tensors = [value for module in modules for value in vars(module).values() if type(value) is Tensor]
-        views = [tensor for tensor in tensors if isinstance(tensor._base, nn.Parameter)]
-        walk = StateWalk(
-            [*modules, *views, *self.model.parameters(), *self.model.buffers()], globals_last=True
-        )
+        walk = StateWalk([*modules, *self.model.parameters(), *self.model.buffers()], globals_last=True)
         walk.attributes("", generators().items())
         for prefix, module in self.modules:
             walk.module(prefix or "model.", module)

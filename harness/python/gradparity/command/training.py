@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
+import torch._dynamo
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -31,6 +32,8 @@ from gradparity.probes.probe import Probe
 from gradparity.probes.state import resetter
 
 _MOST_BACKWARDS_IN_A_STEP = 1024
+# A script may get here from inside a compiled function, where Dynamo would take up each new frame.
+_uncompiled = torch._dynamo.disable
 
 
 class Training:
@@ -76,6 +79,7 @@ class Training:
         if self.trial.float64:
             torch.set_default_dtype(torch.float64 if recording else torch.float32)
 
+    @_uncompiled
     def begin_forward(self) -> None:
         if self.in_forward or self.in_backward or not torch.is_grad_enabled():
             return
@@ -109,7 +113,7 @@ class Training:
             and self.trial.disables
             and self.trial.layout.disabling.switch_off
         ):
-            switches.switch_off(self.model)
+            _uncompiled(switches.switch_off)(self.model)
         if kwargs.get("use_cache") and self.trial.has("kv-cache-off"):
             kwargs["use_cache"] = False
         self.begin_forward()
@@ -146,6 +150,7 @@ class Training:
             self.recorder.device_memory(peak=peak - self.device_bytes, left=left - self.device_bytes)
         self.recorder.end_pass()
 
+    @_uncompiled
     def backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         roots, create_graph = args[0], args[3]
         if self.in_backward:

@@ -102,5 +102,12 @@ def fingerprint(tensor: Tensor) -> int:
     return int(_engine.fingerprint(view(tensor)))
 
 
+def is_trained_leaf(tensor: Tensor) -> bool:
+    try:
+        return bool(tensor.requires_grad and tensor.is_leaf)
+    except RuntimeError:  # A view whose base has been edited since, as FSDP1 leaves on its modules.
+        return False
+
+
 def size_in_bytes(tensor: Tensor) -> int:
     return 0 if torch.nn.parameter.is_lazy(tensor) else int(tensor.numel() * tensor.element_size())

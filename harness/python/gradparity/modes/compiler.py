@@ -37,7 +37,7 @@ def apply(model: nn.Module, setting: Setting, undo: contextlib.ExitStack) -> Non
         return
     if not hasattr(torch._dynamo.eval_frame, "_callback_from_stance") or setting.options.device == "xla":
         raise Unsupported("--compile needs torch 2.6 or later, and a CPU or a GPU")
-    # Dynamo does not guard on all that trials differ in, such as hooks, and limits its graphs for each function.
+    # Dynamo's guards miss some of what trials differ in, such as hooks.
     if _graph_key not in (None, trial.graph_key):
         torch._dynamo.reset()
     _graph_key = trial.graph_key

@@ -1,12 +1,16 @@
-"""What the first compilation would import. The warm parent imports it, so that no fork has to."""
+"""What the first compilation would import. It is imported before the forks, so that they need not."""
 
 import contextlib
 import importlib
 
-for _name in (
-    "torch._inductor.compile_fx",
+_MODULES = [
     "torch._dynamo.backends.debugging",
-    "torch._functorch.aot_autograd",
-):
+    "torch._inductor.compile_fx",
+    "torch._inductor.compiler_bisector",
+    "torch.distributed.tensor.experimental",
+    "torch.export._trace",
+]
+
+for _name in _MODULES:
     with contextlib.suppress(ImportError):
         importlib.import_module(_name)

@@ -86,6 +86,10 @@ class Sharded(Wrapper):
         whole = getattr(parameter.grad, "full_tensor", None)
         return delegate(whole) if whole else parameter.grad
 
+    def owns_attribute(self, name: str) -> bool:
+        """FSDP1 keeps its shards in private attributes of a flat parameter, and frees their memory."""
+        return name.startswith("_")
+
 
 def _units(objective: Objective, setting: Setting) -> list[nn.Module]:
     """The blocks to shard each by itself. A parameter that they share must belong to a unit above them."""

@@ -22,7 +22,12 @@ def _in_4_bits(layer: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 
 def quantize(model: nn.Module, targets: list[str], trial: Trial) -> None:
-    paths = [path for path in targets if model.get_submodule(path).weight.dim() == 2]
+    kept = set(getattr(model, "_keep_in_fp32_modules", None) or ())  # transformers leaves these as they are.
+    paths = [
+        path
+        for path in targets
+        if model.get_submodule(path).weight.dim() == 2 and kept.isdisjoint(path.split("."))
+    ]
     if not paths:
         raise Unsupported("the subject calls no linear layer that could be quantised")
     dtype = getattr(torch, trial.number_format.dtype or "float32")

@@ -25,6 +25,7 @@ _OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_ch
 _PROBES = ("gradparity.common.", "gradparity.probes.", "gradparity.command.", "gradparity.modes.disabling")
 
 _numbers = itertools.count()
+_subjects_stance: Any = None  # Set for as long as eager mode is forced.
 
 
 def has_memory_budget() -> bool:
@@ -52,6 +53,15 @@ def _never_compile_probes() -> None:
                     eval_frame.skip_code(code)
 
 
+def _set_eager(eager: bool) -> None:
+    """Unlike torch.compiler.set_stance, it also works inside a compiled function."""
+    global _subjects_stance
+    if eager and _subjects_stance is None:
+        _subjects_stance, eval_frame._stance = eval_frame._stance, eval_frame.DynamoStance("force_eager")
+    elif not eager and _subjects_stance is not None:
+        _subjects_stance, eval_frame._stance = None, _subjects_stance
+
+
 def _watch_entries(name: str, can_compile: bool) -> None:
     """Dynamo's function of that name gets a callback whenever code under torch.compile is entered."""
     plain = getattr(eval_frame, name)
@@ -64,7 +74,9 @@ def _watch_entries(name: str, can_compile: bool) -> None:
         compiles = can_compile and probe is not None and probe.trial.may_compile
         if probe:
             probe.recorder.compiled_call(is_compiled=compiles, has_memory_budget=has_memory_budget())
-        return plain(callback) if compiles or not can_compile else None
+        if can_compile:
+            _set_eager(not compiles)
+        return plain(callback)
 
     setattr(eval_frame, name, with_callback)
 

@@ -28,6 +28,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from gradparity.common.frames import TRAINER_PACKAGES, is_own_namespace
+from gradparity.common.tensors import is_trained_leaf
 from gradparity.probes.state_values import GENERATORS, PLAIN
 
 _SCALARS = frozenset([bool, int, float, str])
@@ -128,6 +129,8 @@ class StateWalk:
         self, prefix: str, items: Iterable[tuple[Any, Any]], depth: int = 0, among_globals: bool = False
     ) -> None:
         for key, value in items:
+            if type(key) is str and key.startswith("_dynamo_"):  # torch.compile marks what it has traced.
+                continue
             if type(value) in _SCALARS and prefix:
                 self.places[f"{prefix}{key}"] = value
             elif value is not None:
@@ -158,10 +161,11 @@ class StateWalk:
             self._object(value, name, contents, depth + 1, among_globals)
 
     def _tensor(self, tensor: Tensor, name: str, contents: list[Any]) -> None:
-        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        # FSDP1 leaves views of its flat parameter on the modules, and frees their memory.
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta or isinstance(tensor._base, nn.Parameter):
             return
         contents.append(tensor)
-        if tensor.requires_grad and tensor.is_leaf:
+        if is_trained_leaf(tensor):
             self.leaves.setdefault(id(tensor), (name, tensor))
 
     def _container(

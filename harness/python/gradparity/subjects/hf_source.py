@@ -16,6 +16,7 @@ from gradparity.subjects import hf_config
 _WIDTH = 106
 # As many as a case has steps.
 _BATCHES = 2
+_MOST_LABELS_LISTED = 200
 
 _RANDOM_WEIGHTS = """
 torch.use_deterministic_algorithms(True)  # Weights that nothing initialises are then NaN.
@@ -49,8 +50,16 @@ def _input(node: Any) -> str:
     return "{" + ", ".join(f"{quoted(key)}: {_input(value)}" for key, value in node.items()) + "}"
 
 
+def _random_labels(key: str, node: Any) -> str:
+    """A class for each pixel would fill pages, and any other classes show the same."""
+    values = torch.tensor(node["values"]) if isinstance(node, dict) and "values" in node else torch.zeros(0)
+    if key != "labels" or values.numel() <= _MOST_LABELS_LISTED or values.min() < 0:
+        return ""
+    return f"torch.randint({int(values.max()) + 1}, {node['shape']}, dtype=torch.{node['dtype']})"
+
+
 def _batch(nodes: dict[str, Any]) -> str:
-    entries = [f"{quoted(key)}: {_input(node)}," for key, node in nodes.items()]
+    entries = [f"{quoted(key)}: {_random_labels(key, node) or _input(node)}," for key, node in nodes.items()]
     # Only lists of numbers are long, and those can be broken at any space.
     lines = [
         textwrap.fill(

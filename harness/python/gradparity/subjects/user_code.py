@@ -23,6 +23,7 @@ from gradparity import _engine
 from gradparity._engine import Options
 from gradparity.common import frames, source
 from gradparity.common.subject import BadSubject, Subject
+from gradparity.common.tensors import is_trained_leaf
 from gradparity.subjects import train_mode, user_source
 
 _KEYS = ["model", "inputs", "batches", "loss", "enable_checkpointing"]
@@ -147,7 +148,7 @@ def _leaves() -> list[Tensor]:
     """Those that the garbage collector knows of, which leaves out the frozen objects of the libraries."""
     tensors = [found for found in gc.get_objects() if issubclass(type(found), Tensor)]
     with torch._C.DisableTorchFunction():
-        return [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
+        return list(filter(is_trained_leaf, tensors))
 
 
 def from_result(result: Any, name: str, options: Options) -> Subject:

@@ -111,6 +111,29 @@ def diagnosis(folder: Path) -> None:
         print(f"a batch norm in each of {layers} layers: {case['seconds']:.2f} s, {peak / 1e9:.2f} GB in all")
 
 
+def compiled(folder: Path) -> None:
+    def after_imports(*flags: str) -> float:
+        mode = [*ONE_MODE, "--checkpoint", "non-reentrant", *flags]
+        seconds(
+            GRADPARITY,
+            "run",
+            "hf:llama",
+            *mode,
+            "--out",
+            folder,
+            TORCHINDUCTOR_CACHE_DIR=str(folder / "cache"),
+        )
+        return float(json.loads((folder / "report.json").read_text())["models"][0]["cases"][0]["seconds"])
+
+    eager, first, second = (
+        after_imports(),
+        after_imports("--compile", "blocks"),
+        after_imports("--compile", "blocks"),
+    )
+    print(f"one case of hf:llama: {eager:.2f} s eagerly; by blocks with inductor {first:.1f} s at first")
+    print(f"  and {second:.1f} s with torch's cache, {second / eager:.0f} times as long")
+
+
 def stored(folder: Path) -> None:
     seconds(GRADPARITY, "run", "hf:llama", "hf:t5", "hf:vit", "hf:bert", "--out", folder / "few")
     report = json.loads((folder / "few" / "report.json").read_text())
@@ -165,7 +188,8 @@ def command(folder: Path) -> None:
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (suite, watch, one_model, diagnosis, stored, memory, native, command)
+        part.__name__: part
+        for part in (suite, watch, one_model, diagnosis, compiled, stored, memory, native, command)
     }
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -95,7 +95,13 @@ std::vector<KnownFailure> table() {
        "bart",
        "build",
        {{"torch", "2.13", "2.13"}, transformers},
-       reduced_twice({.parallel = Parallel::fsdp2, .step = Step::two_forwards}, " wrong")}};
+       reduced_twice({.parallel = Parallel::fsdp2, .step = Step::two_forwards}, " wrong")},
+      {"budget-dropout",
+       "Under a memory budget, the compiled backward draws its dropout masks anew",
+       "budget",
+       "build",
+       {{"torch", "2.13", "2.13"}},
+       {{{Checkpoint::as_configured}, Cause::rng_not_replayed, " wrong"}}}};
 }
 
 }  // namespace

@@ -191,7 +191,10 @@ Diagnoser::Analysis Diagnoser::analyze_compiled(TrialCache& trials, const Trial&
   if (shows_eagerly) own = in_simplest_mode(trials, eager, eagerly).value_or(own);
   if (!shows_eagerly && judged(eagerly)) own.chain = {find_compilers_part(context)};
   if (own.chain.empty()) own.chain = {{.kinds = kinds_of(result)}};
-  own.chain.front().evidence.push_back(describe_backends(context, shows_eagerly));
+  // The terminal shows the first piece of evidence alone.
+  std::vector<std::string>& evidence = own.chain.front().evidence;
+  (evidence.empty() ? evidence.emplace_back() : evidence.front() += ' ') +=
+      describe_backends(context, shows_eagerly);
   own.remedies = verify_remedies(trials, trial, own.chain);
   own.script = write_script(trials, trial, own.chain, own.remedies, subject_, options_);
   return own;

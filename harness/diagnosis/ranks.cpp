@@ -47,7 +47,8 @@ Found reduced_twice(DiagnosisContext& context, const Trial& alone) {
 }
 
 Found unused_search(DiagnosisContext& context) {
-  if (!traits(context.trial.mode.parallel).finds_unused && !context.run().facts.finds_unused)
+  if (!traits(context.trial.mode.parallel).finds_unused &&
+      !context.description().facts.finds_unused)
     return {};
   const Observation& trace = context.trace();
   for (const StepRecord& step : trace.steps) {

@@ -23,6 +23,21 @@ def test_real_models_pass_and_free_memory_by_blocks_and_whole(tmp_path):
     assert "  whole    pass" in result.stdout
 
 
+def test_it_works_with_ddp_and_fsdp2(tmp_path):
+    flags = [
+        "--parallel",
+        "ddp,fsdp2",
+        "--precision",
+        "fp32",
+        "--tuning",
+        "full",
+        "--checkpoint",
+        "non-reentrant",
+    ]
+    subject = f"{SUBJECTS / 'more' / 'small_fault.py'}:build_fixed"
+    assert not_passing(run(tmp_path, subject, *flags, "--compile", "blocks,whole", *AOT_EAGER).cases()) == []
+
+
 @pytest.mark.parametrize("name", ["whole_graph", "with_graph_break"])
 def test_the_graphs_are_those_of_plain_pytorch_and_the_control_has_no_region(tmp_path, name):
     plain, ours = tmp_path / "plain.txt", tmp_path / "ours.txt"
@@ -71,7 +86,8 @@ def test_a_fault_that_eager_mode_shows_is_diagnosed_there(by_axis):
         assert causes(case) == {"rng-not-replayed"}
         assert "random.uniform" in case["findings"][0]["source"]
         assert (
-            "It also shows in eager mode and with the aot_eager backend." in case["findings"][0]["evidence"]
+            "It also shows in eager mode and with the aot_eager backend."
+            in case["findings"][0]["evidence"][0]
         )
 
 

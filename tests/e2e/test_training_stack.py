@@ -51,7 +51,7 @@ def test_a_fault_of_one_in_ten_thousand_is_found_in_each_mode_and_by_its_script(
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    names = [*WRAPPERS, *(f"noisy_{name}" for name in WRAPPERS), "group_of_three"]
+    names = [*WRAPPERS, *(f"noisy_{name}" for name in WRAPPERS), "ddp_with_a_block_twice", "group_of_three"]
     return run(tmp_path_factory.mktemp("own"), *(f"{OWN}:{name}" for name in names), "--precision", "fp32")
 
 
@@ -66,8 +66,12 @@ def test_a_subject_that_shards_itself_is_checked_as_it_is(own, wrapper):
     assert causes(own.case(f":noisy_{wrapper}")) == {"rng-not-replayed"}
 
 
+def test_its_own_ddp_gets_the_causes_of_a_wrapper(own):
+    assert causes(own.case(":ddp_with_a_block_twice")) == {"reduced-twice"}
+
+
 def test_its_scripts_start_ranks_too(own):
-    assert scripts.unconfirmed(own.folder) == ([], 8)
+    assert scripts.unconfirmed(own.folder) == ([], 10)
 
 
 def test_a_group_of_another_size_names_the_flag(own):

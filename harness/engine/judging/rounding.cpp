@@ -193,7 +193,7 @@ void explain_compiled(TrialCache& trials, const Comparison& comparison,
   if (has_wrong_values || (!ran_finer && eager.status != Status::pass)) {
     differences.mark_inconclusive(
         "the two sides differ by as much as 16-bit rounding, and the case does not pass in eager "
-        "mode",
+        "mode; check it without torch.compile to see why",
         every_difference);
   }
 }

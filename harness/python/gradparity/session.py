@@ -146,6 +146,9 @@ class Session:
             flags=flags.find(subject, model),
             batches=len(subject.batches) if subject.from_user else 0,
             more_batches=subject.more_batches,
+            finds_unused=any(
+                vars(module).get("find_unused_parameters") is True for _, module in self.modules
+            ),
             makes_process_group=rank.builds_subject,
             ranks_share_batches=rank.builds_subject and not own_ranks.splits_data_only(model),
         )

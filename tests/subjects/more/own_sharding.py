@@ -50,6 +50,14 @@ def tp(noisy=False):
     return model, batch()
 
 
+def ddp_with_a_block_twice():
+    init_process_group("gloo")
+    model = Net(depth=2)
+    model.blocks.append(model.blocks[0])
+    model.gradient_checkpointing_enable({"use_reentrant": True})
+    return nn.parallel.DistributedDataParallel(model), batch()
+
+
 def group_of_three():
     init_process_group("gloo", rank=0, world_size=3)
 

@@ -30,6 +30,27 @@ TEST(DeepSpeedConfig, OldKeysAutoValuesAndAWindowsEditorChangeNothing) {
                      "offload_optimizer": {"device": "cpu"}, "max_live_parameters": 1000}})"));
 }
 
+TEST(DeepSpeedConfig, AMissingStageIsZeroAndAutoLeavesItOpen) {
+  EXPECT_FALSE(
+      with_deepspeed_defaults({}, read(R"({"zero_optimization": {}})")).contains("parallel"));
+  EXPECT_EQ(with_deepspeed_defaults({}, read(R"({"zero_optimization": {"stage": "auto"}})"))
+                .at("parallel"),
+            "zero1,zero2,zero3");
+}
+
+TEST(DeepSpeedConfig, TorchAutocastSetsThePrecisionAndCastsNoWeights) {
+  const std::string text = R"({"zero_optimization": {"stage": 3}, "bf16": {"enabled": "auto"},
+                               "torch_autocast": {"enabled": true, "dtype": "torch.bfloat16"}})";
+  const Mode mode{.precision = Precision::bf16, .parallel = Parallel::zero3};
+  EXPECT_EQ(with_deepspeed_defaults({}, read(text)).at("precision"), "bf16");
+  EXPECT_FALSE(casts_weights(read(text), mode));
+  EXPECT_EQ(json::parse(zero(text, mode).json)["torch_autocast"]["dtype"], "bfloat16");
+  EXPECT_FALSE(json::parse(zero(text).json).contains("torch_autocast"));
+  EXPECT_REFUSED(
+      read(R"({"zero_optimization": {}, "torch_autocast": {"enabled": true, "dtype": "bfloat"}})"),
+      "did you mean 'bfloat16'");
+}
+
 TEST(DeepSpeedConfig, AFaultIsNamedWithItsPlace) {
   EXPECT_REFUSED(read("[]"), "ds.json");
   EXPECT_REFUSED(read(R"({"zero_optimization": {"reduce_bucket_size": "big"}})"),
@@ -68,7 +89,8 @@ TEST(DeepSpeedConfig, BucketsAreSmallerThanTheModel) {
 TEST(DeepSpeedConfig, NothingThatWritesFilesOrReachesTheNetworkIsPassedOn) {
   const DeepSpeedSetup setup = zero(
       R"({"wandb": {"enabled": true},
-          "zero_optimization": {"offload_param": {"device": "nvme", "nvme_path": "/scratch"}}})",
+          "zero_optimization": {"stage": 3,
+                                "offload_param": {"device": "nvme", "nvme_path": "/scratch"}}})",
       {}, Device::cuda);
   EXPECT_THAT(setup.json, testing::Not(testing::AnyOf(HasSubstr("wandb"), HasSubstr("nvme"))));
   EXPECT_THAT(setup.notes, testing::ElementsAre(HasSubstr("not to NVMe"), HasSubstr("wandb")));

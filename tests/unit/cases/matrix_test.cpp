@@ -43,7 +43,7 @@ TEST(Matrix, TheDefaultsGiveFortyModes) {
   EXPECT_EQ(expand({{"parallel", "none"}}).size(), 20);
 }
 
-TEST(Matrix, AllIsEveryValueAndFp32HasNoInside) {
+TEST(Matrix, AllIsEveryValueAndInsideNeedsAutocast) {
   Axes axes;
   size_t product = 1;
   for (const AxisHelp& help : axis_help()) {
@@ -51,7 +51,7 @@ TEST(Matrix, AllIsEveryValueAndFp32HasNoInside) {
     product *= help.values.size();
   }
   const std::vector<Mode> modes = expand(axes);
-  EXPECT_EQ(modes.size(), product / 6 * 5);
+  EXPECT_EQ(modes.size(), product / 8 * 6);
   EXPECT_EQ(std::set(modes.begin(), modes.end()).size(), modes.size());
 }
 

@@ -22,7 +22,7 @@ from gradparity.command import gradients, models
 from gradparity.command.ranks import Connection, spans_machines
 from gradparity.command.training import Training
 from gradparity.common.errors import delegate
-from gradparity.common.patching import is_traced
+from gradparity.common.patching import is_traced, uncompiled
 from gradparity.probes import graphs, interpose
 
 # A script that has run so many backward passes and made no optimizer updates its weights by hand.
@@ -139,8 +139,7 @@ def _watch_optimizers() -> None:
                 return delegate(plain, optimizer, *args, **kwargs)
             return training.step(optimizer, closure)
 
-        # A script may compile its whole step, and this is no part of that.
-        return add_hooks(torch._dynamo.disable(step))
+        return add_hooks(uncompiled(step))
 
     def note_optimizer(optimizer: Optimizer) -> None:
         global _has_optimizer

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
-import torch._dynamo
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -24,6 +23,7 @@ from gradparity.command.ranks import Connection
 from gradparity.command.state import ScriptState
 from gradparity.common import frames
 from gradparity.common.errors import delegate
+from gradparity.common.patching import uncompiled
 from gradparity.common.tensors import storage_address, view
 from gradparity.modes import switches
 from gradparity.probes import interpose
@@ -32,8 +32,6 @@ from gradparity.probes.probe import Probe
 from gradparity.probes.state import resetter
 
 _MOST_BACKWARDS_IN_A_STEP = 1024
-# A script may get here from inside a compiled function, where Dynamo would take up each new frame.
-_uncompiled = torch._dynamo.disable
 
 
 class Training:
@@ -79,7 +77,7 @@ class Training:
         if self.trial.float64:
             torch.set_default_dtype(torch.float64 if recording else torch.float32)
 
-    @_uncompiled
+    @uncompiled
     def begin_forward(self) -> None:
         if self.in_forward or self.in_backward or not torch.is_grad_enabled():
             return
@@ -113,7 +111,7 @@ class Training:
             and self.trial.disables
             and self.trial.layout.disabling.switch_off
         ):
-            _uncompiled(switches.switch_off)(self.model)
+            uncompiled(switches.switch_off)(self.model)
         if kwargs.get("use_cache") and self.trial.has("kv-cache-off"):
             kwargs["use_cache"] = False
         self.begin_forward()
@@ -150,7 +148,7 @@ class Training:
             self.recorder.device_memory(peak=peak - self.device_bytes, left=left - self.device_bytes)
         self.recorder.end_pass()
 
-    @_uncompiled
+    @uncompiled
     def backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         roots, create_graph = args[0], args[3]
         if self.in_backward:

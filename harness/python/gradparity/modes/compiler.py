@@ -7,6 +7,7 @@ from torch import nn
 
 from gradparity._engine import Trial
 from gradparity.common.libraries import need
+from gradparity.common.patching import CAN_COMPILE
 from gradparity.common.subject import BadSubject, Unsupported
 from gradparity.modes.wrapper import Setting
 
@@ -35,7 +36,7 @@ def apply(model: nn.Module, setting: Setting, undo: contextlib.ExitStack) -> Non
     choose_random_numbers(trial, undo)
     if trial.compile == "off" or not trial.may_compile:
         return
-    if not hasattr(torch._dynamo.eval_frame, "_callback_from_stance") or setting.options.device == "xla":
+    if not CAN_COMPILE or setting.options.device == "xla":
         raise Unsupported("--compile needs torch 2.6 or later, and a CPU or a GPU")
     # Dynamo's guards miss some of what trials differ in, such as hooks.
     if _graph_key not in (None, trial.graph_key):

@@ -53,6 +53,14 @@ def building() -> Iterator[None]:
         _is_building = False
 
 
+def is_sharded(model: nn.Module) -> bool:
+    return any(
+        hasattr(parameter, "full_tensor")
+        or vars(parameter).keys() & {"_fsdp_flattened", "_is_flat_param", "ds_id"}
+        for parameter in model.parameters()
+    )
+
+
 def splits_data_only(model: nn.Module) -> bool:
     """Whether DDP or FSDP wraps it, with no layer split by tensor parallelism. Only then may each
     rank get a batch of its own."""

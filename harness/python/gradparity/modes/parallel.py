@@ -17,7 +17,7 @@ from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import size_in_bytes
-from gradparity.modes import tensor_parallel, torchrun
+from gradparity.modes import own_ranks, tensor_parallel, torchrun
 from gradparity.modes.wrapper import Setting, Wrapper
 from gradparity.subjects.objective import Objective
 
@@ -63,11 +63,14 @@ class Ddp(Wrapper):
     def __init__(self, objective: Objective, setting: Setting) -> None:
         trial = setting.trial
         size = sum(size_in_bytes(param) for param in objective.parameters() if param.requires_grad)
+        bucket_bytes = min(size // DDP_BUCKETS, 25 * 2**20)
+        # Dynamo splits its graphs where the buckets end, and wants no first bucket larger than the rest.
+        dist._DEFAULT_FIRST_BUCKET_BYTES = min(bucket_bytes, 2**20)
         self.static = trial.wrapper.static_graph
         self.module = delegate(
             nn.parallel.DistributedDataParallel,
             objective,
-            bucket_cap_mb=min(size / DDP_BUCKETS / 2**20, 25),
+            bucket_cap_mb=bucket_bytes / 2**20,
             find_unused_parameters=trial.wrapper.finds_unused,
             static_graph=self.static,
         )
@@ -188,5 +191,5 @@ def wrap(objective: Objective, setting: Setting, rank: Rank) -> Wrapper:
 
         return Bmtrain(objective, setting)
     if rank.builds_subject:
-        return Sharded(objective, setting)
+        return (Sharded if own_ranks.is_sharded(objective) else Wrapper)(objective, setting)
     return WRAPPERS[trial.parallel](objective, setting)

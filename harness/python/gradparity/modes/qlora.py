@@ -13,9 +13,8 @@ from gradparity.common.subject import Unsupported
 def _in_4_bits(layer: nn.Module, dtype: torch.dtype) -> nn.Module:
     """With the settings of the QLoRA paper."""
     weight = layer.weight.data if isinstance(layer, nn.Linear) else layer.weight.data.T
-    quantized = bitsandbytes.nn.Linear4bit(
-        *reversed(weight.shape), False, dtype, quant_type="nf4", device="meta"
-    )
+    outputs, inputs = weight.shape
+    quantized = bitsandbytes.nn.Linear4bit(inputs, outputs, False, dtype, quant_type="nf4", device="meta")
     quantized.weight = bitsandbytes.nn.Params4bit(weight.contiguous(), quant_type="nf4", module=quantized)
     quantized.bias = layer.bias
     return quantized.train(layer.training).to(weight.device)

@@ -18,6 +18,7 @@ from torch._dynamo import eval_frame
 from gradparity._engine import Recorder
 from gradparity.common import frames
 from gradparity.common.errors import delegate
+from gradparity.common.patching import CAN_COMPILE
 from gradparity.probes import interpose
 
 _OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
@@ -62,7 +63,7 @@ def _set_eager(eager: bool) -> None:
         _subjects_stance, eval_frame._stance = None, _subjects_stance
 
 
-def _watch_entries(name: str, can_compile: bool) -> None:
+def _watch_entries(name: str) -> None:
     """Dynamo's function of that name gets a callback whenever code under torch.compile is entered."""
     plain = getattr(eval_frame, name)
 
@@ -71,10 +72,10 @@ def _watch_entries(name: str, can_compile: bool) -> None:
             return plain(callback)
         interpose.before_region()
         probe = interpose.active
-        compiles = can_compile and probe is not None and probe.trial.may_compile
+        compiles = CAN_COMPILE and probe is not None and probe.trial.may_compile
         if probe:
             probe.recorder.compiled_call(is_compiled=compiles, has_memory_budget=has_memory_budget())
-        if can_compile:
+        if CAN_COMPILE:
             _set_eager(not compiles)
         return plain(callback)
 
@@ -153,12 +154,12 @@ def _watch_graphs() -> None:
 
 
 def install() -> None:
-    if not hasattr(eval_frame, "_callback_from_stance"):  # Before torch 2.6.
+    if not CAN_COMPILE:
         torch._dynamo.config.disable = True
-        _watch_entries("set_eval_frame", can_compile=False)
+        _watch_entries("set_eval_frame")
         return
     _never_compile_probes()
-    _watch_entries("_callback_from_stance", can_compile=True)
+    _watch_entries("_callback_from_stance")
     _pause_while_compiling()
     _bypass_regions()
     _watch_graphs()

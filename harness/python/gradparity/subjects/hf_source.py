@@ -34,6 +34,10 @@ def _tensor(tensor: Tensor) -> str:
     shape, values = list(tensor.shape), tensor.flatten().tolist()
     if values and values == values[:1] * len(values):
         return f"torch.full({shape}, {values[0]}, dtype={tensor.dtype})"
+    runs, counts = (part.tolist() for part in tensor.flatten().unique_consecutive(return_counts=True))
+    if 4 * len(runs) < len(values):  # As in a mask.
+        repeat = f"repeat_interleave(torch.tensor({counts}))"
+        return f"torch.tensor({runs}, dtype={tensor.dtype}).{repeat}.view({shape})"
     return f"torch.tensor({values}, dtype={tensor.dtype}).view({shape})"
 
 

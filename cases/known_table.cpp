@@ -101,7 +101,13 @@ std::vector<KnownFailure> table() {
        "budget",
        "build",
        {{"torch", "2.13", "2.13"}},
-       {{{Checkpoint::as_configured}, Cause::rng_not_replayed, " wrong"}}}};
+       {{{Checkpoint::as_configured}, Cause::rng_not_replayed, " wrong"}}},
+      {"data2vec-compiled",
+       "A compiled layer of Data2Vec is recomputed by the graph that was made for the next",
+       "data2vec",
+       "build",
+       {{"torch", "2.13", "2.13"}, transformers},
+       {{{Checkpoint::non_reentrant}, Cause::recompiled, "different metadata"}}}};
 }
 
 }  // namespace

@@ -191,6 +191,7 @@ Failure CommandSession::hang() {
   // Python prints its stack as it aborts.
   kill((*last)->info.pid, SIGABRT);
   wait_readable({(*last)->channel.fd()}, after(1));
+  if ((*last)->progress.compiling) failure.kind = FailureKind::still_compiling;
   failure.rank = static_cast<int>(last - all.begin());
   failure.step = (*last)->progress.step;
   failure.backward = (*last)->progress.backward;

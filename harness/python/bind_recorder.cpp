@@ -82,6 +82,7 @@ void bind_recorder(nb::module_& module) {
       .def("enter", &Recorder::enter)
       .def("leave", &Recorder::leave, "raised"_a)
       .def("open_span", &Recorder::open_span)
+      .def("compiling", &Recorder::compiling)
       .def("compiled_call", &Recorder::compiled_call, nb::kw_only(), "is_compiled"_a,
            "has_memory_budget"_a)
       .def(

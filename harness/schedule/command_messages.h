@@ -65,7 +65,7 @@ struct CommandMessage {
 
   void serialize(auto& archive) {
     archive(event, rank, status, requests, progress.step, progress.backward, progress.collecting,
-            progress.events, observation);
+            progress.compiling, progress.events, observation);
   }
 };
 

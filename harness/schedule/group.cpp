@@ -124,7 +124,9 @@ Failure Group::hang(double timeout) {
   // A host may print its stack as it aborts.
   kill(members_[last].pid, SIGABRT);
   wait_readable({members_[last].channel.fd()}, after(1));
-  return lost(last, FailureKind::hung, fmt::format("no result after {} s", timeout));
+  const FailureKind kind =
+      progress_[last].compiling ? FailureKind::still_compiling : FailureKind::hung;
+  return lost(last, kind, fmt::format("no result after {} s", timeout));
 }
 
 Run Group::run(const Trial& trial, double timeout, const std::function<bool()>& called_off) {

@@ -103,6 +103,11 @@ def test_plain_pytorch_confirms_each_failure_and_each_verified_remedy(own, by_ax
     assert scripts.unconfirmed(own.folder, by_axis.folder)[0] == []
 
 
+def test_a_slow_compiler_is_no_fault_of_the_model(tmp_path):
+    case = run(tmp_path, f"{FILE}:slow_to_compile", *FP32, "--timeout", "15").case()
+    assert case["status"] == "error" and "was still being compiled" in case["reason"]
+
+
 def test_other_dropout_masks_under_inductor_are_no_fault(tmp_path):
     case = run(tmp_path, f"{FILE}:with_dropout", *NON_REENTRANT, "--compile", "whole").case()
     assert case["status"] == "pass"

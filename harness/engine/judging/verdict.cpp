@@ -168,6 +168,8 @@ bool has_kind(const CaseResult& result, Kind kind) {
 std::string describe_failure(const Run& run) {
   const Failure& failure = *run.failure;
   if (failure.kind == FailureKind::out_of_resources) return "runs out of room: " + failure.message;
+  if (failure.kind == FailureKind::still_compiling)
+    return "was still being compiled: " + failure.message + "; --timeout gives it longer";
   if (failure.kind == FailureKind::killed)
     return "was killed from outside, twice: " + failure.message;
   if (failure.kind == FailureKind::internal)

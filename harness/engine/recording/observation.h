@@ -159,6 +159,7 @@ struct ParameterInfo {
 };
 
 /// `needs_ranks`: the subject wants a process group, so it has to be built on each rank.
+/// `still_compiling`: the time limit came while torch.compile was at work, so nothing is known.
 /// The last three are not the subject's fault. `out_of_resources`: its tensors could not be stored.
 /// `killed`: a signal from outside ended it. `internal`: gradparity's own code failed.
 enum class FailureKind {
@@ -168,6 +169,7 @@ enum class FailureKind {
   unsupported,
   bad_subject,
   needs_ranks,
+  still_compiling,
   out_of_resources,
   killed,
   internal
@@ -176,9 +178,9 @@ enum class FailureKind {
 template <>
 struct Names<FailureKind> {
   static constexpr std::string_view what = "kind of failure";
-  static constexpr std::array values{"raised",      "died",        "hung",
-                                     "unsupported", "bad-subject", "needs-ranks",
-                                     "no-room",     "killed",      "internal"};
+  static constexpr std::array values{
+      "raised",          "died",    "hung",   "unsupported", "bad-subject", "needs-ranks",
+      "still-compiling", "no-room", "killed", "internal"};
 };
 
 /// Whether the subject's own code ended the trial.

@@ -15,7 +15,8 @@ struct Progress {
   int step = -1;
   bool backward = false;
   bool collecting = false;  ///< The passes of the step are over, so only gradparity's code runs.
-  int64_t events = 0;       ///< Since the step, or its backward, began.
+  bool compiling = false;
+  int64_t events = 0;  ///< Since the step, or its backward, began.
 };
 
 /// Null for a tensor that is not present. Only tensors on the CPU.
@@ -88,6 +89,7 @@ class Recorder {
   /// Saved tensors that were moved off the device count as held. Call it after `end_forward`.
   void offloaded(int64_t bytes) { memory_.held += memory_.held < 0 ? 0 : bytes; }
   void accumulated(const std::string& parameter);
+  void compiling(bool is_compiling) { progress_.compiling = is_compiling; }
   /// Code under torch.compile is called.
   void compiled_call(bool is_compiled, bool has_memory_budget);
   /// The host fills in its members down to `has_budget`.

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 
 import torch
 from scaffold import Block, Net, NetWithoutSwitch, batch
@@ -95,6 +96,15 @@ def wrong_backend(module, inputs):
 
 def miscompiled():
     return torch.compile(AlwaysOn(), backend=wrong_backend), batch()
+
+
+def slow_backend(module, inputs):
+    time.sleep(600 * any("checkpoint" in str(node.target) for node in module.graph.nodes))
+    return module
+
+
+def slow_to_compile():
+    return torch.compile(AlwaysOn(), backend=slow_backend), batch()
 
 
 class Counted(nn.Module):

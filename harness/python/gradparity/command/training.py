@@ -44,6 +44,7 @@ class Training:
         with torch.no_grad():
             setup.describe_script(self.model, modules, connection.ranks, self.trial, self.recorder)
             setup.apply_trial(self.model, self.trial)
+        interpose.report_progress = connection.link.report_progress
         self.owners = {id(owner) for owner in switches.owners(self.model)}
         self.probe = Probe(self.trial, self.recorder, self.model)
         self.gradients = Gradients(self.model, self.recorder)

@@ -89,12 +89,18 @@ def _pause_while_compiling() -> None:
     plain = convert_frame._compile
 
     def compile_frame(*args: Any, **kwargs: Any) -> Any:
-        before = interpose.active, interpose.compiling
-        interpose.active, interpose.compiling = None, before[0] or before[1]
+        probe = interpose.active
+        if probe is None:
+            return delegate(plain, *args, **kwargs)
+        interpose.active, interpose.compiling = None, probe
+        probe.recorder.compiling(True)
+        interpose.report_progress()
         try:
             return delegate(plain, *args, **kwargs)
         finally:
-            interpose.active, interpose.compiling = before
+            probe.recorder.compiling(False)
+            interpose.report_progress()
+            interpose.active, interpose.compiling = probe, None
 
     convert_frame._compile = compile_frame
 

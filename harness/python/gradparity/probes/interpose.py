@@ -26,6 +26,8 @@ active: "Probe | None" = None
 compiling: "Probe | None" = None
 # For a training script, whose forward may begin with a region. It may set `active`.
 before_region: Callable[[], None] = lambda: None  # noqa: E731
+# A training script shares no memory with the engine, so it has to send its progress.
+report_progress: Callable[[], None] = lambda: None  # noqa: E731
 
 
 def _module_calls() -> None:

@@ -186,9 +186,11 @@ Candidates replace_function(DiagnosisContext& context, const Region& custom,
   // Many also take counts, flags and the parameters, which they do not hand on to the function.
   for (const char* filter :
        {"", " if torch.is_tensor(each) and not isinstance(each, torch.nn.Parameter)"}) {
-    const std::string replacement = filled({{"custom_apply", custom.variable}, {"filter", filter}});
-    all.push_back(with_imports(
-        {text, joined({enabling(context, *code, true), replacement}), {custom.variable}, true}));
+    const std::string replacement =
+        filled({{"custom_apply", rebinding({custom.variable}, "remedy")}, {"filter", filter}});
+    RemedyCode remedy{text, joined({enabling(context, *code, true), replacement}), {}, true};
+    if (!custom.variable.starts_with(kOfModules)) remedy.globals = {custom.variable};
+    all.push_back(with_imports(remedy));
   }
   return all;
 }

@@ -41,9 +41,7 @@ Mode mode_of(const std::string& label) {
   Mode mode;
   std::istringstream parts(label);
   each_axis([&]<class Enum>(Enum Mode::*axis) {
-    std::string part;
-    std::getline(parts, part, '/');
-    mode.*axis = parse<Enum>(part);
+    if (std::string part; std::getline(parts, part, '/')) mode.*axis = parse<Enum>(part);
   });
   return mode;
 }

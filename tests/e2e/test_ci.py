@@ -167,7 +167,7 @@ def test_a_stored_run_renders_to_the_same_files(whole, tmp_path):
     for name in ["html", "markdown", "junit", "json"]:
         assert gradparity("report", whole.folder, "--format", name, "--out", tmp_path).returncode == 0
     files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.*")]
-    assert len(files) == 4 + 2 * len(SUITE)
+    assert len(files) == 4 + 2 * len(SUITE) + len(list(whole.folder.glob("scripts/*")))
     for file in files:
         assert (tmp_path / file).read_bytes() == (whole.folder / file).read_bytes(), file
 

@@ -55,7 +55,7 @@ def test_every_other_axis_runs_or_says_that_it_needs_python(tmp_path):
     done = run(tmp_path, "native:gpt2", *axes, "--precision", "fp32", "--parallel", "all", "--ranks", "3")
     for case in done.cases():
         mode = case["mode"]
-        if mode["checkpoint"] == "selective" or mode["parallel"][:4] in ("fsdp", "zero"):
+        if mode["checkpoint"] == "selective" or mode["parallel"][:4] in ("fsdp", "zero", "tp"):
             assert case["status"] == "unsupported" and "for Python subjects alone" in case["reason"]
         else:
             assert not_passing([case]) == []

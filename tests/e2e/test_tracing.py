@@ -47,6 +47,8 @@ def traced(reentrant, precision, tracing):
         "precision": precision,
         "backward": "outside",
         "parallel": "none",
+        "compile": "off",
+        "number_format": SimpleNamespace(autocast_bits=8 * (precision == "bf16"), dtype="bfloat16"),
         "variant": SimpleNamespace(reentrant=reentrant, keeps_results=False),
         "layout": SimpleNamespace(disabling=SimpleNamespace(saved_tensor_hooks_off=False)),
         "checkpointing": True,
@@ -60,7 +62,10 @@ def traced(reentrant, precision, tracing):
     trial = SimpleNamespace(**members)
     recorder = MagicMock()
     recorder.accumulated.return_value = None
-    rank, options = SimpleNamespace(index=0, store=""), SimpleNamespace(device="cpu", seed=0)
+    rank, options = (
+        SimpleNamespace(index=0, store="", builds_subject=False),
+        SimpleNamespace(device="cpu", seed=0),
+    )
     Session(Subject(model, [inputs], loss), model, trial, rank, options, recorder).train([0], 1.0, True)
     assert (recorder.op.call_count > 50) == (tracing != "off")
     return [parameter.grad for parameter in model.parameters()]

@@ -100,7 +100,7 @@ def test_the_page_of_causes_is_the_catalogue():
     [
         ("do", "doctor"),
         ("run --prec", "--precision"),
-        ("run --precision fp32,b", "fp32,bf16"),
+        ("run --precision fp32,b", "fp32,bf16 fp32,bf16-true"),
         ("explain late", "late-binding"),
     ],
 )

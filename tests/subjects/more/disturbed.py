@@ -42,7 +42,8 @@ def recorder_breaks():
 
 def recorder_breaks_under_autocast():
     """In the control too, so that it would be easy to take for a mode that is not supported."""
-    from gradparity import session
+    from gradparity.session import Session
 
-    session._TYPES.clear()
+    plain = Session._autocast
+    Session._autocast = lambda session: None if session.trial.precision == "bf16" else plain(session)
     return unruly(lambda: None)

@@ -34,11 +34,16 @@ def _is_caller(frame: FrameType) -> bool:
     return not inside and not _DECORATORS.search(file)
 
 
-def checkpoint_variable() -> str:
-    """For the running call of torch's checkpoint. Region::variable in events.h explains the result."""
+def _calling_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not _is_caller(frame):
         frame = frame.f_back
+    return frame
+
+
+def checkpoint_variable() -> str:
+    """For the running call of torch's checkpoint. Region::variable in events.h explains the result."""
+    frame = _calling_frame()
     if frame is None or frame.f_globals is vars(torch.utils.checkpoint):
         return _TORCHS_OWN
     owner, home = frame.f_locals.get("self"), frame.f_globals.get("__name__")
@@ -55,6 +60,11 @@ def checkpoint_variable() -> str:
 
 def apply_variable(function: type) -> str:
     """The same for a custom Function. Empty if its class has no global name."""
+    frame = _calling_frame()
+    if frame and isinstance(owner := frame.f_locals.get("self"), nn.Module):
+        for name in frame.f_code.co_names:
+            if getattr(vars(owner).get(name), "__self__", None) is function:
+                return f"module.{name}"
     if getattr(sys.modules.get(function.__module__), function.__name__, None) is not function:
         return ""
     return f"{source.python_module(function.__module__)}.{function.__name__}.apply"

@@ -24,23 +24,24 @@ def best(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def measure(dtype: torch.dtype) -> None:
+def measure(dtype: torch.dtype, are_equal: bool) -> None:
     references = [torch.randn(shape, dtype=dtype, device="cuda") for shape in SHAPES]
-    others = [tensor.clone() for tensor in references]
+    others = [tensor.clone() if are_equal else tensor * 1.01 for tensor in references]
     pairs = [(to_dlpack(a), to_dlpack(b)) for a, b in zip(references, others)]
     stream = torch.cuda.current_stream().cuda_stream
-    assert all(equal for equal, _, _ in _cuda.compare(pairs, stream))
+    assert all(equal == are_equal for equal, _, _ in _cuda.compare(pairs, stream))
     own = best(lambda: _cuda.compare(pairs, stream))
     baseline = best(lambda: [torch.allclose(a, b) for a, b in zip(references, others)])
     # A copy moves as many bytes as a comparison reads.
-    whole = torch.empty(sum(tensor.numel() for tensor in references), dtype=dtype, device="cuda")
+    whole = torch.randn(sum(tensor.numel() for tensor in references), dtype=dtype, device="cuda")
     target = torch.empty_like(whole)
     copy = best(lambda: target.copy_(whole))
     ratios = f"{baseline / own:.1f} times allclose, {copy / own:.0%} of copy bandwidth"
-    print(f"{dtype}: {own * 1e3:.1f} ms, {ratios}")
+    print(f"{dtype}, {'equal' if are_equal else 'all different'}: {own * 1e3:.2f} ms, {ratios}")
 
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name())
-    measure(torch.float32)
-    measure(torch.bfloat16)
+    for kind in (torch.float32, torch.bfloat16):
+        for equal in (True, False):
+            measure(kind, equal)

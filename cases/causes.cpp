@@ -49,6 +49,13 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "    with block.using(adapter):\n"
      "        return block(hidden)\n"
      "hidden = checkpoint(run, hidden, \"task\", use_reentrant=False)"},
+    {Cause::thread_local_lost, "thread-local-lost", "Recomputation runs on another thread",
+     "On a GPU, autograd runs the backward on a thread of its own. That thread inherits torch's "
+     "settings, but no threading.local and no ContextVar. So a region that reads one gets its "
+     "default when it is recomputed, although the same code is right on a CPU.",
+     "Pass the value to the region as an argument, or keep the backward on the calling thread.",
+     "with torch.autograd.set_multithreading_enabled(False):\n"
+     "    loss.backward()"},
     {Cause::late_binding, "late-binding",
      "The checkpointed function reads a variable that has moved on",
      "A Python closure reads its variables when it runs. By recomputation the loop has ended, so "

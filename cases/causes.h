@@ -15,6 +15,7 @@ enum class Cause {
   rng_not_replayed,
   state_mutated,
   context_lost,
+  thread_local_lost,
   late_binding,
   autocast_not_restored,
   autocast_cache,

@@ -44,6 +44,7 @@ struct CheckpointTraits {
   bool keeps_results = false;   ///< A selective policy saves some activations on purpose.
   bool offloads = false;        ///< The inputs of each region go to host memory.
   bool empties_inputs = false;  ///< It may leave the caller's input tensors empty.
+  bool ignores_switch = false;  ///< It wraps the blocks itself, and the model never learns of it.
   std::string_view library;     ///< The package whose custom Function is this checkpoint.
 };
 
@@ -67,7 +68,8 @@ struct Names<Checkpoint> {
         .library = "deepspeed"},
        kDeepSpeedAdapter},
       {xla, "xla", RunsIn::python, {.reentrant = true, .replaces_torch = true, .library = "torch_xla"}},
-      {bmtrain, "bmtrain", RunsIn::python, {.reentrant = true, .replaces_torch = true, .library = "bmtrain"}},
+      {bmtrain, "bmtrain", RunsIn::python,
+       {.reentrant = true, .replaces_torch = true, .ignores_switch = true, .library = "bmtrain"}},
   });
   // clang-format on
   static constexpr std::array values = ids_of(rows);
@@ -101,16 +103,22 @@ struct Names<Precision> {
 
 struct NoTraits {};
 
-enum class Backward { outside, inside };
+enum class Backward { outside, inside, other_thread };
+
+struct BackwardTraits {
+  bool inside_autocast = false;
+  bool other_thread = false;  ///< On a CPU too, autograd runs on a thread of its own.
+};
 
 template <>
 struct Names<Backward> {
   using enum Backward;
   static constexpr std::string_view what = "backward";
   static constexpr std::string_view defaults = "outside,inside";
-  static constexpr auto rows = std::to_array<AxisRow<Backward, NoTraits>>({
+  static constexpr auto rows = std::to_array<AxisRow<Backward, BackwardTraits>>({
       {outside, "outside", RunsIn::both_hosts},
-      {inside, "inside", RunsIn::both_hosts},
+      {inside, "inside", RunsIn::both_hosts, {.inside_autocast = true}},
+      {other_thread, "other-thread", RunsIn::python, {.other_thread = true}},
   });
   static constexpr std::array values = ids_of(rows);
 };
@@ -232,6 +240,10 @@ inline bool has_autocast(Precision precision) { return traits(precision).autocas
 /// that compiles itself.
 inline bool is_named(auto /*value*/) { return true; }
 inline bool is_named(Compile value) { return value != Compile::off; }
+/// With no autocast there is nothing to be outside of.
+inline bool is_named(Precision precision, Backward backward) {
+  return has_autocast(precision) || backward != Backward::outside;
+}
 
 /// One value of each axis. A case is a subject in a mode.
 struct Mode {
@@ -273,12 +285,14 @@ inline Mode with_checkpoint(Mode mode, Checkpoint checkpoint) {
   return mode;
 }
 
-/// The mode without checkpointing and autocast. Modes that agree in this share float64 trials.
-inline Mode training_setup(Mode mode) {
-  mode.precision = {};
-  mode.backward = {};
-  return with_checkpoint(mode, {});
+inline Mode without_autocast(Mode mode) {
+  mode.precision = Precision::fp32;
+  if (traits(mode.backward).inside_autocast) mode.backward = Backward::outside;
+  return mode;
 }
+
+/// The mode without checkpointing and autocast. Modes that agree in this share float64 trials.
+inline Mode training_setup(const Mode& mode) { return with_checkpoint(without_autocast(mode), {}); }
 
 /// "reentrant/bf16/outside/lora/none/single"
 std::string label(const Mode& mode);

@@ -42,8 +42,9 @@ std::string reproduce(const std::string& subject, const Mode& mode, const Option
     return command + " -- " + (needs_shell ? "sh -c " + shell_word(line) : line);
   }
   for (const AxisValue& chosen : axis_values(mode)) {
-    const bool no_autocast = chosen.axis == Names<Backward>::what && !has_autocast(mode.precision);
-    if (!no_autocast && !chosen.only_default) add(chosen.axis, chosen.value);
+    const bool is_implied =
+        chosen.axis == Names<Backward>::what && !is_named(mode.precision, mode.backward);
+    if (!is_implied && !chosen.only_default) add(chosen.axis, chosen.value);
   }
   if (options.device != usual.device) add("device", name(options.device));
   if (options.size != usual.size) add("size", name(options.size));

@@ -41,6 +41,9 @@ struct Options {
   std::string compile_backend;   ///< For the compile axis; empty for torch's default.
   std::string deepspeed_config;  ///< A path, or empty.
   std::string deepspeed_json;    ///< Its text, read once.
+  /// No flag. An import or a build was seen to start CUDA, which no fork can use afterwards. So the
+  /// host leaves both to the process of each trial.
+  bool loads_in_trials = false;
 
   bool operator==(const Options&) const = default;
 };

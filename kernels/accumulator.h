@@ -79,6 +79,17 @@ struct DiffAccumulator {
     add_gap(gap, place);
   }
 
+  /// The same for an element that has the same bits in both.
+  template <class T>
+  GRADPARITY_SHARED void add_equal(T value) {
+    if (std::isfinite(widen(value))) {
+      reference.add<std::is_same_v<T, double>>(std::fabs(widen(value)));
+    } else {
+      ++non_finite_reference;
+      ++non_finite_other;
+    }
+  }
+
   GRADPARITY_SHARED void add_gap(double gap, int64_t place) {
     if (gap > largest) {
       largest = gap;

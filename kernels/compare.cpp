@@ -117,6 +117,8 @@ int64_t packed_size(const DLTensor& tensor) {
   return kernels::element_count(tensor) * kernels::element_size(tensor.dtype);
 }
 
+bool is_packed(const DLTensor& tensor) { return Layout(tensor).packed(); }
+
 void pack(const DLTensor& tensor, void* destination) {
   require_host(tensor);
   const Layout layout(tensor);

@@ -42,6 +42,9 @@ uint64_t fingerprint(const DLTensor& tensor);
 /// Bytes that the elements take when packed.
 int64_t packed_size(const DLTensor& tensor);
 
+/// Whether they lie in memory in row-major order, with no gaps.
+bool is_packed(const DLTensor& tensor);
+
 /// Copies the elements to `destination`, packed in row-major order.
 void pack(const DLTensor& tensor, void* destination);
 

@@ -16,8 +16,9 @@ Grid grid_of(const ModelResult& model) {
     columns[{result.mode.precision, result.mode.backward}];
   for (auto& [key, column] : columns) {
     column = grid.columns.size();
-    grid.columns.push_back({std::string(name(key.first)),
-                            std::string(has_autocast(key.first) ? name(key.second) : "")});
+    const bool names_backward = is_named(key.first, key.second);
+    grid.columns.push_back(
+        {std::string(name(key.first)), std::string(names_backward ? name(key.second) : "")});
   }
 
   std::map<Mode, Grid::Row> rows;

@@ -77,15 +77,7 @@ Launch Hosts::launch(const Request& request) const {
   const Options& options = request.options;
   const Source source = parse_subject(request.subject).source;
   if (source == Source::command) return {{package_folder() / "bin/gradparity", kServeCommands}};
-  // Threads do not survive a fork, so no library may start a thread pool before it.
-  Launch launch{.environment = {{"OMP_NUM_THREADS", "1"}, {"OPENBLAS_NUM_THREADS", "1"}}};
-  if (options.device == Device::cuda) {
-    launch.environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8";
-    launch.environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1";
-  } else {
-    launch.environment["CUDA_VISIBLE_DEVICES"] = "";
-    launch.environment["DS_ACCELERATOR"] = "cpu";
-  }
+  Launch launch{.environment = host_environment(options.device)};
   if (source == Source::native || source == Source::plugin) {
     if (!has_native()) {
       throw UsageError{fmt::format("{} needs the LibTorch host, which this build does not have",
@@ -95,10 +87,6 @@ Launch Hosts::launch(const Request& request) const {
     return launch;
   }
   launch.arguments = {interpreter(options), "-u", "-c", kBootstrap, package_folder()};
-  // The order of a set of strings must be the same in every run.
-  launch.environment["PYTHONHASHSEED"] = "0";
-  launch.environment["TOKENIZERS_PARALLELISM"] = "false";
-  launch.environment["HF_HUB_DISABLE_TELEMETRY"] = "1";
   return launch;
 }
 

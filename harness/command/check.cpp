@@ -8,6 +8,7 @@
 #include "diagnosis/diagnose.h"
 #include "judging/checker.h"
 #include "judging/control_search.h"
+#include "judging/determinism.h"
 #include "judging/structure.h"
 #include "judging/verdict.h"
 #include "reports/text.h"
@@ -184,7 +185,8 @@ void qualify_pass(const Run& run, CaseResult& result) {
 
 CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
                                  ModelResult& model) {
-  TrialCache trials(runner);
+  DeterministicRunner deterministic(runner);
+  TrialCache trials(deterministic);
   const Trial as_it_is{.mode = kAsConfigured,
                        .checkpointing = true,
                        .steps = options.steps,
@@ -205,11 +207,11 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
   std::optional<CaseResult> worst;
   const auto study = [&](int rank) {
     runner.main_rank = rank;
-    survey.plain = runner.run(surveyed(control));
+    survey.plain = deterministic.run(surveyed(control));
     if (!survey.plain.failure) survey.layout = plan_layout(survey.plain.main());
     survey.layout.disabling = control.layout.disabling;
     survey.layout.needs_enabling = false;
-    Checker checker(runner, diagnose_if_repeatable, options, survey);
+    Checker checker(deterministic, diagnose_if_repeatable, options, survey);
     const CaseResult result = checker.check(kAsConfigured);
     model = checker.model();
     worst = worst ? more_telling(*worst, result) : result;
@@ -226,7 +228,7 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
   if (worst->status == Status::inconclusive && !baseline.failure &&
       !same_results(baseline, candidate) && !has_repeatable_losses(trials, control))
     worst->reason = kUnrepeatable;
-  if (worst->status == Status::pass) qualify_pass(runner.run(as_it_is), *worst);
+  if (worst->status == Status::pass) qualify_pass(deterministic.run(as_it_is), *worst);
   return *worst;
 }
 

@@ -22,6 +22,7 @@ std::string describe_trial(const Trial& trial) {
   const Trial plain{.mode = trial.mode,
                     .checkpointing = trial.checkpointing,
                     .steps = trial.steps,
+                    .warn_only = trial.warn_only,
                     .layout = trial.layout};
   const char* side = trial.checkpointing ? "as it is" : "without checkpointing";
   if (trial == plain) return side;

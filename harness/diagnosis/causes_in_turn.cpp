@@ -16,20 +16,17 @@ constexpr size_t kMostCauses = 4;
 
 /// Narrow interventions come before broad ones: flipping use_reentrant fixes many faults, so it
 /// says little until the other causes are ruled out.
-constexpr std::array kDetectors{detectors::device_unknown,       detectors::recomputation_removed,
-                                detectors::emptied_input,        detectors::flavour_ignored,
-                                detectors::switch_ignored,       detectors::wrapper,
-                                detectors::leaf_edited,          detectors::not_repeatable,
-                                detectors::different_path,       detectors::frozen_inputs,
-                                detectors::autocast_cache,       detectors::reentrant_grad,
-                                detectors::backward_in_region,   detectors::gradient_hook,
-                                detectors::inplace_edit,         detectors::output_edited,
-                                detectors::early_stop,           detectors::changed_state,
-                                detectors::selective_policy,     detectors::saved_tensor_hooks,
-                                detectors::func_transform,       detectors::custom_function,
-                                detectors::activations_retained, detectors::grad_mode,
-                                detectors::unused_output,        detectors::hidden_tensor,
-                                detectors::different_backward};
+constexpr std::array kDetectors{
+    detectors::device_unknown,    detectors::recomputation_removed, detectors::emptied_input,
+    detectors::flavour_ignored,   detectors::switch_ignored,        detectors::wrapper,
+    detectors::leaf_edited,       detectors::not_repeatable,        detectors::thread_local_lost,
+    detectors::different_path,    detectors::frozen_inputs,         detectors::autocast_cache,
+    detectors::reentrant_grad,    detectors::backward_in_region,    detectors::gradient_hook,
+    detectors::inplace_edit,      detectors::output_edited,         detectors::early_stop,
+    detectors::changed_state,     detectors::selective_policy,      detectors::saved_tensor_hooks,
+    detectors::func_transform,    detectors::custom_function,       detectors::activations_retained,
+    detectors::grad_mode,         detectors::unused_output,         detectors::hidden_tensor,
+    detectors::different_backward};
 
 Diagnosis run_detectors(DiagnosisContext& context) {
   if (context.run().steps.empty()) return detectors::untraceable(context);

@@ -20,10 +20,11 @@ Found activations_retained(DiagnosisContext& context);
 Found wrapper(DiagnosisContext& context);
 Found gradient_hook(DiagnosisContext& context);
 
-// devices.cpp: the checkpoint does not support the device, or a library's checkpoint misbehaves.
+// devices.cpp: the fault comes with the device, or with a library's checkpoint.
 Found device_unknown(DiagnosisContext& context);
 Found recomputation_removed(DiagnosisContext& context);
 Found emptied_input(DiagnosisContext& context);
+Found thread_local_lost(DiagnosisContext& context);
 
 // paths.cpp: other code runs with checkpointing than without.
 Found leaf_edited(DiagnosisContext& context);

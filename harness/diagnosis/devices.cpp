@@ -1,5 +1,6 @@
 #include "diagnosis/detectors.h"
 #include "diagnosis/remedies.h"
+#include "diagnosis/trace_queries.h"
 #include "judging/compiler_effect.h"
 
 namespace gradparity::detectors {
@@ -49,6 +50,20 @@ Found recomputation_removed(DiagnosisContext& context) {
   }
   return with_torch_xla_remedy(
       context, {.cause = Cause::recomputation_removed, .kinds = {Kind::ineffective}});
+}
+
+Found thread_local_lost(DiagnosisContext& context) {
+  if (first_use(context.trace(), Feature::other_thread) == nullptr) return {};
+  const remedies::Candidates remedy = remedies::statement(
+      "torch.autograd.set_multithreading_enabled(False)",
+      "Keep the backward on the calling thread, or pass the value to the region as an argument.");
+  Attempt fix = context.attempt(remedies::applied(context.trial, remedy.front()),
+                                "with the backward on the calling thread");
+  if (!fix) return {};
+  return Diagnosis{.cause = Cause::thread_local_lost,
+                   .evidence = {"The regions are recomputed on another thread than their forward."},
+                   .remedies = remedy,
+                   .fix = std::move(fix)};
 }
 
 Found emptied_input(DiagnosisContext& context) {

@@ -24,7 +24,7 @@ std::vector<Trial> simplifications(const Trial& trial, bool drift_alone) {
   alone.mode.parallel = Parallel::none;
   Trial outside = alone;
   outside.mode.backward = Backward::outside;
-  Trial plain = in_fp32(alone);
+  Trial plain = in_fp32(outside);
   plain.mode.step = Step::single;
   Trial plainest = plain;
   if (const CheckpointTraits& variant = traits(trial.mode.checkpoint); variant.replaces_torch) {
@@ -38,6 +38,7 @@ std::vector<Trial> simplifications(const Trial& trial, bool drift_alone) {
     shared.mode.tuning = Tuning::full;
   }
   std::vector<Trial> all{shared, plainest, plain, outside, alone, trial};
+  if (traits(trial.mode.backward).other_thread) all.insert(all.end() - 2, in_fp32(alone));
   all.erase(std::unique(all.begin(), all.end()), all.end());
   return all;
 }

@@ -100,6 +100,7 @@ std::string imports_for(std::string_view code) {
   using Import = std::pair<std::string_view, std::string_view>;
   static constexpr auto kImports = std::to_array<Import>({
       {"collections.", "import collections"},
+      {"concurrent.", "import concurrent.futures"},
       {"contextlib.", "import contextlib"},
       {"copy.copy(", "import copy"},
       {"copy.deepcopy(", "import copy"},

@@ -99,6 +99,8 @@ void add_mode(const Trial& trial, const Observation& described, const Options& o
   values["seed"] = std::to_string(options.seed);
   values["steps"] = std::to_string(trial.steps);
   values["cuda"] = flag(options.device == Device::cuda);
+  values["other_thread"] =
+      flag(traits(mode.backward).other_thread && options.device == Device::cpu);
   values["device"] = literal(name(options.device));
   values["autocast"] = has_autocast(mode.precision) && !trial.cast_weights ? dtype : "";
   values["dtype"] = dtype;
@@ -267,8 +269,9 @@ std::string write_script(TrialCache& trials, const Trial& trial,
   add_enabling(context, *code, values);
   add_disabling(context, *code, values);
   add_checks(context, chain, values);
-  values["is_plain_pass"] = flag(
-      (values["autocast"] + values["forwards"] + values["zero"] + values["memory_limit"]).empty());
+  values["is_plain_pass"] = flag((values["autocast"] + values["forwards"] + values["zero"] +
+                                  values["memory_limit"] + values["other_thread"])
+                                     .empty());
   values["imports"] = python::imports_for(python::fill(templates::script_py_in, values));
   return python::fill(templates::script_py_in, values) + '\n';
 }

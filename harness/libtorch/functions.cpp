@@ -29,7 +29,7 @@ void Probe::end_function(bool raised) {
 }
 
 void Probe::ran_in_function(const Operator& call) {
-  last_results_ = Results(call.tensors());
+  last_results_ = storage_addresses(call.tensors());
   last_node_ = last_node();  // Autocast gives a weight's cached cast a node even here.
 }
 

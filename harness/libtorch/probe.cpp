@@ -48,7 +48,6 @@ Probe::Probe(const Subject& subject, const Tree& tree, const Tuner& tuner, const
     : tree_(tree),
       tuner_(tuner),
       trial_(trial),
-      device_(device),
       recorder_(recorder),
       tracer_(tree, device, recorder, trial.tracing == Tracing::full),
       state_(subject, tree, trial, device, tracer_, recorder) {
@@ -116,23 +115,15 @@ void Probe::open_span(int region, bool is_recompute, std::optional<uint64_t> fun
   state_.begin(region, is_recompute);
   recorder_.open_span(region, is_recompute);
   modules_.push_back(recorder_.region(region).module);
-  spans_.push_back({region, is_recompute, backwards_, c10::GradMode::is_enabled(), function,
-                    allocated_bytes(device_)});
+  spans_.push_back({region, is_recompute, backwards_, c10::GradMode::is_enabled(), function});
 }
-
-Probe::Results::Results(const Tensors& tensors)
-    : addresses(storage_addresses(tensors)), device_bytes(allocated_for(tensors)) {}
 
 void Probe::close_span(bool raised, const Results& results) {
   const Unseen unseen;
   const OpenSpan span = spans_.back();
   spans_.pop_back();
   modules_.pop_back();
-  recorder_.close_span(raised, /*stopped_early=*/false, results.addresses);
-  if (span.allocated && !span.is_recompute) {
-    recorder_.region_memory(span.region, *allocated_bytes(device_) - *span.allocated,
-                            results.device_bytes);
-  }
+  recorder_.close_span(raised, /*stopped_early=*/false, results);
   state_.end(span.region, span.is_recompute);
 }
 
@@ -170,7 +161,7 @@ void Probe::end(const CheckpointCall& call, Phase phase, const Tensors* outputs)
   if (outputs != nullptr) watch_gradients(region, *outputs);
   Results results;
   if (phase == Phase::forward && outputs != nullptr) {
-    results = Results(*outputs);
+    results = storage_addresses(*outputs);
     if (trial_.tracing == Tracing::full) {
       recorder_.region(region).outputs = tracer_.values_of(*outputs);
     }

@@ -38,13 +38,8 @@ class Probe : RegionObserver, ModuleObserver {
   void enter(const torch::nn::Module& module, at::Tensor& input) override;
   void leave(const torch::nn::Module& module, const Tensors* outputs) override;
 
-  /// Of a region's forward. Holding the tensors themselves would keep them alive.
-  struct Results {
-    Results() = default;
-    explicit Results(const Tensors& tensors);
-    std::vector<uint64_t> addresses;
-    int64_t device_bytes = 0;
-  };
+  /// The addresses of a region's results. Holding the tensors themselves would keep them alive.
+  using Results = std::vector<uint64_t>;
 
   void open_span(int region, bool is_recompute, std::optional<uint64_t> function = {});
   void close_span(bool raised, const Results& results);
@@ -71,13 +66,11 @@ class Probe : RegionObserver, ModuleObserver {
     int backwards = 0;
     bool grad_enabled = true;          ///< When the span began.
     std::optional<uint64_t> function;  ///< The sequence number of a custom Function's node.
-    std::optional<int64_t> allocated;  ///< GPU bytes when the span began.
   };
 
   const Tree& tree_;
   const Tuner& tuner_;
   const Trial& trial_;
-  at::Device device_;
   Recorder& recorder_;
   Tracer tracer_;
   StateWatcher state_;

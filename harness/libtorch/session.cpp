@@ -7,6 +7,7 @@
 #include "errors.h"
 #include "float64.h"
 #include "host.h"
+#include "kernels/compare.h"
 #include "tensors.h"
 
 namespace gradparity::native {
@@ -72,6 +73,7 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
       tuner_(*subject_.model, trial_),
       tree_(*subject_.model),
       probe_(subject_, tree_, tuner_, trial_, device_, recorder) {
+  make_deterministic(device_, trial.warn_only);
   if (!device_.is_cpu()) subject_.model->to(device_);
   if (trial.float64) widen_model(tree_);
   if (trial.weight_jitter > 0) jitter_weights(tree_, trial.weight_jitter, trial.weight_jitter_seed);
@@ -84,7 +86,7 @@ Session::Session(Subject subject, const Trial& trial, const Options& options, co
     if (exchange != nullptr) ddp_.emplace(tree_, trial.mode.parallel, *exchange);
   });
   for (const Tree::Leaf& parameter : tree_.parameters) {
-    recorder.initial_weight(parameter.name, *View(parameter.tensor).get());
+    recorder.initial_weight(parameter.name, fingerprint(*View(parameter.tensor).get()));
     if (!parameter.tensor.requires_grad()) continue;
     parameter.tensor.register_hook([&recorder, name = parameter.name](const at::Tensor& gradient) {
       if (gradient.defined()) recorder.accumulated(name);
@@ -145,15 +147,6 @@ void Session::train(const Pass& pass) {
   for (const Batch& batch : batches) {
     for (const auto& [name, tensor] : batch) recorder_.batch_storage(storage_address(tensor));
   }
-  const std::optional<int64_t> before = allocated_bytes(device_);
-  reset_peak_bytes(device_);
-  run_pass(batches, pass, before);
-  if (before)
-    recorder_.device_memory(peak_bytes(device_) - *before, *allocated_bytes(device_) - *before);
-}
-
-void Session::run_pass(const std::vector<Batch>& batches, const Pass& pass,
-                       std::optional<int64_t> before) {
   probe_.begin_pass();
   const DefaultFloat64 wide(trial_.float64);
   const OperatorMode mode([this](Operator& call) {
@@ -167,8 +160,8 @@ void Session::run_pass(const std::vector<Batch>& batches, const Pass& pass,
         ddp_ ? ddp_->run([&] { return forward(batch); }, pass.last) : forward(batch);
     loss = loss.defined() ? loss + input : input;
   }
-  if (trial_.mode.backward == Backward::outside) autocast.reset();
-  recorder_.end_forward(before ? std::optional(*allocated_bytes(device_) - *before) : before);
+  if (!traits(trial_.mode.backward).inside_autocast) autocast.reset();
+  recorder_.end_forward(device_.is_cpu() ? Device::cpu : Device::cuda);
   const auto trains = [](const Tree::Leaf& parameter) { return parameter.tensor.requires_grad(); };
   if (loss.requires_grad() || !inputs_.empty() || std::ranges::any_of(tree_.parameters, trains)) {
     (loss * pass.loss_scale).backward();
@@ -185,7 +178,9 @@ void Session::collect(double divisor) {
   for (const Tree::Leaf& parameter : tree_.parameters) {
     if (parameter.tensor.requires_grad() || parameter.tensor.grad().defined())
       hand_over(parameter.name, parameter.tensor);
-    recorder_.tensor(Role::weight, parameter.name, View(parameter.tensor).get());
+    const View weight(parameter.tensor);
+    if (recorder_.weight_changed(parameter.name, fingerprint(*weight.get())))
+      recorder_.tensor(Role::weight, parameter.name, weight.get());
   }
   Tensors inputs;
   for (const auto& [name, tensor] : std::exchange(inputs_, {})) {
@@ -204,7 +199,7 @@ void Session::update(std::optional<uint64_t> seed) {
   if (!seed) return;
   for (const Tree::Leaf& parameter : tree_.parameters) {
     if (parameter.tensor.requires_grad()) move_tensor(parameter.tensor, (*seed)++);
-    recorder_.initial_weight(parameter.name, *View(parameter.tensor).get());
+    recorder_.initial_weight(parameter.name, fingerprint(*View(parameter.tensor).get()));
   }
   for (const auto& [name, tensor] : state_->leaves()) move_tensor(tensor, (*seed)++);
 }

@@ -25,7 +25,6 @@ class Session {
  private:
   void start_training();
   void switch_on();
-  void run_pass(const std::vector<Batch>& batches, const Pass& pass, std::optional<int64_t> before);
   at::Tensor forward(const Batch& batch);
 
   Subject subject_;

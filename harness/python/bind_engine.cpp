@@ -16,8 +16,10 @@
 #include "cases/deepspeed.h"
 #include "cases/known.h"
 #include "cases/subject.h"
+#include "schedule/cuda_driver.h"
 #include "schedule/serve.h"
 #include "schedule/torchrun.h"
+#include "schedule/warm_parent.h"
 
 namespace nb = nanobind;
 
@@ -61,6 +63,7 @@ class PythonHost : public Host {
     std::vector<std::string> files;
     std::set<std::string> modules;
     for (const Request& request : requests) {
+      if (request.options.loads_in_trials) continue;
       const SubjectName parsed = resolved(request.subject);
       if (parsed.source == Source::known) {
         modules.insert(parsed.place);
@@ -82,7 +85,7 @@ class PythonHost : public Host {
     if (torchrun_rank()) nb::module_::import_("gradparity.modes.torchrun").attr("serve")();
     return nb::cast<std::map<std::string, std::string>>(
         call("warm", architectures, files, std::vector(modules.begin(), modules.end()),
-             name(requests.at(0).options.device)));
+             requests.at(0).options));
   }
 
   pid_t fork() override {
@@ -116,6 +119,7 @@ class PythonHost : public Host {
   void collect(double divisor) override { call("collect", divisor); }
   void update(std::optional<uint64_t> seed) override { call("update", seed); }
   void end() override { call("end"); }
+  bool unload() override { return nb::cast<bool>(call("unload")); }
 
  private:
   template <class... Arguments>
@@ -141,6 +145,9 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_evaluation(module);
   bind_deepspeed(module);
   module.def("nearest", nearest);
+  module.def("host_environment",
+             [](const std::string& device) { return host_environment(parse<Device>(device)); });
+  module.def("cuda_has_started", cuda_has_started);
   module.def("serve", [](nb::object host, int fd) {
     PythonHost adapter(std::move(host));
     serve(adapter, fd);

@@ -94,7 +94,6 @@ void bind_recorder(nb::module_& module) {
           nb::kw_only(), "number"_a, "site"_a, "backend"_a, "regions"_a, "has_budget"_a)
       .def("batch_storage", &Recorder::batch_storage)
       .def("buffer_storage", &Recorder::buffer_storage)
-      .def("device_memory", &Recorder::device_memory, nb::kw_only(), "peak"_a, "left"_a)
       .def("output_gradient",
            [](Recorder& self, size_t step, int region, Text gradient) {
              self.output_gradient(step, region, parse<OutputGradient>(gradient));
@@ -149,12 +148,12 @@ void bind_recorder(nb::module_& module) {
            "results"_a)
       .def("compiled", &Recorder::compiled)
       .def("end_backward", &Recorder::end_backward)
-      .def("end_forward", &Recorder::end_forward, "device_bytes"_a.none())
+      .def(
+          "end_forward",
+          [](Recorder& self, Text device) { self.end_forward(parse<Device>(device)); }, "device"_a)
       .def_static("in_wrapper", &Recorder::in_wrapper, "inside"_a)
-      .def("initial_weight",
-           [](Recorder& self, Text path, nb::handle capsule) {
-             self.initial_weight(path, *tensor(capsule));
-           })
+      .def("initial_weight", &Recorder::initial_weight)
+      .def("weight_changed", &Recorder::weight_changed)
       .def(
           "tensor",
           [](Recorder& self, Text role, Text path, nb::handle capsule, bool is_new, Text text,
@@ -188,8 +187,6 @@ void bind_recorder(nb::module_& module) {
           },
           "kind"_a, nb::kw_only(), "function"_a, "library"_a, "site"_a, "bypassed"_a,
           "grad_enabled"_a, "any_input_requires_grad"_a, "input_bytes"_a, "handed_code"_a)
-      .def("region_memory", &Recorder::region_memory, "region"_a, nb::kw_only(), "grown"_a,
-           "results"_a)
       .def("region_inputs",
            [](Recorder& self, int region, const PyValues& given) {
              self.region(region).inputs = values(given);

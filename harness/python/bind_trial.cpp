@@ -30,6 +30,9 @@ void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
   nb::class_<PrecisionTraits>(module, "PrecisionTraits")
       .def_ro("autocast_bits", &PrecisionTraits::autocast_bits)
       .def_ro("dtype", &PrecisionTraits::dtype);
+  nb::class_<BackwardTraits>(module, "BackwardTraits")
+      .def_ro("inside_autocast", &BackwardTraits::inside_autocast)
+      .def_ro("other_thread", &BackwardTraits::other_thread);
   nb::class_<ParallelTraits>(module, "ParallelTraits")
       .def_ro("finds_unused", &ParallelTraits::finds_unused)
       .def_ro("static_graph", &ParallelTraits::static_graph)
@@ -40,6 +43,7 @@ void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
   });
   trial.def_prop_ro("variant", [](const Trial& self) { return traits(self.mode.checkpoint); })
       .def_prop_ro("number_format", [](const Trial& self) { return traits(self.mode.precision); })
+      .def_prop_ro("backward_pass", [](const Trial& self) { return traits(self.mode.backward); })
       .def_prop_ro("wrapper", [](const Trial& self) { return traits(self.mode.parallel); })
       .def_prop_ro("mode", [](const Trial& self) {
         std::map<std::string_view, std::string_view> values;
@@ -63,6 +67,7 @@ void bind_trial(nb::module_& module) {
       .def_prop_ro("full_size", [](const Options& self) { return self.size == Size::full; })
       .def_ro("pretrained", &Options::pretrained)
       .def_ro("trust_remote_code", &Options::trust_remote_code)
+      .def_ro("loads_in_trials", &Options::loads_in_trials)
       .def_ro("seed", &Options::seed)
       .def_ro("compile_backend", &Options::compile_backend)
       .def_ro("deepspeed_json", &Options::deepspeed_json)
@@ -100,6 +105,7 @@ void bind_trial(nb::module_& module) {
       .def_ro("steps", &Trial::steps)
       .def_ro("move_weights", &Trial::move_weights)
       .def_prop_ro("jitter_factor", &Trial::jitter_factor)
+      .def_ro("warn_only", &Trial::warn_only)
       .def_ro("float64", &Trial::float64)
       .def_ro("weight_jitter", &Trial::weight_jitter)
       .def_ro("weight_jitter_seed", &Trial::weight_jitter_seed)

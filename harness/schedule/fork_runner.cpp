@@ -1,5 +1,7 @@
 #include "schedule/fork_runner.h"
 
+#include <algorithm>
+
 #include "recording/spill_file.h"
 
 namespace gradparity {
@@ -9,14 +11,32 @@ Run ForkRunner::run(const Trial& trial) {
   if (parallel_ != trial.mode.parallel) groups_.clear();
   parallel_ = trial.mode.parallel;
   std::unique_ptr<Group>& group = groups_[trial.float64];
+  const bool builds_again = group && !reusable_;
   if (!group) {
     const int ranks = parallel_ == Parallel::none && !subject_needs_ranks_ ? 1 : options_.ranks;
-    group = std::make_unique<Group>(
-        host_, Rank{.count = ranks, .threads = threads_, .builds_subject = subject_needs_ranks_});
+    group = std::make_unique<Group>(host_, Rank{.count = ranks,
+                                                .threads = threads_,
+                                                .builds_subject = subject_needs_ranks_,
+                                                .uses_gpu = options_.device == Device::cuda});
   }
   Run run = group->run(trial, options_.timeout);
   // An exception may leave hooks, modes or half a collective behind.
-  if (!reusable_ || run.failure) group.reset();
+  const bool is_unloaded =
+      can_build_again_ && std::ranges::all_of(run.ranks, &Observation::can_run_again);
+  if (run.failure || !(reusable_ || is_unloaded)) group.reset();
+  // Code that registers something with a library may refuse to run twice in one process.
+  if (builds_again && run.failure && run.failure->step < 0 &&
+      is_subjects_fault(run.failure->kind)) {
+    Run fresh = this->run(trial);
+    can_build_again_ = can_build_again_ && fresh.failure;
+    return fresh;
+  }
+  // Idle processes hold some of a GPU's memory, or the one context that it allows.
+  if (run.failure && run.failure->kind == FailureKind::out_of_resources &&
+      groups_[!trial.float64]) {
+    groups_.clear();
+    return this->run(trial);
+  }
   if (run.failure && run.failure->kind == FailureKind::needs_ranks && !subject_needs_ranks_) {
     subject_needs_ranks_ = true;
     return this->run(trial);

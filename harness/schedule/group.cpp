@@ -29,7 +29,10 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
 [[noreturn]] void serve_trials(Host& host, Channel& channel, const Rank& rank, Progress& progress) {
   try {
     while (const auto message = channel.receive()) {
-      const Observation seen = observe(host, decode<Trial>(*message), rank, progress);
+      const auto trial = decode<Trial>(*message);
+      Observation seen = observe(host, trial, rank, progress);
+      if (trial.survey) seen.sources = host.sources();
+      seen.can_run_again = !seen.failure && host.unload();
       std::fflush(nullptr);
       channel.send(encode(seen));
     }
@@ -48,7 +51,8 @@ Group::Group(Host& host, const Rank& all, const std::optional<Rank>& joined)
     // A file with no name leaves nothing behind, however the ranks end.
     : store_(memfd_create("gradparity-store", MFD_CLOEXEC), "memfd_create"),
       progress_(shared_progress(all.count)),
-      members_(all.count) {
+      members_(all.count),
+      uses_gpu_(joined.value_or(all).uses_gpu) {
   const pid_t worker = getpid();
   for (int index = 0; index < all.count; ++index) {
     Member& member = members_[index];
@@ -61,8 +65,12 @@ Group::Group(Host& host, const Rank& all, const std::optional<Rank>& joined)
     if (member.pid == 0) {
       settle_child(writer.get(), worker, SIGKILL);
       std::signal(SIGHUP, SIG_DFL);
-      const Rank rank{index, all.count, fmt::format("/proc/self/fd/{}", store_.get()),
-                      std::max(all.threads / all.count, 1), all.builds_subject};
+      const Rank rank{index,
+                      all.count,
+                      fmt::format("/proc/self/fd/{}", store_.get()),
+                      std::max(all.threads / all.count, 1),
+                      all.builds_subject,
+                      all.uses_gpu};
       serve_trials(host, theirs, joined.value_or(rank), progress_[index]);
     }
     member.channel = std::move(ours);
@@ -71,9 +79,16 @@ Group::Group(Host& host, const Rank& all, const std::optional<Rank>& joined)
 
 Group::~Group() {
   for (const Member& member : members_) {
+    if (member.pid > 0) kill(member.pid, SIGKILL);
+  }
+  for (const Member& member : members_) {
     if (member.pid <= 0) continue;
-    kill(member.pid, SIGKILL);
-    collect_later(member.pid);
+    // A GPU's memory is free only once the process is gone, and the next trial may need it all.
+    if (uses_gpu_) {
+      waitpid(member.pid, nullptr, 0);
+    } else {
+      collect_later(member.pid);
+    }
   }
 }
 

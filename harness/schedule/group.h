@@ -40,6 +40,7 @@ class Group {
   Fd store_;
   std::shared_ptr<Progress[]> progress_;
   std::vector<Member> members_;
+  bool uses_gpu_;
 };
 
 }  // namespace gradparity

@@ -7,7 +7,9 @@
 
 #include "diagnosis/diagnose.h"
 #include "judging/checker.h"
+#include "judging/determinism.h"
 #include "judging/self_test.h"
+#include "schedule/cuda_driver.h"
 #include "schedule/evaluate.h"
 #include "schedule/fork_runner.h"
 #include "schedule/messages.h"
@@ -55,6 +57,10 @@ std::string self_test_problem(Host& host) {
   return answer.value_or("its process gave no result");
 }
 
+std::string bad_subject(const std::optional<Failure>& failure) {
+  return failure && failure->kind == FailureKind::bad_subject ? failure->message : "";
+}
+
 void check_subject(Host& host, const Assignment& job, Channel& channel,
                    const std::string& self_test) {
   if (job.evaluate) return answer_evaluation(host, job, channel);
@@ -68,10 +74,12 @@ void check_subject(Host& host, const Assignment& job, Channel& channel,
     failure = error.failure;
   }
   std::fflush(nullptr);
-  const bool bad = failure && failure->kind == FailureKind::bad_subject;
-  channel.send(encode(Opened{bad ? failure->message : "", host.sources()}));
+  const bool started_cuda = !job.options.loads_in_trials && cuda_has_started();
+  channel.send(encode(Opened{bad_subject(failure), host.sources(), started_cuda}));
+  if (started_cuda) return;
   std::optional<JoinedRunner> joined;
-  if (const auto rank = torchrun_rank()) {
+  if (auto rank = torchrun_rank()) {
+    rank->uses_gpu = job.options.device == Device::cuda;
     joined.emplace(host, *rank, job.options.timeout, reusable);
     failure = joined->meet(job.subject, failure);
   }
@@ -90,11 +98,14 @@ void check_subject(Host& host, const Assignment& job, Channel& channel,
     return;
   }
   ForkRunner runner(host, job.options, job.threads, reusable);
-  Checker checker(joined ? *joined : static_cast<Runner&>(runner),
-                  Diagnoser(job.subject, job.options), job.options);
+  DeterministicRunner deterministic(joined ? *joined : static_cast<Runner&>(runner));
+  Survey survey = survey_subject(deterministic, job.options);
+  const Opened built{bad_subject(survey.plain.failure), survey.plain.main().sources};
+  Checker checker(deterministic, Diagnoser(job.subject, job.options), job.options,
+                  std::move(survey));
   const ModelResult& model = checker.model();
-  channel.send(
-      encode(Surveyed{model.model_class, model.parameters, model.notes, checker.configuration()}));
+  channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes,
+                               checker.configuration(), "", built}));
   answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });
 }
 

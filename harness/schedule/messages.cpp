@@ -86,7 +86,8 @@ void serialize(auto& archive, Mode& mode) {
 void serialize(auto& archive, Options& options) {
   archive(options.device, options.size, options.pretrained, options.trust_remote_code, options.seed,
           options.ranks, options.batches, options.steps, options.timeout, options.python,
-          options.compile_backend, options.deepspeed_config, options.deepspeed_json);
+          options.compile_backend, options.deepspeed_config, options.deepspeed_json,
+          options.loads_in_trials);
 }
 void serialize(auto& archive, Request& request) {
   archive(request.subject, request.modes, request.options);
@@ -95,15 +96,17 @@ void serialize(auto& archive, Command& command) {
   archive(command.verb, command.requests, command.pid);
 }
 void serialize(auto& archive, Reply& reply) {
-  archive(reply.error, reply.subjects, reply.environment, reply.number);
+  archive(reply.error, reply.subjects, reply.environment, reply.number, reply.started_cuda);
 }
 void serialize(auto& archive, Assignment& assignment) {
   archive(assignment.subject, assignment.options, assignment.threads, assignment.evaluate);
 }
-void serialize(auto& archive, Opened& opened) { archive(opened.bad_subject, opened.sources); }
+void serialize(auto& archive, Opened& opened) {
+  archive(opened.bad_subject, opened.sources, opened.started_cuda);
+}
 void serialize(auto& archive, Surveyed& surveyed) {
   archive(surveyed.model_class, surveyed.parameters, surveyed.notes, surveyed.configuration,
-          surveyed.activity);
+          surveyed.activity, surveyed.built);
 }
 
 template <class Message>

@@ -26,7 +26,8 @@ struct Reply {
   std::string error;
   std::vector<std::string> subjects;  ///< After `warm`, the sources that the parent has loaded.
   std::map<std::string, std::string> environment;
-  int number = 0;  ///< The new worker's pid, or how the reaped one ended.
+  int number = 0;             ///< The new worker's pid, or how the reaped one ended.
+  bool started_cuda = false;  ///< After `warm`.
 };
 
 /// From the scheduler to a new worker. Lists of modes follow once it has sent Surveyed.
@@ -41,6 +42,7 @@ struct Assignment {
 struct Opened {
   std::string bad_subject;  ///< Set if the subject is bad input.
   std::vector<std::string> sources;
+  bool started_cuda = false;  ///< So the worker ends, and another must take its place.
 };
 
 /// Comes before the first CaseResult.
@@ -51,6 +53,7 @@ struct Surveyed {
   Configuration configuration;
   std::string
       activity;  ///< If set, this only says what the worker is busy with, and another follows.
+  Opened built;  ///< For a subject that is built in each trial.
 };
 
 /// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.

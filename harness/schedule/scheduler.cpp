@@ -29,7 +29,7 @@ std::deque<Unit> units_of(const std::vector<Mode>& modes) {
 }
 
 struct Worker {
-  enum class Stage { opening, surveying, checking };
+  enum class Stage { opening, replaced, surveying, checking };
   size_t job = 0;
   pid_t pid = -1;
   Channel channel;
@@ -123,7 +123,9 @@ class Scheduler {
     worker.deadline = after(request.options.timeout);
     const int threads =
         std::max(usable_cores() / std::min(capacity_, static_cast<int>(jobs_.size())), 1);
-    worker.channel.send(encode(Assignment{request.subject, request.options, threads}));
+    Options options = request.options;
+    options.loads_in_trials = starts_cuda_.contains(job);
+    worker.channel.send(encode(Assignment{request.subject, options, threads}));
     if (surveyed_.contains(job)) assign(worker);
     return worker;
   }
@@ -158,19 +160,29 @@ class Scheduler {
     }
   }
 
+  void on_built(const Opened& built) {
+    listener_.sources(built.sources);
+    if (!built.bad_subject.empty() &&
+        std::ranges::count(result_.bad_subjects, built.bad_subject) == 0)
+      result_.bad_subjects.push_back(built.bad_subject);
+  }
+
   void on_message(Worker& worker, std::string message) {
     ModelResult& model = result_.models[worker.job];
     if (worker.stage == Worker::Stage::opening) {
-      const auto [bad, sources] = decode<Opened>(std::move(message));
-      listener_.sources(sources);
-      if (!bad.empty() && std::ranges::count(result_.bad_subjects, bad) == 0) {
-        result_.bad_subjects.push_back(bad);
+      const auto opened = decode<Opened>(std::move(message));
+      on_built(opened);
+      if (opened.started_cuda) {
+        starts_cuda_.insert(worker.job);
+        worker.stage = Worker::Stage::replaced;
+        return;
       }
       model.output = worker.output.take();
       worker.stage = Worker::Stage::surveying;
     } else if (worker.stage == Worker::Stage::surveying) {
       const auto found = decode<Surveyed>(std::move(message));
       if (!found.activity.empty()) return listener_.activity(found.activity);
+      on_built(found.built);
       model.model_class = found.model_class;
       model.parameters = found.parameters;
       model.notes = found.notes;
@@ -191,7 +203,7 @@ class Scheduler {
     if (checking && !retry)
       finish_case(worker.job, worker.unit, {.reason = "its worker " + how, .output = output});
     if (!worker.unit.empty()) pending_[worker.job].push_front(worker.unit);
-    if (checking || retry) return;
+    if (checking || retry || worker.stage == Worker::Stage::replaced) return;
     result_.models[worker.job].output = output;
     give_up(worker.job, "it cannot be built: the process " + how);
   }
@@ -203,7 +215,8 @@ class Scheduler {
     while (auto message = worker.channel.poll()) {
       on_message(worker, std::move(*message));
       if (worker.stage == Worker::Stage::checking && worker.unit.empty() && !assign(worker)) {
-        if (is_small(worker.job)) {
+        // A GPU's memory must be free before the next subject needs it.
+        if (is_small(worker.job) && jobs_[worker.job].request.options.device != Device::cuda) {
           parent.dismiss(worker.pid);
         } else {
           parent.reap(worker.pid);
@@ -233,6 +246,7 @@ class Scheduler {
   std::vector<std::vector<Mode>> modes_;
   std::vector<std::deque<Unit>> pending_;
   std::set<size_t> surveyed_;
+  std::set<size_t> starts_cuda_;  ///< The jobs whose build has done so in a worker.
   std::set<std::pair<size_t, size_t>>
       retried_;  ///< The (job, case) pairs that were retried; SIZE_MAX stands for the build.
   size_t begun_ = 0;

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "schedule/cuda_driver.h"
 #include "schedule/process.h"
 
 namespace gradparity {
@@ -49,6 +50,7 @@ Reply handle_command(WorkerService& service, Channel& scheduler, const Command& 
     case Command::Verb::warm:
       reply.environment = service.warm(command.requests);
       reply.subjects = service.sources();
+      reply.started_cuda = cuda_has_started();
       break;
     case Command::Verb::fork:
       reply.number = fork_worker(service, scheduler);

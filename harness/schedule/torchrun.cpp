@@ -91,6 +91,7 @@ JoinedRunner::Part JoinedRunner::run_own_part(const Trial& trial) {
   if (!group_) {
     Rank rank = alone ? Rank{} : rank_;
     rank.store = key("group", round_);
+    rank.uses_gpu = rank_.uses_gpu;
     group_ = std::make_unique<Group>(host_, Rank{}, rank);
   }
   const std::string flag = key("failed", round_);

@@ -34,6 +34,25 @@ std::string last_line(std::string text) {
 
 }  // namespace
 
+std::map<std::string, std::string> host_environment(Device device) {
+  std::map<std::string, std::string> variables{
+      // Threads do not survive a fork, so no library may start a thread pool before it.
+      {"OMP_NUM_THREADS", "1"},
+      {"OPENBLAS_NUM_THREADS", "1"},
+      {"TOKENIZERS_PARALLELISM", "false"},
+      // The order of a set of strings must be the same in every run.
+      {"PYTHONHASHSEED", "0"},
+      {"HF_HUB_DISABLE_TELEMETRY", "1"}};
+  if (device == Device::cuda) {
+    variables["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8";
+    variables["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1";
+  } else {
+    variables["CUDA_VISIBLE_DEVICES"] = "";
+    variables["DS_ACCELERATOR"] = "cpu";
+  }
+  return variables;
+}
+
 WarmParent::WarmParent(const Launch& launch) : program_(launch.arguments.at(0)), launch_(launch) {
   start();
 }
@@ -90,6 +109,15 @@ std::map<std::string, std::string> WarmParent::warm(const std::vector<Request>& 
   warmed_for_ = requests;
   channel_.send(encode(Command{Command::Verb::warm, requests}));
   Reply answer = reply();
+  if (answer.started_cuda && launch_) {
+    if (requests.front().options.loads_in_trials)
+      throw UsageError{program_ +
+                       " starts CUDA as it starts or imports torch, so no fork can use a GPU"};
+    for (Request& request : warmed_for_) request.options.loads_in_trials = true;
+    stop();
+    start();
+    return warm(std::vector(warmed_for_));
+  }
   sources_ = std::move(answer.subjects);
   return answer.environment;
 }

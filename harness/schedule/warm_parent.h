@@ -20,6 +20,9 @@ struct Launch {
   auto operator<=>(const Launch&) const = default;
 };
 
+/// The variables that a host needs, to run its trials on this device.
+std::map<std::string, std::string> host_environment(Device device);
+
 /// A warm parent has died, and could not be started again.
 struct ParentLost : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -38,7 +41,8 @@ class WarmParent {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   std::vector<std::string> expand(const Request& request);
-  /// Gives the versions of the host's libraries.
+  /// Gives the versions of the host's libraries. If loading them starts CUDA, the parent is started
+  /// again without them.
   std::map<std::string, std::string> warm(const std::vector<Request>& requests);
 
   /// The user's own files that it had loaded by then.

@@ -5,8 +5,11 @@
 #include <cub/block/block_reduce.cuh>
 #include <cuda/atomic>
 #include <limits>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "kernels/cuda/lane.h"
 
@@ -88,22 +91,30 @@ void require_device(const DLTensor& tensor, int device) {
   }
 }
 
-/// Device memory that is allocated and freed in stream order.
+/// Device memory that lasts from call to call, since allocating takes longer than most launches.
+/// It is not freed at the end, when CUDA may be gone.
 template <class T>
 class Scratch {
  public:
-  Scratch(size_t count, cudaStream_t stream) : stream_(stream) {
-    check(cudaMallocAsync(&data_, count * sizeof(T), stream));
+  T* at_least(size_t count) {
+    if (count > count_) {
+      count_ = 0;
+      check(cudaFree(std::exchange(data_, nullptr)));
+      check(cudaMalloc(&data_, count * sizeof(T)));
+      count_ = count;
+    }
+    return data_;
   }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { cudaFreeAsync(data_, stream_); }
-
-  T* data() const { return data_; }
 
  private:
   T* data_ = nullptr;
-  cudaStream_t stream_;
+  size_t count_ = 0;
+};
+
+struct Workspace {
+  Scratch<Task> tasks;
+  Scratch<DiffAccumulator> tiles;
+  Scratch<DiffAccumulator> results;
 };
 
 }  // namespace
@@ -127,16 +138,19 @@ std::vector<Difference> compare_cuda(std::span<const TensorPair> pairs, CUstream
   }
 
   const int count = static_cast<int>(tasks.size());
-  const Scratch<Task> device_tasks(count, stream);
-  const Scratch<DiffAccumulator> device_tiles(tiles, stream);
-  const Scratch<DiffAccumulator> device_results(count, stream);
+  static std::mutex lock;
+  static std::map<int, Workspace> workspaces;
+  const std::lock_guard guard(lock);
+  Workspace& workspace = workspaces[device];
+  Task* device_tasks = workspace.tasks.at_least(count);
+  DiffAccumulator* device_tiles = workspace.tiles.at_least(tiles);
+  DiffAccumulator* device_results = workspace.results.at_least(count);
   std::vector<DiffAccumulator> results(count);
-  check(cudaMemcpyAsync(device_tasks.data(), tasks.data(), count * sizeof(Task),
-                        cudaMemcpyHostToDevice, stream));
-  accumulate_tiles<<<tiles, kLanes, 0, stream>>>(device_tasks.data(), count, device_tiles.data(),
-                                                 device_results.data());
+  check(cudaMemcpyAsync(device_tasks, tasks.data(), count * sizeof(Task), cudaMemcpyHostToDevice,
+                        stream));
+  accumulate_tiles<<<tiles, kLanes, 0, stream>>>(device_tasks, count, device_tiles, device_results);
   check(cudaGetLastError());
-  check(cudaMemcpyAsync(results.data(), device_results.data(), count * sizeof(DiffAccumulator),
+  check(cudaMemcpyAsync(results.data(), device_results, count * sizeof(DiffAccumulator),
                         cudaMemcpyDeviceToHost, stream));
   check(cudaStreamSynchronize(stream));
 

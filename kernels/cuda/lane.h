@@ -11,6 +11,7 @@ namespace gradparity::kernels {
 
 constexpr int kLanes = 256;                ///< Threads in a thread block.
 constexpr int64_t kTileBytes = 256 << 10;  ///< What a thread block takes of each tensor.
+constexpr int kLoads = 2;                  ///< Of each tensor, by a thread at a time.
 
 /// The widest load of a thread.
 struct alignas(16) Chunk {
@@ -56,6 +57,11 @@ GRADPARITY_SHARED void add_chunks(Chunk reference, Chunk other, int64_t offset, 
   accumulator.add_words(reference.low, other.low, offset / 8);
   if (bytes > 8) accumulator.add_words(reference.high, other.high, offset / 8 + 1);
   // The zeros that fill up a chunk change no sum and no count.
+  if (reference.low == other.low && reference.high == other.high) {
+    GRADPARITY_UNROLL
+    for (int i = 0; i < kChunkBytes / kSize; ++i) accumulator.add_equal(load<T>(&reference, i));
+    return;
+  }
   GRADPARITY_UNROLL
   for (int i = 0; i < kChunkBytes / kSize; ++i) {
     accumulator.add_values(load<T>(&reference, i), load<T>(&other, i), offset / kSize + i);
@@ -74,6 +80,19 @@ GRADPARITY_SHARED DiffAccumulator accumulate_lane(const Job& job, int64_t tile, 
     if (loads_whole_chunks(job.reference) && loads_whole_chunks(job.other)) {
       const auto* reference = reinterpret_cast<const Chunk*>(job.reference.data);
       const auto* other = reinterpret_cast<const Chunk*>(job.other.data);
+      // Several loads are under way before the first is used, or their latency would set the pace.
+      for (; offset + (kLoads - 1) * kStride + kChunkBytes <= end; offset += kLoads * kStride) {
+        Chunk references[kLoads];
+        Chunk others[kLoads];
+        GRADPARITY_UNROLL
+        for (int i = 0; i < kLoads; ++i) {
+          references[i] = reference[(offset + i * kStride) / kChunkBytes];
+          others[i] = other[(offset + i * kStride) / kChunkBytes];
+        }
+        GRADPARITY_UNROLL
+        for (int i = 0; i < kLoads; ++i)
+          add_chunks<T>(references[i], others[i], offset + i * kStride, kChunkBytes, accumulator);
+      }
       for (; offset + kChunkBytes <= end; offset += kStride) {
         add_chunks<T>(reference[offset / kChunkBytes], other[offset / kChunkBytes], offset,
                       kChunkBytes, accumulator);

@@ -172,6 +172,8 @@ Trial Checker::calibrate_trial(const Mode& mode, std::vector<std::string>& notes
               .steps = std::max(batches_, thresholds::kFewestSteps),
               .cast_weights = casts_weights(deepspeed_config_, mode),
               .layout = layout_};
+  // A model's own switch turns its key-value cache off, which a recomputation would fill again.
+  if (traits(mode.checkpoint).ignores_switch) trial = with(trial, Intervention::kv_cache_off);
   // If the user gave a batch for every forward of a step, none has to be generated.
   const bool has_ranks = mode.parallel != Parallel::none || configuration_.makes_process_group;
   const int forwards =

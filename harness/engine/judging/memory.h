@@ -9,7 +9,8 @@ namespace gradparity {
 
 inline constexpr const char* kMemoryNotCounted =
     "memory could not be counted with this build of torch, so it is unknown whether "
-    "checkpointing frees any; torch from pip or conda-forge can be measured";
+    "checkpointing frees any; torch from pip or conda-forge can be measured, on a GPU with its "
+    "default allocator";
 
 /// Activations that checkpointing should have freed, and did not.
 struct KeptMemory {

@@ -14,6 +14,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "recording/thresholds.h"
+
 namespace gradparity::allocations {
 namespace {
 
@@ -39,35 +41,49 @@ std::atomic<bool> counting{false};
 std::atomic<bool> in_recomputation{false};
 void* (*real_allocate)(size_t) = nullptr;
 void (*real_free)(void*) = nullptr;
+/// The last argument is a c10::Device, which takes two bytes.
+void (*real_report)(void*, int64_t, size_t, size_t, uint16_t) = nullptr;
+
+void add_block(void* address, int64_t bytes, bool on_gpu) {
+  Tracker& all = tracker();
+  const std::lock_guard guard(all.lock);
+  all.totals.uses_gpu |= on_gpu;
+  if (all.totals.uses_gpu && !on_gpu && bytes != thresholds::kRandomStateBytes) return;
+  const Allocation block{reinterpret_cast<uint64_t>(address), bytes, all.tag, in_recomputation};
+  all.blocks[address] = block;
+  if (block.tag == kUncounted) return;
+  all.totals.allocated += block.bytes;
+  all.totals.live += block.bytes;
+  all.totals.peak = std::max(all.totals.peak, all.totals.live);
+  if (block.recomputed) all.totals.live_recomputed += block.bytes;
+}
+
+void remove_block(void* address) {
+  Tracker& all = tracker();
+  const std::lock_guard guard(all.lock);
+  const auto entry = all.blocks.extract(address);
+  if (!entry || entry.mapped().tag == kUncounted) return;
+  all.totals.live -= entry.mapped().bytes;
+  if (entry.mapped().recomputed) all.totals.live_recomputed -= entry.mapped().bytes;
+}
 
 void* counted_allocate(size_t bytes) {
   void* address = real_allocate(bytes);
   if (address == nullptr || !counting) return address;
   if (bytes <= kLargestFilled) std::memset(address, kPattern, bytes);
-  Tracker& all = tracker();
-  const std::lock_guard guard(all.lock);
-  const Allocation block{reinterpret_cast<uint64_t>(address), static_cast<int64_t>(bytes), all.tag,
-                         in_recomputation};
-  all.blocks[address] = block;
-  if (block.tag == kUncounted) return address;
-  all.totals.allocated += block.bytes;
-  all.totals.live += block.bytes;
-  all.totals.peak = std::max(all.totals.peak, all.totals.live);
-  if (block.recomputed) all.totals.live_recomputed += block.bytes;
+  add_block(address, static_cast<int64_t>(bytes), /*on_gpu=*/false);
   return address;
 }
 
 void counted_free(void* address) {
-  if (counting) {
-    Tracker& all = tracker();
-    const std::lock_guard guard(all.lock);
-    const auto entry = all.blocks.extract(address);
-    if (entry && entry.mapped().tag != kUncounted) {
-      all.totals.live -= entry.mapped().bytes;
-      if (entry.mapped().recomputed) all.totals.live_recomputed -= entry.mapped().bytes;
-    }
-  }
+  if (counting) remove_block(address);
   real_free(address);
+}
+
+void counted_report(void* address, int64_t bytes, size_t allocated, size_t reserved,
+                    uint16_t device) {
+  record_gpu_block(address, bytes);
+  real_report(address, bytes, allocated, reserved, device);
 }
 
 /// The entries of its global offset table through which `library` reaches `symbol`. A build with a
@@ -99,39 +115,47 @@ bool make_writable(void** address) {
   return mprotect(start, page, PROT_READ | PROT_WRITE) == 0;
 }
 
-/// Redirects libc10's own calls of c10::alloc_cpu and c10::free_cpu. Their signatures are plain
-/// and the same in every release, whereas c10::Allocator's layout would tie us to one.
-bool install() {
-  constexpr const char* kAllocate = "_ZN3c109alloc_cpuEm";
-  constexpr const char* kFree = "_ZN3c108free_cpuEPv";
-  void* handle = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
-  link_map* library = nullptr;
-  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, &library) != 0) return false;
-  const std::vector<void**> allocate = offset_table_entries(*library, kAllocate);
-  const std::vector<void**> free = offset_table_entries(*library, kFree);
-  for (const auto& entries : {allocate, free}) {
-    if (entries.empty() || !std::ranges::all_of(entries, make_writable)) return false;
-  }
-  real_allocate = reinterpret_cast<decltype(real_allocate)>(dlsym(handle, kAllocate));
-  real_free = reinterpret_cast<decltype(real_free)>(dlsym(handle, kFree));
-  for (void** entry : allocate) *entry = reinterpret_cast<void*>(counted_allocate);
-  for (void** entry : free) *entry = reinterpret_cast<void*>(counted_free);
+/// Has the loaded `library` call `replacement` in the place of `symbol`, which `real` then points
+/// to.
+template <class Function>
+bool redirect(const char* library, const char* symbol, Function* replacement, Function*& real) {
+  void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  link_map* map = nullptr;
+  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, &map) != 0) return false;
+  const std::vector<void**> entries = offset_table_entries(*map, symbol);
+  if (entries.empty() || !std::ranges::all_of(entries, make_writable)) return false;
+  real = reinterpret_cast<Function*>(dlsym(handle, symbol));
+  for (void** entry : entries) *entry = reinterpret_cast<void*>(replacement);
   return true;
+}
+
+/// Redirects the calls of c10::alloc_cpu and c10::free_cpu, and those with which the CUDA allocator
+/// tells the profiler of each block. Their signatures are plain and the same in every release,
+/// whereas c10::Allocator's layout would tie us to one.
+bool install() {
+  redirect("libc10_cuda.so", "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
+           counted_report, real_report);
+  return redirect("libc10.so", "_ZN3c108free_cpuEPv", counted_free, real_free) &&
+         redirect("libc10.so", "_ZN3c109alloc_cpuEm", counted_allocate, real_allocate);
 }
 
 }  // namespace
 
-bool start() {
-  static const bool installed = install();
+void start() {
+  [[maybe_unused]] static const bool installed = install();
   const std::lock_guard guard(tracker().lock);
   tracker().blocks.clear();
-  tracker().totals = {};
+  tracker().totals = {.uses_gpu = tracker().totals.uses_gpu};
   in_recomputation = false;
-  counting = installed;
-  return installed;
+  counting = true;
 }
 
 void stop() { counting = false; }
+
+void record_gpu_block(void* address, int64_t bytes) {
+  if (!counting) return;
+  bytes > 0 ? add_block(address, bytes, /*on_gpu=*/true) : remove_block(address);
+}
 
 void set_tag(int tag) {
   const std::lock_guard guard(tracker().lock);

@@ -3,10 +3,11 @@
 #include <cstdint>
 #include <vector>
 
-/// Counts the live CPU storages of torch, whoever holds them. Saved-tensor hooks would miss those
-/// kept on a ctx or a module, and a dispatch mode would change which kernels run.
+/// Counts the live storages of torch, whoever holds them. Saved-tensor hooks would miss those
+/// kept on a ctx or a module, and a dispatch mode would change which kernels run. Once a pass has
+/// allocated on a GPU, the host's memory no longer counts, apart from random states.
 ///
-/// While it is on, new storages are also filled with a fixed pattern. Code that reads unwritten
+/// While it is on, new CPU storages are also filled with a fixed pattern. Code that reads unwritten
 /// memory then goes wrong every time, instead of sometimes finding the right values left there.
 namespace gradparity::allocations {
 
@@ -20,9 +21,12 @@ struct Allocation {
   bool recomputed = false;
 };
 
-/// Resets the counts and starts tracking. False if torch's allocator cannot be hooked.
-bool start();
+/// Resets the counts and starts tracking. If torch's allocator cannot be hooked, they stay zero.
+void start();
 void stop();
+
+/// What torch's CUDA allocator reports for each block: its size, which is negative as it is freed.
+void record_gpu_block(void* address, int64_t bytes);
 
 /// Blocks allocated from now on carry `tag`.
 void set_tag(int tag);
@@ -36,6 +40,7 @@ struct Totals {
   int64_t live = 0;
   int64_t peak = 0;
   int64_t live_recomputed = 0;
+  bool uses_gpu = false;  ///< In this pass or an earlier one.
 };
 Totals totals();
 

@@ -145,15 +145,17 @@ enum class Feature {
   gradient_hook,
   func_transform,
   context_fn,
-  rng_not_preserved,
-  memory_budget  ///< A line of the user's that passes preserve_rng_state, and not as True.
+  rng_not_preserved,  ///< A line of the user's that passes preserve_rng_state, and not as True.
+  memory_budget,
+  other_thread  ///< A region is recomputed on another thread than the one that made it.
 };
 
 template <>
 struct Names<Feature> {
   static constexpr std::string_view what = "feature";
   static constexpr std::array values{"saved-tensor-hooks", "gradient-hook",     "func-transform",
-                                     "context-fn",         "rng-not-preserved", "memory-budget"};
+                                     "context-fn",         "rng-not-preserved", "memory-budget",
+                                     "other-thread"};
 };
 
 struct FeatureUse {

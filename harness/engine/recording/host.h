@@ -53,6 +53,7 @@ struct Rank {
   std::string store;
   int threads = 1;
   bool builds_subject = false;  ///< The ranks join first, and then each builds the subject.
+  bool uses_gpu = false;
 };
 
 /// Forwards whose losses are summed, and one backward.
@@ -115,6 +116,10 @@ class Host {
   /// the tensor's place among them. With no seed, the weights stay as they are.
   virtual void update(std::optional<uint64_t> seed) = 0;
   virtual void end() = 0;
+
+  /// After `end`, where `open` gave false: lets go of a subject that `begin` has built. True if
+  /// nothing is left of it, so that this process may build it again for the next trial.
+  virtual bool unload() { return false; }
 };
 
 }  // namespace gradparity

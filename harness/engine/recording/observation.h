@@ -160,7 +160,7 @@ struct ParameterInfo {
 
 /// `needs_ranks`: the subject wants a process group, so it has to be built on each rank.
 /// `still_compiling`: the time limit came while torch.compile was at work, so nothing is known.
-/// The last three are not the subject's fault. `out_of_resources`: its tensors could not be stored.
+/// The last three are not the subject's fault. `out_of_resources`: the disk or the GPU is full.
 /// `killed`: a signal from outside ended it. `internal`: gradparity's own code failed.
 enum class FailureKind {
   raised,
@@ -277,6 +277,8 @@ struct Observation {
   std::vector<std::string> notes;
   std::optional<MatmulCounts> matmuls;  ///< Of the first pass.
   std::optional<Failure> failure;
+  std::vector<std::string> sources;  ///< In a survey: the user's files that have been read.
+  bool can_run_again = false;        ///< As Host::unload says.
 
   [[nodiscard]] std::string path(int module) const {
     return module < 0 ? "" : modules.at(module).path;
@@ -284,7 +286,7 @@ struct Observation {
   void serialize(auto& archive) {
     archive(modules, parameters, setup, steps, flavour_fixed, calls_compiled_code, is_compiled,
             has_memory_budget, output_bits, program, never_stepped, facts, code, tensor_names,
-            notes, matmuls, failure);
+            notes, matmuls, failure, sources, can_run_again);
   }
 };
 

@@ -30,7 +30,7 @@ void Recorder::begin_pass() {
   backward_advanced_ = true;
   step().accumulations.clear();
   memory_ = {.first_region = static_cast<int>(step().regions.size())};
-  counting_ = allocations::start();
+  allocations::start();
   allocations::set_tag(-1);
 }
 
@@ -72,8 +72,9 @@ void Recorder::note(const std::string& text) {
   if (std::ranges::count(observation_.notes, text) == 0) observation_.notes.push_back(text);
 }
 
-void Recorder::initial_weight(const std::string& name, const DLTensor& values) {
-  weights_[name] = fingerprint(values);
+bool Recorder::weight_changed(const std::string& name, uint64_t fingerprint) const {
+  const auto initial = weights_.find(name);
+  return initial == weights_.end() || initial->second != fingerprint;
 }
 
 /// Keeps the innermost location of an exception, until a later event shows that it was caught.
@@ -224,24 +225,20 @@ void Recorder::end_backward() {
   tag_recomputation();
 }
 
-void Recorder::region_memory(int index, int64_t grown, int64_t results) {
-  region(index).kept_bytes = grown - results;
-  region(index).output_bytes = results;
-}
-
-void Recorder::end_forward(std::optional<int64_t> device_bytes) {
+void Recorder::end_forward(Device device) {
   forward_over_ = true;
   progress_ = {progress_.step, true};
   pass_exception(false);
   StepRecord& record = step();
   // Every forward allocates at least its loss, so a hook that saw nothing does not work.
-  counting_ = counting_ && !device_bytes && allocations::totals().allocated > 0;
+  const allocations::Totals totals = allocations::totals();
+  const bool sees_device = device == Device::cpu || (device == Device::cuda && totals.uses_gpu);
+  counting_ = sees_device && totals.allocated > 0;
   if (!counting_) {
-    memory_.held = device_bytes.value_or(-1);
     for (Region& region : record.regions) region.made_bytes = -1;
     return;
   }
-  memory_.held = allocations::totals().live;
+  memory_.held = totals.live;
   for (const allocations::Allocation& block : allocations::live()) {
     if (block.bytes == thresholds::kRandomStateBytes) memory_.random_states += block.bytes;
     if (tracing_ == Tracing::full) memory_.held_storages[block.address] = block.bytes;
@@ -250,11 +247,6 @@ void Recorder::end_forward(std::optional<int64_t> device_bytes) {
       region(record.spans[span].region).kept_bytes += block.bytes;
     }
   }
-}
-
-void Recorder::device_memory(int64_t peak, int64_t left) {
-  memory_.peak = peak;
-  memory_.left = left;
 }
 
 void Recorder::accumulated(const std::string& parameter) {
@@ -337,10 +329,6 @@ Snapshot snapshot_of(Role role, const std::string& name, const DLTensor* values)
 
 void Recorder::tensor(Role role, const std::string& name, const DLTensor* values, bool is_new,
                       std::string text, bool is_activation, bool is_loop_variable) {
-  if (role == Role::weight && values != nullptr) {
-    const auto initial = weights_.find(name);
-    if (initial != weights_.end() && initial->second == fingerprint(*values)) return;
-  }
   try {
     Snapshot& snapshot = step().tensors.emplace_back(snapshot_of(role, name, values));
     snapshot.is_new = is_new;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cases/request.h"
 #include "recording/observation.h"
 #include "recording/trial.h"
 
@@ -47,8 +48,11 @@ class Recorder {
     observation_.never_stepped = std::move(names);
   }
   void output_bits(int bits) { observation_.output_bits = bits; }
-  /// Remembers a weight, so that `tensor` can leave it out for as long as it is unchanged.
-  void initial_weight(const std::string& name, const DLTensor& values);
+  /// Remembers a weight by its fingerprint, so that it is recorded only if a step changes it.
+  void initial_weight(const std::string& name, uint64_t fingerprint) {
+    weights_[name] = fingerprint;
+  }
+  [[nodiscard]] bool weight_changed(const std::string& name, uint64_t fingerprint) const;
 
   // While a pass runs. `raised` means that an exception is propagating. What a distributed wrapper
   // allocates before it calls the model is not counted: it is no activation, and the wrapper's
@@ -78,14 +82,8 @@ class Recorder {
   /// the runs nest without end, which would take all of the time limit or of the memory.
   void begin_backward(const std::optional<Site>& partial);
   void end_backward();
-  /// On a device that the allocation tracker cannot see: what a region's forward left allocated,
-  /// and how much of that its results take.
-  void region_memory(int index, int64_t grown, int64_t results);
-  /// Call once the forward's temporaries are gone. Where the allocation tracker cannot see the
-  /// device's memory, the host gives the bytes that the forward left allocated.
-  void end_forward(std::optional<int64_t> device_bytes = {});
-  /// On such a device, after the backward: PassMemory's `peak` and `left`.
-  void device_memory(int64_t peak, int64_t left);
+  /// Call once the forward's temporaries are gone. `device` is where the model runs.
+  void end_forward(Device device);
   /// Saved tensors that were moved off the device count as held. Call it after `end_forward`.
   void offloaded(int64_t bytes) { memory_.held += memory_.held < 0 ? 0 : bytes; }
   void accumulated(const std::string& parameter);

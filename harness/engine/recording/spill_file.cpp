@@ -73,12 +73,17 @@ void share(int fd) {
 std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint) {
   const int64_t size = packed_size(values);
   if (file < 0 || size < kSmallestStored) return {};
-  const auto packed = std::make_unique_for_overwrite<char[]>(size);
-  pack(values, packed.get());
-  if (const auto known = find_equal(packed.get(), size, fingerprint)) return known;
+  const char* bytes = static_cast<const char*>(values.data) + values.byte_offset;
+  std::unique_ptr<char[]> copy;
+  if (!is_packed(values)) {
+    copy = std::make_unique_for_overwrite<char[]>(size);
+    pack(values, copy.get());
+    bytes = copy.get();
+  }
+  if (const auto known = find_equal(bytes, size, fingerprint)) return known;
   const int64_t offset = end->fetch_add((size + kAlignment - 1) / kAlignment * kAlignment);
   for (int64_t done = 0; done < size;) {
-    const ssize_t written = pwrite(file, packed.get() + done, size - done, offset + done);
+    const ssize_t written = pwrite(file, bytes + done, size - done, offset + done);
     if (written < 0) refuse("keeping gradients in the temporary folder");
     done += written;
   }

@@ -24,8 +24,7 @@ Trial control_of(Trial trial) {
 }
 
 Trial in_fp32(Trial trial) {
-  trial.mode.precision = Precision::fp32;
-  trial.mode.backward = Backward::outside;
+  trial.mode = without_autocast(trial.mode);
   trial.loss_scale = 1;
   trial.cast_weights = false;
   return trial;

@@ -126,6 +126,9 @@ struct Trial {
   int jitter = 0;
   double weight_jitter = 0;  ///< Perturb each weight at random by about this share.
   int weight_jitter_seed = 0;
+  /// On a GPU, operators with no deterministic form may run. Otherwise they raise, and in return
+  /// flash attention and others take their deterministic form too.
+  bool warn_only = false;
   int repeat = 0;  ///< Tells apart trials that are otherwise the same.
   Tracing tracing = Tracing::off;
   bool traces_gradients = false;
@@ -181,7 +184,7 @@ struct Trial {
     archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights,
             float64, jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions,
             only_region, restored, watched, reset_between_steps, layout, describes,
-            traces_gradients, remedy_code, remedy_globals, repeated_modules);
+            traces_gradients, remedy_code, remedy_globals, repeated_modules, warn_only);
   }
 };
 

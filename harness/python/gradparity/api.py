@@ -69,7 +69,11 @@ def _run_live(name: str, build: Any, options: dict[str, Any]) -> Result:
     from gradparity import live
 
     ours, theirs = socket.socketpair()
-    with ours, theirs, live.warm_parent(build, theirs.fileno(), ours.fileno()):
+    with (
+        ours,
+        theirs,
+        live.warm_parent(build, options.get("device") or "cpu", theirs.fileno(), ours.fileno()),
+    ):
         theirs.close()
         return _run(f"live:{name}", {**options, "host": ours.fileno()}, (ours.fileno(),))
 
@@ -94,10 +98,11 @@ def check(subject: Any, inputs: Any = None, **options: Any) -> Result:
         if isinstance(parts.get("batches"), int):  # An integer means the flag --batches N.
             options["batches"] = parts.pop("batches")
         parts |= {"model": subject} if inputs is None else {"model": subject, "inputs": inputs}
+        if any(parameter.is_cuda for parameter in subject.parameters()):
+            options.setdefault("device", "cuda")
         return _run_live(type(subject).__name__, lambda: parts, options)
-    # Once torch has used a GPU, its forks can run no backward; a fresh interpreter can.
     top_level = inspect.isfunction(subject) and subject.__globals__.get(subject.__name__) is subject
-    if top_level and (torch.cuda.device_count() > 0 or "python" in options):
+    if top_level and "python" in options:
         return _run(f"{inspect.getfile(subject)}:{subject.__name__}", options)
     return _run_live(getattr(subject, "__name__", type(subject).__name__), subject, options)
 

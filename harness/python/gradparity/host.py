@@ -21,6 +21,7 @@ from gradparity.probes import graphs, interpose
 from gradparity.session import Session, refuse_unknown_values, seed_all
 from gradparity.subjects import user_code
 from gradparity.subjects.copying import copy_model
+from gradparity.subjects.unloading import Unloader
 
 
 def _transformers() -> Any:
@@ -42,16 +43,23 @@ class Host:
         self.tuned: dict[str, nn.Module] = {}
         self.large = self.copies = False
         self.building = True
+        self.loads_in_trials = False
+        self.unloader: Unloader | None = None
 
     def expand(self, name: str) -> list[str]:
         return list(_transformers().expand(name))
 
-    def warm(self, names: list[str], files: list[str], modules: list[str], device: str) -> dict[str, str]:
+    def warm(
+        self, names: list[str], files: list[str], modules: list[str], options: Options
+    ) -> dict[str, str]:
+        device = options.device
         if device == "cuda" and not torch.cuda.is_available():
             raise BadSubject(f"--device cuda: torch {torch.__version__} finds no GPU")
+        # A live model's parent cannot be started again if an import turns out to start CUDA.
+        self.loads_in_trials = options.loads_in_trials or (bool(self.live) and device == "cuda")
         # Threads would not survive a fork.
         torch.set_num_threads(1)
-        for module in modules:
+        for module in [] if self.loads_in_trials else modules:
             with contextlib.suppress(Unsupported):
                 libraries.need(module)
         if names:
@@ -88,9 +96,11 @@ class Host:
             options = self.options
             seed_all(options.seed)
             if options.device == "cuda":
-                gpu.seed_and_make_deterministic(options.seed)
+                # It would round the convolutions of fp32 to 11 bits. The subject may turn it on again.
+                torch.backends.cudnn.allow_tf32 = False
             if self.live:
-                gc.unfreeze()  # The caller's tensors were frozen along with the warm parent.
+                if not self.loads_in_trials:
+                    gc.unfreeze()  # The caller's tensors were frozen along with the warm parent.
                 self.subject = user_code.from_result(self.live(), self.place, options)
             elif self.function:
                 with own_ranks.building():
@@ -102,6 +112,12 @@ class Host:
                     pretrained=options.pretrained,
                     trust_remote_code=options.trust_remote_code,
                 )
+            sizes = [
+                each.numel() for each in self.subject.model.parameters() if not nn.parameter.is_lazy(each)
+            ]
+            self.large = sum(sizes) > _engine.LARGEST_SMALL_MODEL
+            # A fork shares a large model's weights, where a copy would double them.
+            self.copies = self.subject.self_contained and not self.large and options.device != "xla"
         self.building = False
         return self.subject
 
@@ -109,22 +125,20 @@ class Host:
         """`function` is empty for a transformers subject."""
         self.place, self.function, self.options = place, function, options
         # The user's code may initialise CUDA, which cannot be used after a fork.
-        if (function or self.live) and self.options.device != "cpu":
+        self.loads_in_trials |= options.loads_in_trials or (
+            bool(function or self.live) and options.device != "cpu"
+        )
+        if self.loads_in_trials:
             return False
         try:
-            subject = self._build()
+            self._build()
         except NeedsRanks:
-            user_code.forget_own_modules()
+            for name in user_code.own_modules():  # So that the build which was broken off starts afresh.
+                del sys.modules[name]
             return False
         if "torch._dynamo.repro.after_dynamo" in sys.modules:  # Any call of torch.compile imports it.
             libraries.need("gradparity.modes.compiler_imports")
-        self.large = (
-            sum(param.numel() for param in subject.model.parameters() if not nn.parameter.is_lazy(param))
-            > _engine.LARGEST_SMALL_MODEL
-        )
         gc.freeze()
-        # A fork shares a large model's weights, where a copy would double them.
-        self.copies = subject.self_contained and not self.large and self.options.device != "xla"
         return self.copies
 
     def open_self_test(self, options: Options) -> None:
@@ -153,9 +167,18 @@ class Host:
         # Memory is counted, so garbage must be collected at fixed points only.
         gc.disable()
         gc.collect(1)
-        if rank.builds_subject:
+        on_gpu = self.options.device == "cuda"
+        if rank.builds_subject or on_gpu:
             parallel.start(rank, Setting(trial, self.options, recorder))
+        if on_gpu:
+            gpu.make_deterministic(trial.warn_only)
+        unloads = self.loads_in_trials and self.subject is None and self.options.device != "xla"
+        self.unloader = Unloader() if unloads else None
         subject = self._build()
+        if self.unloader:
+            self.unloader.built(subject.model)
+        if on_gpu:
+            gpu.make_deterministic(trial.warn_only)  # The subject may have turned cudnn.benchmark on.
         # This also recreates torch's thread pool after the fork, before autograd's threads race to do so.
         # OpenMP's pool does not survive a fork either, and a caller of the API may have started it.
         torch.set_num_threads(rank.threads if self.large and not self.live else 1)
@@ -177,6 +200,13 @@ class Host:
     def end(self) -> None:
         self.session.close()
         del self.session
+
+    def unload(self) -> bool:
+        # A new process costs little beside a large model, and finds the gradients of earlier trials on disk.
+        if self.copies or self.large or self.unloader is None:
+            return self.copies
+        self.subject, self.tuned = None, {}
+        return self.unloader.unload()
 
     def explain(self, error: BaseException) -> tuple[str, str, str, str, int]:
         interpose.active = notes.recorder = None

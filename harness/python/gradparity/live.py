@@ -59,6 +59,7 @@ def _forks_can_run_backward() -> bool:
     reader, writer = os.pipe()
 
     def try_backward() -> None:
+        os.environ.update(_engine.host_environment("cpu"))
         _leave_callers_modes()
         torch.ones((), requires_grad=True, device="cpu").backward()
         os.write(writer, b"yes")
@@ -72,7 +73,7 @@ def _forks_can_run_backward() -> bool:
 
 
 @contextlib.contextmanager
-def _fresh_interpreter(build: Callable[[], Any], socket: int) -> Iterator[None]:
+def _fresh_interpreter(build: Callable[[], Any], device: str, socket: int) -> Iterator[None]:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
@@ -87,12 +88,12 @@ def _fresh_interpreter(build: Callable[[], Any], socket: int) -> Iterator[None]:
             Pickler(file).dump(build)
         except (TypeError, RuntimeError, pickle.PicklingError) as error:
             raise ValueError(
-                "autograd has started threads in this process, so the model must go to another one, and it"
+                "with a GPU, or once autograd has started threads, the model must go to a new process, and it"
                 f" cannot be pickled ({error}): pass a function that builds it"
             ) from error
         file.seek(0)
         program = f"import sys; sys.path[:] = {sys.path!r}; from gradparity import live; live.main({socket})"
-        environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+        environment = {**os.environ, **_engine.host_environment(device)}
         command = [sys.executable, "-c", program]
         with subprocess.Popen(command, stdin=file, pass_fds=[socket], env=environment) as process:
             try:
@@ -108,15 +109,16 @@ def main(socket: int) -> None:
 
 
 @contextlib.contextmanager
-def warm_parent(build: Callable[[], Any], socket: int, other_end: int) -> Iterator[None]:
+def warm_parent(build: Callable[[], Any], device: str, socket: int, other_end: int) -> Iterator[None]:
     """It serves on `socket` while the block runs. The caller's own objects are never touched."""
-    if not _forks_can_run_backward():
-        with _fresh_interpreter(build, socket):
+    if device == "cuda" or _engine.cuda_has_started() or not _forks_can_run_backward():
+        with _fresh_interpreter(build, device, socket):
             yield
         return
 
     def serve() -> None:
         os.close(other_end)
+        os.environ.update(_engine.host_environment(device))
         _serve(build, socket)
 
     pid = _fork(serve)

@@ -15,7 +15,7 @@ from gradparity._engine import Options, Rank, Recorder, Trial
 from gradparity.common import notes
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Subject, Unsupported
-from gradparity.common.tensors import storage_address, tensors_in, view
+from gradparity.common.tensors import fingerprint, storage_address, tensors_in, view
 from gradparity.modes import (
     compiler,
     disabling,
@@ -27,6 +27,7 @@ from gradparity.modes import (
     switches,
     tuning,
 )
+from gradparity.modes.backward_thread import BackwardThread
 from gradparity.modes.float64 import widen
 from gradparity.modes.wrapper import Setting
 from gradparity.probes import interpose
@@ -41,7 +42,7 @@ from gradparity.subjects.objective import Objective
 _APPLIED: dict[str, Collection[str] | None] = {
     "checkpoint": flavours.FUNCTIONS,
     "precision": ["fp32", "bf16", "fp16", "bf16-true"],
-    "backward": ["outside", "inside"],
+    "backward": ["outside", "inside", "other-thread"],
     "tuning": tuning.TUNERS,
     "parallel": parallel.WRAPPERS,
     "step": None,
@@ -91,6 +92,11 @@ class Session:
         if trial.survey or trial.describes:
             self._record_facts(rank)
         self.probe = Probe(trial, recorder, model)
+        self.patches.callback(
+            torch.autograd.set_multithreading_enabled, torch._C._is_multithreading_enabled()
+        )
+        if trial.backward_pass.other_thread and self.device.type == "cpu":
+            self.probe.backward_thread = self.patches.enter_context(contextlib.closing(BackwardThread()))
         flavours.prepare(setting)
         with self.probe.watcher.enabling():
             self._switch_on()
@@ -184,7 +190,7 @@ class Session:
     def _remember_weights(self) -> None:
         if self.wrapper.whole:
             for parameter, name in self._parameters().items():
-                self.recorder.initial_weight(name, view(parameter))
+                self.recorder.initial_weight(name, fingerprint(parameter))
 
     def _watch_parameters(self) -> None:
         self._remember_weights()
@@ -235,20 +241,16 @@ class Session:
 
     def train(self, indices: list[int], scale: float, last: bool) -> None:
         given = [self._batch(index) for index in indices]
-        cuda = self.device.type == "cuda"
-        before = torch.cuda.memory_allocated() if cuda else 0
-        if cuda:
-            torch.cuda.reset_peak_memory_stats()
         self.probe.regions = 0
         with contextlib.ExitStack() as whole, contextlib.ExitStack() as forward:
             whole.enter_context(self.wrapper.syncing(last))
             whole.enter_context(self.probe.watching())
             forward.enter_context(self._autocast())
             loss = functools.reduce(Tensor.add, map(self._forward, given))
-            if self.trial.backward == "outside":
+            if not self.trial.backward_pass.inside_autocast:
                 forward.close()
             gc.collect(0)
-            self.recorder.end_forward(torch.cuda.memory_allocated() - before if cuda else self.wrapper.held)
+            self.recorder.end_forward(self.device.type)
             with torch._C.DisableTorchFunction():
                 loss = loss * scale
             if loss.requires_grad or self.inputs or any(p.requires_grad for p in self.model.parameters()):
@@ -256,9 +258,6 @@ class Session:
         # Free the graph and garbage first, since the engine now counts the memory that is left.
         del loss, given
         gc.collect(1)
-        if cuda:
-            peak, left = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
-            self.recorder.device_memory(peak=peak - before, left=left - before)
 
     def collect(self, divisor: float) -> None:
         def record_gradient(name: str, gradient: Tensor | None, is_new: bool = False) -> None:
@@ -271,7 +270,7 @@ class Session:
                 # A step may freeze a parameter once it has its gradient.
                 if parameter.requires_grad or parameter.grad is not None:
                     record_gradient(name, self.wrapper.gradient(parameter))
-                if self.wrapper.whole:
+                if self.wrapper.whole and self.recorder.weight_changed(name, fingerprint(parameter)):
                     self.recorder.tensor("weight", name, view(parameter))
         for name, tensor in self.inputs:
             record_gradient(name, tensor.grad)

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "recording/allocations.h"
 #include "recording/host.h"
 
 namespace gradparity {
@@ -46,7 +47,9 @@ class ScriptedHost : public Host {
       regions.push_back(recorder_->add_region({.kind = kind, .any_input_requires_grad = true}));
       run_region(regions.back(), false);
     }
-    recorder_->end_forward(trial_.checkpointing ? 1000 : 1'000'000);
+    allocations::record_gpu_block(this, trial_.checkpointing ? 1000 : 1'000'000);
+    recorder_->end_forward(Device::cuda);
+    allocations::record_gpu_block(this, -1);
     recorder_->begin_backward({});
     for (const int region : regions) {
       run_region(region, true);
@@ -56,7 +59,6 @@ class ScriptedHost : public Host {
       recorder_->end_backward();
     }
     recorder_->end_backward();
-    recorder_->device_memory(2'000'000, 0);
   }
 
   void collect(double /*divisor*/) override {

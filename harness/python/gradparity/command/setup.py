@@ -72,7 +72,7 @@ def describe_script(
 
 def apply_trial(model: nn.Module, trial: Trial) -> None:
     if torch.cuda.is_initialized():
-        gpu.make_deterministic()
+        gpu.make_deterministic(trial.warn_only)
     if trial.float64:
         model._apply(widen)
     if trial.weight_jitter:

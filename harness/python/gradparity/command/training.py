@@ -46,6 +46,7 @@ class Training:
             setup.apply_trial(self.model, self.trial)
         interpose.report_progress = connection.link.report_progress
         self.owners = {id(owner) for owner in switches.owners(self.model)}
+        self.is_on_gpu = any(parameter.is_cuda for parameter in self.model.parameters())
         self.probe = Probe(self.trial, self.recorder, self.model)
         self.gradients = Gradients(self.model, self.recorder)
         self.state = ScriptState(self.model)
@@ -60,7 +61,6 @@ class Training:
         self.backwards = self.optimizer_calls = 0  # In the current step.
         self.most_optimizer_calls = 0  # In any earlier one.
         self.steps_in_eval_mode: set[int] = set()
-        self.device_bytes = 0
         self._begin_watching()
 
     def _begin_watching(self) -> None:
@@ -91,9 +91,6 @@ class Training:
         self.in_step = self.in_forward = True
         self.probe.regions = 0
         gc.collect(1)
-        if self.probe.cuda:
-            torch.cuda.reset_peak_memory_stats()
-            self.device_bytes = torch.cuda.memory_allocated()
         self.recorder.begin_pass()
         if self.probe.full:
             for buffer in self.model.buffers():
@@ -134,9 +131,7 @@ class Training:
 
     def _end_forward(self) -> None:
         gc.collect(0)
-        self.recorder.end_forward(
-            torch.cuda.memory_allocated() - self.device_bytes if self.probe.cuda else None
-        )
+        self.recorder.end_forward("cuda" if self.is_on_gpu else "cpu")
         if self.offload:
             self.recorder.offloaded(self.offload.take_freed_bytes())
         self.in_forward = False
@@ -144,9 +139,6 @@ class Training:
     def _end_pass(self) -> None:
         self._set_recording(False)
         gc.collect(1)
-        if self.probe.cuda:
-            peak, left = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
-            self.recorder.device_memory(peak=peak - self.device_bytes, left=left - self.device_bytes)
         self.recorder.end_pass()
 
     @uncompiled

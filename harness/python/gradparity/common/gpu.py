@@ -1,36 +1,42 @@
 """What is done differently on a CUDA device."""
 
-from importlib.util import find_spec
-
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-# Built only where nvcc was found.
-HAS_KERNEL = find_spec("gradparity._cuda") is not None
-_GRAIN = 512  # The allocator rounds each block up to this.
+# A smaller tensor is copied to the host sooner than a kernel is launched or memory is pinned.
+SMALLEST_LARGE_TENSOR = 1 << 16
+
+_kernel_runs = True
 
 
-def seed_and_make_deterministic(seed: int) -> None:
-    """Call before anything is built."""
-    torch.cuda.manual_seed_all(seed)
-    make_deterministic()
-
-
-def make_deterministic() -> None:
-    """Operators with no deterministic form still run."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
+def make_deterministic(warn_only: bool) -> None:
+    """See Trial::warn_only."""
+    torch.use_deterministic_algorithms(True, warn_only=warn_only)
     torch.backends.cudnn.benchmark = False
 
 
-def fingerprint(tensor: Tensor) -> int:
-    import gradparity._cuda as _cuda
-
+def fingerprint(tensor: Tensor) -> int | None:
+    """None if the kernel was not built, or cannot launch on this GPU or driver."""
+    global _kernel_runs
+    if not _kernel_runs:
+        return None
     capsule = to_dlpack(tensor)
-    with torch.cuda.device(tensor.device):
-        return int(_cuda.compare([(capsule, capsule)], torch.cuda.current_stream().cuda_stream)[0][1])
+    try:
+        import gradparity._cuda as _cuda
+
+        with torch.cuda.device(tensor.device.index or 0):
+            return int(_cuda.compare([(capsule, capsule)], torch.cuda.current_stream().cuda_stream)[0][1])
+    except (ImportError, RuntimeError) as error:
+        _kernel_runs = False
+        print(f"gradparity hashes tensors on the host, which is slower: {error}")
+        return None
 
 
-def allocated_for(tensors: list[Tensor]) -> int:
-    storages = [t.untyped_storage() for t in tensors if t.is_cuda and t.layout is torch.strided]
-    return sum({storage.data_ptr(): -(-storage.nbytes() // _GRAIN) * _GRAIN for storage in storages}.values())
+def on_host(tensor: Tensor) -> Tensor:
+    """torch keeps pinned memory for the next copy, where other memory would be paged in anew."""
+    if not tensor.is_cuda or tensor.numel() < SMALLEST_LARGE_TENSOR:
+        return tensor.cpu()
+    copy = tensor.to("cpu", non_blocking=True)
+    torch.cuda.current_stream(tensor.device).synchronize()
+    return copy

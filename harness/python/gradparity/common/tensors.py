@@ -77,7 +77,7 @@ def view(tensor: Tensor) -> Any:
     ordinary = type(tensor) in (Tensor, Parameter) and tensor.layout is torch.strided and tensor.is_cpu
     if ordinary and tensor.dtype in _READABLE and not (tensor.is_neg() or tensor.is_nested):
         return to_dlpack(tensor)
-    return to_dlpack(readable(tensor).cpu())
+    return to_dlpack(gpu.on_host(readable(tensor)))
 
 
 def storage_address(tensor: Tensor) -> int:
@@ -97,8 +97,10 @@ def fingerprint(tensor: Tensor) -> int:
     """Zero where the values cannot be read."""
     if not has_values(tensor):
         return 0
-    if tensor.is_cuda and gpu.HAS_KERNEL:
-        return gpu.fingerprint(readable(tensor))
+    if tensor.is_cuda:
+        tensor = readable(tensor)
+        if tensor.numel() >= gpu.SMALLEST_LARGE_TENSOR and (found := gpu.fingerprint(tensor)) is not None:
+            return found
     return int(_engine.fingerprint(view(tensor)))
 
 
@@ -111,3 +113,8 @@ def is_trained_leaf(tensor: Tensor) -> bool:
 
 def size_in_bytes(tensor: Tensor) -> int:
     return 0 if torch.nn.parameter.is_lazy(tensor) else int(tensor.numel() * tensor.element_size())
+
+
+def is_flat_parameter(tensor: Tensor | None) -> bool:
+    """Whether it is the one tensor in which FSDP1 keeps the parameters of a block."""
+    return getattr(tensor, "_is_flat_param", False) is True

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
 from gradparity.modes import switches
-from gradparity.modes.wrapper import Setting, Wrapper
+from gradparity.modes.wrapper import Reached, Setting, Wrapper
 
 bmt = need("bmtrain")
 
@@ -44,6 +44,7 @@ class Bmtrain(Wrapper):
                     flat = bmt.DistributedParameter(plain.data, requires_grad=plain.requires_grad)
                     module._parameters[key], self.shapes[flat] = flat, plain.shape
             switches.route(block, bmt.Block(_Carrier(block), use_checkpoint=True))
+        self.reached = Reached(objective.parameters())
 
     @staticmethod
     def _start() -> None:
@@ -59,9 +60,10 @@ class Bmtrain(Wrapper):
     def gradient(self, parameter: nn.Parameter) -> Tensor | None:
         torch.cuda.synchronize()
         shape = self.shapes.get(parameter, parameter.shape)
-        return None if parameter.grad is None else parameter.grad.view(shape)
+        return self.reached.or_none(parameter, None if parameter.grad is None else parameter.grad.view(shape))
 
     def clear(self) -> None:
+        self.reached.parameters.clear()
         # A block's gradients are views of one buffer, which setting them to None would not clear.
         for parameter in self.module.parameters():
             if parameter in self.shapes and parameter.grad is not None:

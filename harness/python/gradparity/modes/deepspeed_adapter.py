@@ -17,7 +17,7 @@ from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import BadSubject
 from gradparity.modes.tuning import move_weights
-from gradparity.modes.wrapper import Setting, Wrapper
+from gradparity.modes.wrapper import Reached, Setting, Wrapper
 
 deepspeed = need("deepspeed")
 checkpointing = deepspeed.checkpointing
@@ -113,9 +113,7 @@ class Zero(Wrapper):
             config=config,
             dist_init_required=False,
         )[0]
-        self.reached: set[nn.Parameter] = set()
-        for parameter in trained:
-            parameter.register_hook(lambda _, parameter=parameter: self.reached.add(parameter))
+        self.reached = Reached(trained)
 
     @contextlib.contextmanager
     def syncing(self, last: bool) -> Iterator[None]:
@@ -127,19 +125,17 @@ class Zero(Wrapper):
         delegate(self.module.backward, loss, scale_wrt_gas=False)
 
     def gradient(self, parameter: nn.Parameter) -> Tensor | None:
-        """ZeRO gives zeros where there is no gradient."""
-        gradient = delegate(deepspeed.utils.safe_get_full_grad, parameter)
-        return gradient if gradient is None or parameter in self.reached or gradient.any() else None
+        return self.reached.or_none(parameter, delegate(deepspeed.utils.safe_get_full_grad, parameter))
 
     def clear(self) -> None:
         """ZeRO clears gradients in its step, which `update` runs."""
-        self.reached.clear()
+        self.reached.parameters.clear()
 
     def update(self, parameters: list[Tensor], seed: int | None) -> None:
         self.mover.seed = seed
         delegate(self.module.step)
 
-    def owns_attribute(self, name: str) -> bool:
+    def owns_attribute(self, parameter: Tensor, name: str) -> bool:
         return name not in self.own_attributes
 
     def close(self) -> None:

@@ -16,20 +16,24 @@ from gradparity.common import source
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
-from gradparity.common.tensors import size_in_bytes
+from gradparity.common.tensors import is_flat_parameter, size_in_bytes
 from gradparity.modes import own_ranks, tensor_parallel, torchrun
 from gradparity.modes.wrapper import Setting, Wrapper
 from gradparity.subjects.objective import Objective
 
 
-def _join(rank: Rank, cuda: bool, forked: bool) -> None:
+def _join(rank: Rank, device: torch.device, forked: bool) -> None:
+    local_ranks = rank.count if forked else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if forked:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         os.environ.update(RANK=str(rank.index), LOCAL_RANK=str(rank.index), WORLD_SIZE=str(rank.count))
         # A subject may read these. Nothing listens there.
         os.environ.update(LOCAL_WORLD_SIZE=str(rank.count), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    if device.type == "cuda":
+        os.environ["LOCAL_RANK"] = str(device.index)  # Libraries take it for the number of the GPU.
     dist.init_process_group(
-        "nccl" if cuda else "gloo",
+        # NCCL refuses ranks that share a GPU.
+        "nccl" if device.type == "cuda" and torch.cuda.device_count() >= local_ranks else "gloo",
         store=dist.FileStore(rank.store, rank.count) if forked else torchrun.group_store(rank.store),
         rank=rank.index,
         world_size=rank.count,
@@ -50,12 +54,12 @@ def start(rank: Rank, setting: Setting) -> torch.device:
         return xla_adapter.start(setting)
     forked = os.path.isabs(rank.store)
     if device.type == "cuda":
-        if forked and (count := torch.cuda.device_count()) < rank.count:
-            raise Unsupported(f"{rank.count} ranks need as many GPUs, and there are {count}")
-        device = torch.device("cuda", rank.index if forked else int(os.environ["LOCAL_RANK"]))
+        local_rank = rank.index if forked else int(os.environ["LOCAL_RANK"])
+        device = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(device)
+        torch.cuda.init()
     if not alone and not dist.is_initialized():
-        _join(rank, device.type == "cuda", forked)
+        _join(rank, device, forked)
     return device
 
 
@@ -89,9 +93,9 @@ class Sharded(Wrapper):
         whole = getattr(parameter.grad, "full_tensor", None)
         return delegate(whole) if whole else parameter.grad
 
-    def owns_attribute(self, name: str) -> bool:
+    def owns_attribute(self, parameter: Tensor, name: str) -> bool:
         """FSDP1 keeps its shards in private attributes of a flat parameter, and frees their memory."""
-        return name.startswith("_")
+        return name.startswith("_") and is_flat_parameter(parameter)
 
 
 def _units(objective: Objective, setting: Setting) -> list[nn.Module]:
@@ -128,7 +132,7 @@ class Fsdp1(Wrapper):
     def gathered(self) -> contextlib.AbstractContextManager[Any]:
         return self.module.summon_full_params(self.module, writeback=False, with_grads=True)
 
-    def owns_attribute(self, name: str) -> bool:
+    def owns_attribute(self, parameter: Tensor, name: str) -> bool:
         return name not in self.own_attributes
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gradparity import _engine
 from gradparity._engine import Layout, Trial
+from gradparity.common import gpu
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
@@ -113,7 +114,9 @@ def move_weights(weights: list[Tensor], seed: int) -> None:
                 values = torch.view_as_real(part) if part.is_complex() else part
                 if values.is_floating_point() and values.layout is torch.strided:
                     # No copy is made if the engine can write to the tensor directly.
-                    work = values.to("cpu", torch.promote_types(values.dtype, torch.float32)).contiguous()
+                    work = gpu.on_host(
+                        values.to(torch.promote_types(values.dtype, torch.float32)).contiguous()
+                    )
                     _engine.move_weight(view(work), seed + place)
                     values.copy_(work)
 

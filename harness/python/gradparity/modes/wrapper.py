@@ -1,6 +1,7 @@
 """The calls that a step makes on whatever wraps the model: DDP, FSDP, ZeRO, XLA or nothing."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -23,13 +24,24 @@ class Setting(NamedTuple):
         return getattr(torch, self.trial.number_format.dtype) if self.trial.cast_weights else None
 
 
+class Reached:
+    """For a library that gives zeros to the parameters which backward did not reach."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+        self.parameters: set[nn.Parameter] = set()
+        for parameter in parameters:
+            if parameter.requires_grad:
+                parameter.register_hook(lambda _, parameter=parameter: self.parameters.add(parameter))
+
+    def or_none(self, parameter: nn.Parameter, gradient: Tensor | None) -> Tensor | None:
+        return gradient if gradient is None or parameter in self.parameters or gradient.any() else None
+
+
 class Wrapper:
     """No wrapper at all, and the base of the others."""
 
     # Whether each rank's parameters are the whole tensors.
     whole = True
-    # -1 where the device's memory cannot be counted.
-    held: int | None = None
 
     def __init__(self, objective: Objective, setting: Setting) -> None:
         self.module: Any = objective
@@ -55,7 +67,7 @@ class Wrapper:
         if seed is not None:
             move_weights(parameters, seed)
 
-    def owns_attribute(self, name: str) -> bool:
+    def owns_attribute(self, parameter: Tensor, name: str) -> bool:
         """Whether an attribute of a parameter is the wrapper's own, and so no state of the model."""
         return False
 

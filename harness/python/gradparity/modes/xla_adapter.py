@@ -31,8 +31,6 @@ def start(setting: Setting) -> torch.device:
 
 
 class Xla(Wrapper):
-    held = -1
-
     def __init__(self, objective: nn.Module, setting: Setting) -> None:
         super().__init__(objective, setting)
         self.recorder = setting.recorder

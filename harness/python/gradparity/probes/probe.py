@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from gradparity._engine import Recorder, Trial
-from gradparity.common import frames, gpu
+from gradparity.common import frames
 from gradparity.common.errors import delegate
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import (
@@ -24,6 +25,7 @@ from gradparity.common.tensors import (
     tensors_in,
 )
 from gradparity.modes import disabling, flavours
+from gradparity.modes.backward_thread import BackwardThread
 from gradparity.modes.float64 import Float64
 from gradparity.probes import caller, hooks, interventions, transforms
 from gradparity.probes.repeated_calls import RepeatedCalls
@@ -63,7 +65,8 @@ class Probe:
         self.regions = 0
         # True while a training script is between passes.
         self.paused = False
-        self.cuda = torch.cuda.is_initialized()
+        self.thread = threading.get_ident()
+        self.backward_thread: BackwardThread | None = None
         self.mode: TorchFunctionMode | None = None
         if trial.float64:
             self.mode = Float64(lambda: self.paused)
@@ -144,10 +147,14 @@ class Probe:
         raised, stopped = False, False
         results: list[Any] = []
         outputs: list[Tensor] = []
-        before = torch.cuda.memory_allocated() if self.cuda and not is_recompute else None
+        is_other_thread = threading.get_ident() != self.thread
+        if is_other_thread and self.full:
+            self.recorder.feature("other-thread", frames.here())
         try:
             watch = state and (state.recomputation if is_recompute else state.forward)
-            with watch() if watch else contextlib.nullcontext():
+            # Each thread has a trace function of its own.
+            lines = self.watcher.lines.watching() if is_other_thread else contextlib.nullcontext()
+            with lines, watch() if watch else contextlib.nullcontext():
                 yield results
             result = results.pop() if results else None
             with torch._C.DisableTorchFunction():
@@ -155,9 +162,6 @@ class Probe:
                 if reentrant or not is_recompute:
                     outputs = [output for _, output in tensors_in(result)]
                     self._watch_gradients(region, outputs)
-                if before is not None:
-                    grown = torch.cuda.memory_allocated() - before
-                    self.recorder.region_memory(region, grown=grown, results=gpu.allocated_for(outputs))
                 if reentrant:
                     for output in direct_tensors(result):
                         self.recorder.span_result(fingerprint(output))
@@ -328,6 +332,8 @@ class Probe:
         lifted = self.mode is not None and self.mode not in _get_current_function_mode_stack()
         try:
             with self.mode if self.mode and lifted else contextlib.nullcontext():
+                if self.backward_thread and threading.get_ident() == self.thread:
+                    return self.backward_thread.run(lambda: delegate(run, *args, **kwargs))
                 return delegate(run, *args, **kwargs)
         finally:
             self.recorder.end_backward()

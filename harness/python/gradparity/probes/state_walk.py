@@ -28,7 +28,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from gradparity.common.frames import TRAINER_PACKAGES, is_own_namespace
-from gradparity.common.tensors import is_trained_leaf
+from gradparity.common.tensors import is_flat_parameter, is_trained_leaf
 from gradparity.probes.state_values import GENERATORS, PLAIN
 
 _SCALARS = frozenset([bool, int, float, str])
@@ -162,7 +162,7 @@ class StateWalk:
 
     def _tensor(self, tensor: Tensor, name: str, contents: list[Any]) -> None:
         # FSDP1 leaves views of its flat parameter on the modules, and frees their memory.
-        if nn.parameter.is_lazy(tensor) or tensor.is_meta or isinstance(tensor._base, nn.Parameter):
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta or is_flat_parameter(tensor._base):
             return
         contents.append(tensor)
         if is_trained_leaf(tensor):

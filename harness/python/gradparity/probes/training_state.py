@@ -109,7 +109,7 @@ class TrainingState:
         subject: Subject,
         modules: Modules,
         parameters: Callable[[], dict[nn.Parameter, str]],
-        wrappers_attributes: Callable[[str], bool],
+        wrappers_attributes: Callable[[Tensor, str], bool],
     ) -> None:
         self.subject, self.modules, self.parameters = subject, modules, parameters
         self.is_wrappers = wrappers_attributes
@@ -139,7 +139,9 @@ class TrainingState:
         return walk
 
     def _attributes(self, parameter: Tensor) -> list[tuple[str, Any]]:
-        return [(key, value) for key, value in vars(parameter).items() if not self.is_wrappers(key)]
+        return [
+            (key, value) for key, value in vars(parameter).items() if not self.is_wrappers(parameter, key)
+        ]
 
     def record(self, recorder: Recorder, record_gradient: Callable[..., None]) -> None:
         """After each step. It clears the gradients of the leaves."""

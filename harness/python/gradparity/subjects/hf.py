@@ -95,11 +95,12 @@ def with_weights(name: str, cls: Any, config: Any, folder: Path) -> tuple[Any, s
 def with_random_weights(cls: Any, config: Any) -> Any:
     # In this mode torch.empty gives NaN, which shows the weights that a model forgets to initialise.
     before = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     torch.use_deterministic_algorithms(True)
     try:
         model = cls._from_config(config).float()
     finally:
-        torch.use_deterministic_algorithms(before)
+        torch.use_deterministic_algorithms(before, warn_only=warn_only)
     # A gate, a layer scale or a projection that starts near zero would hide its block's faults.
     for name, weight in model.named_parameters():
         if weight.is_floating_point() and weight.numel() and not weight.abs().max() > 1e-3:

@@ -45,12 +45,23 @@ def source_of(name: str) -> Path | str | None:
 
 
 def fetch(hub_id: str, weights: bool, code: bool) -> Path:
-    """Downloads a config, with its weights and code only if asked, and never a pickle."""
+    """Downloads a config, with its weights and code only if asked, and never a pickle.
+
+    The id may end in `@` and a branch, a tag or a commit.
+    """
     patterns = ["model*.safetensors", "model.safetensors.index.json"] * weights + ["*.py"] * code
+    repository, _, revision = hub_id.partition("@")
     with refusing(f"hf:{hub_id}: cannot fetch it from the hub: ", Exception):
-        file = Path(huggingface_hub.hf_hub_download(hub_id, "config.json"))
+        file = Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision or None))
         if patterns:
-            huggingface_hub.snapshot_download(hub_id, revision=file.parent.name, allow_patterns=patterns)
+            try:
+                huggingface_hub.snapshot_download(
+                    repository, revision=file.parent.name, allow_patterns=patterns
+                )
+            except Exception:
+                # Given a commit, it lists the repository even when offline, and whatever is in the cache.
+                if not any(any(file.parent.glob(pattern)) for pattern in patterns):
+                    raise
     return file
 
 

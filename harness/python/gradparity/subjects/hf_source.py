@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import pprint
 import re
 import textwrap
@@ -56,8 +57,10 @@ def _input(node: Any) -> str:
 
 def _random_labels(key: str, node: Any) -> str:
     """A class for each pixel would fill pages, and any other classes show the same."""
-    values = torch.tensor(node["values"]) if isinstance(node, dict) and "values" in node else torch.zeros(0)
-    if key != "labels" or values.numel() <= _MOST_LABELS_LISTED or values.min() < 0:
+    if key != "labels" or not isinstance(node, dict) or "values" not in node:
+        return ""
+    values = torch.tensor(node["values"])
+    if values.numel() <= _MOST_LABELS_LISTED or values.min() < 0:
         return ""
     return f"torch.randint({int(values.max()) + 1}, {node['shape']}, dtype=torch.{node['dtype']})"
 
@@ -92,7 +95,8 @@ def _settings(config: Any) -> dict[str, Any]:
 
 def build_code(cls: Any, config: Any, batches: Any, source: str, pretrained: bool) -> str:
     """`source` is the folder or hub id that the weights or the model's code come from, if any."""
-    where = f"os.path.expanduser({quoted(source)})"
+    place, _, revision = (source, "", "") if os.path.exists(source) else source.partition("@")
+    where = f"os.path.expanduser({quoted(place)})" + (f", revision={quoted(revision)}" if revision else "")
     if cls.__module__.startswith("transformers."):
         lines = [f"from {cls.__module__} import {cls.__name__} as cls"]
     else:

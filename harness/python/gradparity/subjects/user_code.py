@@ -48,6 +48,7 @@ _read: set[str] = set()
 _looked_at: set[str] = set()
 
 
+@functools.cache
 def _load_own_code_from_source() -> None:
     """Cached bytecode misses an edit that is made within the same second."""
     cached = SourceFileLoader.get_code
@@ -70,12 +71,16 @@ def loaded_files() -> list[str]:
     return sorted(_read)
 
 
-def forget_own_modules() -> None:
-    """So that a build which was broken off starts afresh."""
-    files = set(loaded_files())
-    for name, module in list(sys.modules.items()):
-        if isinstance(module, ModuleType) and vars(module).get("__file__") in files and name != "__main__":
-            del sys.modules[name]
+def own_modules() -> set[str]:
+    """The names of the user's modules that are loaded."""
+    files = {
+        name: vars(each).get("__file__") for name, each in sys.modules.items() if isinstance(each, ModuleType)
+    }
+    return {
+        name
+        for name, file in files.items()
+        if isinstance(file, str) and os.path.isabs(file) and frames.is_own(file) and name != "__main__"
+    }
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -11,7 +11,7 @@ namespace {
 std::vector<Mode> varied(const Record& record, Axes axes) {
   // The given precision may be fp32, which has no "backward inside autocast" mode.
   if (axes.contains("precision") && record.mode.backward == Backward::inside) {
-    axes.emplace("backward", "all");
+    axes.emplace("backward", "outside,inside");
   }
   for (const AxisValue& setting : axis_values(record.mode))
     axes.emplace(setting.axis, setting.value);

@@ -11,6 +11,12 @@ permissions:
   contents: read
   checks: write
 
+env:
+  # pip compiles gradparity with these. If requirements.txt names a wheel of it, drop the apt-get steps.
+  BUILD_PACKAGES: >-
+    g++ cmake ninja-build libboost-program-options-dev nlohmann-json3-dev libfmt-dev libdlpack-dev
+    libhwy-dev libxxhash-dev libpugixml-dev libcereal-dev libre2-dev
+
 jobs:
   shard:
     runs-on: ubuntu-latest
@@ -23,6 +29,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - run: sudo apt-get update && sudo apt-get install -y $BUILD_PACKAGES
       - run: pip install -r requirements.txt
       # The merge gives the verdict, so the statuses 1 and 3 do not stop a shard.
       - name: Check one shard
@@ -42,6 +49,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - run: sudo apt-get update && sudo apt-get install -y $BUILD_PACKAGES
       - run: pip install -r requirements.txt
       - uses: actions/download-artifact@v4
         with:

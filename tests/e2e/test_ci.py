@@ -204,3 +204,17 @@ def test_a_newer_schema_is_refused_in_one_line(tmp_path, arguments):
     (line,) = done.stderr.splitlines()
     newest = 2 if "--expect" in arguments else 1
     assert line.endswith(f"it has schema 3, and this gradparity reads up to {newest}: upgrade gradparity")
+
+
+def test_the_example_installs_what_a_build_from_source_needs():
+    workflow = yaml.safe_load((EXAMPLE / "github-actions.yml").read_text())
+    for_development = re.compile("ccache|python3-.*|libg(test|mock)-dev|libbenchmark-dev")
+    needed = [
+        name
+        for name in (ROOT / "apt-packages.txt").read_text().split()
+        if not for_development.fullmatch(name)
+    ]
+    assert workflow["env"]["BUILD_PACKAGES"].split() == needed
+    for job in workflow["jobs"].values():
+        commands = [step["run"] for step in job["steps"] if "run" in step]
+        assert "$BUILD_PACKAGES" in commands[0] and commands[1].startswith("pip install")

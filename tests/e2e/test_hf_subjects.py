@@ -228,3 +228,22 @@ def test_a_hub_id_is_read_through_the_hubs_cache(tmp_path, monkeypatch):
     assert load("hf:someone/tiny").model.config.hidden_size == 48
     with pytest.raises(BadSubject, match="hf:someone/absent: cannot fetch it from the hub"):
         load("hf:someone/absent")
+
+
+def test_the_weights_of_a_revision_are_read_from_the_cache_while_offline(tmp_path, monkeypatch):
+    repository, models = tmp_path / "models--someone--tiny", {}
+    (repository / "refs").mkdir(parents=True)
+    for revision, commit in [("main", "0" * 40), ("v2", "1" * 40)]:
+        models[revision] = load("hf:llama").model
+        models[revision].lm_head.weight.data += len(models)
+        models[revision].save_pretrained(repository / "snapshots" / commit)
+        (repository / "refs" / revision).write_text(commit)
+    assert not models["main"].lm_head.weight.equal(models["v2"].lm_head.weight)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for ending, revision in [("", "main"), ("@v2", "v2"), ("@" + "1" * 40, "v2")]:
+        subject = load(f"hf:someone/tiny{ending}", pretrained=True)
+        assert subject.model.lm_head.weight.equal(models[revision].lm_head.weight)
+        assert (f'revision="{ending[1:]}"' in subject.build_code()) == bool(ending)
+    with pytest.raises(BadSubject, match="hf:someone/tiny@v3: cannot fetch it"):
+        load("hf:someone/tiny@v3")

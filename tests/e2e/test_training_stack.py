@@ -76,3 +76,14 @@ def test_its_scripts_start_ranks_too(own):
 
 def test_a_group_of_another_size_names_the_flag(own):
     assert all("pass --ranks 3" in case["reason"] for case in own.cases(":group_of_three"))
+
+
+def test_only_the_flat_parameter_of_fsdp1_is_left_out_of_the_state(tmp_path):
+    result = run_suite(
+        tmp_path,
+        [
+            {"subject": f"{OWN}:counts_on_its_weight", "parallel": "none,tp"},
+            {"subject": f"{OWN}:keeps_a_view_of_a_weight", "checkpoint": "reentrant"},
+        ],
+    )
+    assert [kinds(case) for case in result.cases()] == [{"state_drift"}] * 3

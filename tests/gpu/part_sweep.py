@@ -19,8 +19,9 @@ def test_no_model_fails_that_the_published_sweep_passes(tmp_path, device, on_dev
     print(
         len(models), "models:", dict(Counter(case["status"] for model in models for case in model["cases"]))
     )
-    # That page names each model that does not pass throughout.
-    listed = set(re.findall(r"hf:[\w-]+", (ROOT / "docs" / "compatibility.md").read_text()))
-    others = [case for model in models if model["subject"] not in listed for case in model["cases"]]
+    passing = re.findall(
+        r"hf:[\w-]+", (ROOT / "docs" / "compatibility.md").read_text().rpartition("\n## ")[2]
+    )
+    others = [case for model in models if model["subject"] in passing for case in model["cases"]]
     assert any(case["status"] == "pass" for case in others)
     assert not_passing([case for case in others if case["status"] != "unsupported"]) == []

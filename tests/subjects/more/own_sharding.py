@@ -63,3 +63,31 @@ def group_of_three():
 
 
 noisy_ddp, noisy_fsdp1, noisy_fsdp2, noisy_tp = (partial(build, True) for build in (ddp, fsdp1, fsdp2, tp))
+
+
+class CountsOnItsWeight(Block):
+    def forward(self, x):
+        self.up.weight._calls = getattr(self.up.weight, "_calls", 0) + 1
+        return super().forward(x)
+
+
+class KeepsAViewOfAWeight(Block):
+    """Its count of calls is a view into a frozen table."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(torch.arange(100.0), requires_grad=False)
+        self.calls = self.table[:1]
+
+    def forward(self, x):
+        self.calls = self.table[int(self.calls) + 1 :][:1]
+        return super().forward(x)
+
+
+def counts_on_its_weight():
+    """This one and the next are left for --parallel to shard."""
+    return Net(CountsOnItsWeight), batch()
+
+
+def keeps_a_view_of_a_weight():
+    return Net(KeepsAViewOfAWeight), batch()

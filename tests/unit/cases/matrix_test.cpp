@@ -51,7 +51,7 @@ TEST(Matrix, AllIsEveryValueAndInsideNeedsAutocast) {
     product *= help.values.size();
   }
   const std::vector<Mode> modes = expand(axes);
-  EXPECT_EQ(modes.size(), product / 8 * 6);
+  EXPECT_EQ(modes.size(), product / 12 * 10);
   EXPECT_EQ(std::set(modes.begin(), modes.end()).size(), modes.size());
 }
 

@@ -49,7 +49,7 @@ class ScriptedHost : public Host {
     }
     allocations::record_gpu_block(this, trial_.checkpointing ? 1000 : 1'000'000);
     recorder_->end_forward(Device::cuda);
-    allocations::record_gpu_block(this, -1);
+    allocations::record_gpu_block(this, -1000);
     recorder_->begin_backward({});
     for (const int region : regions) {
       run_region(region, true);
@@ -77,6 +77,8 @@ class ScriptedHost : public Host {
   void run_region(int region, bool is_recompute) {
     recorder_->open_span(region, is_recompute);
     recorder_->enter(1);
+    allocations::record_gpu_block(this, 1000);
+    allocations::record_gpu_block(this, -1000);
     recorder_->leave(false);
     recorder_->close_span(false, false, {});
   }

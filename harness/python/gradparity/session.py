@@ -27,7 +27,7 @@ from gradparity.modes import (
     switches,
     tuning,
 )
-from gradparity.modes.backward_thread import BackwardThread
+from gradparity.modes.backward_thread import BackwardThread, is_multithreading_enabled
 from gradparity.modes.float64 import widen
 from gradparity.modes.wrapper import Setting
 from gradparity.probes import interpose
@@ -92,9 +92,7 @@ class Session:
         if trial.survey or trial.describes:
             self._record_facts(rank)
         self.probe = Probe(trial, recorder, model)
-        self.patches.callback(
-            torch.autograd.set_multithreading_enabled, torch._C._is_multithreading_enabled()
-        )
+        self.patches.callback(torch.autograd.set_multithreading_enabled, is_multithreading_enabled())
         if trial.backward_pass.other_thread and self.device.type == "cpu":
             self.probe.backward_thread = self.patches.enter_context(contextlib.closing(BackwardThread()))
         flavours.prepare(setting)

@@ -9,6 +9,9 @@ import torch
 from torch import overrides
 from torch.utils import _python_dispatch
 
+# torch 2.0 cannot say.
+is_multithreading_enabled = getattr(torch._C, "_is_multithreading_enabled", lambda: True)
+
 
 class BackwardThread:
     """As a GPU's thread, it gets torch's thread-local settings from its caller, and none of Python's."""
@@ -17,7 +20,7 @@ class BackwardThread:
         self.executor = ThreadPoolExecutor(1)
 
     def run(self, backward: Callable[[], Any]) -> Any:
-        if not torch._C._is_multithreading_enabled():
+        if not is_multithreading_enabled():
             return backward()
         threads, caches_casts = torch.get_num_threads(), torch.is_autocast_cache_enabled()
         autocast = torch.autocast("cpu") if torch._C._is_any_autocast_enabled() else contextlib.nullcontext()

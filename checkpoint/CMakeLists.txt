@@ -7,7 +7,7 @@ set_target_properties(gradparity_checkpoint PROPERTIES
 gradparity_compile_together(gradparity_checkpoint)
 target_include_directories(gradparity_checkpoint PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_compile_features(gradparity_checkpoint PUBLIC cxx_std_20)
+target_compile_features(gradparity_checkpoint PUBLIC cxx_std_23)
 target_compile_options(gradparity_checkpoint PRIVATE -O1 -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(gradparity_checkpoint PUBLIC gradparity::libtorch)
 

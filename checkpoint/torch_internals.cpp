@@ -60,9 +60,13 @@ class Hooks : public autograd::SavedVariableHooks {
   Unpack unpack_;
 };
 
+template <class Execute = decltype(&autograd::Engine::execute)>
+class HookingEngine;
+
 // Only the default engine is asked for saved-tensor hooks. This one supplies them, and forwards
-// all other calls to the engine that it replaces.
-class HookingEngine : public autograd::Engine {
+// all other calls to the engine that it replaces. `More` are the arguments that `execute` has gained.
+template <class... More>
+class HookingEngine<Tensors (autograd::Engine::*)(const autograd::edge_list&, const Tensors&, bool, bool, bool, const autograd::edge_list&, More...)> : public autograd::Engine {
  public:
   static Engine& instance() {
     // Never destroyed: a graph may be used while the process exits.
@@ -78,13 +82,13 @@ class HookingEngine : public autograd::Engine {
 
   Tensors execute(const autograd::edge_list& roots, const Tensors& inputs, bool keep_graph,
                   bool create_graph, bool accumulate_grad,
-                  const autograd::edge_list& outputs) override {
+                  const autograd::edge_list& outputs, More... more) override {
     RegionObserver* observer = region_observer();
     if (observer != nullptr) observer->begin_backward(/*chosen=*/!outputs.empty());
     const auto finish = c10::make_scope_exit([&] {
       if (observer != nullptr) observer->end_backward();
     });
-    return inner_.execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+    return inner_.execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs, more...);
   }
 
   c10::intrusive_ptr<at::ivalue::Future> execute_with_graph_task(
@@ -139,8 +143,8 @@ void apply(const AutocastState& state) {
 void install_engine() {
   static std::once_flag installed;
   std::call_once(installed, [] {
-    HookingEngine::instance();  // Must capture the default engine before it is replaced.
-    autograd::set_default_engine_stub(&HookingEngine::instance);
+    HookingEngine<>::instance();  // Must capture the default engine before it is replaced.
+    autograd::set_default_engine_stub(&HookingEngine<>::instance);
   });
 }
 

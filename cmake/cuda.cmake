@@ -12,11 +12,7 @@ if(GRADPARITY_CUDA)
   if(CMAKE_CUDA_COMPILER)
     enable_language(CUDA)
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
-      set(CMAKE_CUDA_STANDARD 20)
-      if(CMAKE_VERSION VERSION_LESS 3.25.2)  # These do not know nvcc's flag for it.
-        set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-        set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-      endif()
+      set(CMAKE_CUDA_STANDARD 20)  # The newest that nvcc knows, so the headers of kernels/ keep to it.
       if(NOT GRADPARITY_CUDA_ARCHITECTURES_GIVEN)
         # Those of torch's wheels. Code runs on later GPUs of its major version, and PTX on any.
         set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)

@@ -14,6 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# clang would take the standard library of the system's GCC, which may be another than the build's.
+LIBGCC = subprocess.check_output(["c++", "-print-libgcc-file-name"], text=True).strip()
+HEADERS = [f"--gcc-install-dir={Path(LIBGCC).resolve().parent}"]
 
 
 def flags_of(entry):
@@ -46,7 +49,7 @@ def units(build, folders):
 
 def check(unit):
     file, flags = unit
-    command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", file, "--", *flags]
+    command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", file, "--", *flags, *HEADERS]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         print(done.stdout or done.stderr, flush=True)

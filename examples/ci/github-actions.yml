@@ -12,14 +12,15 @@ permissions:
   checks: write
 
 env:
+  CXX: g++-16
   # pip compiles gradparity with these. If requirements.txt names a wheel of it, drop the apt-get steps.
   BUILD_PACKAGES: >-
-    g++ cmake ninja-build libboost-program-options-dev nlohmann-json3-dev libfmt-dev libdlpack-dev
+    g++-16 ninja-build libboost-program-options-dev nlohmann-json3-dev libfmt-dev libdlpack-dev
     libhwy-dev libxxhash-dev libpugixml-dev libcereal-dev libre2-dev
 
 jobs:
   shard:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-26.04
     strategy:
       fail-fast: false
       matrix:
@@ -43,7 +44,7 @@ jobs:
     needs: shard
     # A skipped job would count as green, so this one runs after a lost shard too, and refuses it.
     if: ${{ !cancelled() }}
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-26.04
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

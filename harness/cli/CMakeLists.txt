@@ -1,5 +1,5 @@
 set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost REQUIRED COMPONENTS program_options)
+find_package(Boost CONFIG REQUIRED COMPONENTS program_options)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(gradparity ${sources})

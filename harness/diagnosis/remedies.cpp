@@ -266,7 +266,8 @@ Candidates restore_state(DiagnosisContext& context, const std::vector<ExternalSt
     parts.push_back(wrapping_checkpoints(context, filled({{"autocast", "on"}}), text, true));
   if (!others.empty()) {
     const std::string list = accessor_list(context.trace(), others);
-    if (list.empty()) return all.empty() ? Candidates{{text}} : all;
+    if (list.empty() && all.empty()) all.push_back({text});
+    if (list.empty()) return all;
     const std::string definition = joined({helpers_for(list), filled({{"state", list}})});
     parts.push_back(wrapping_checkpoints(context, definition, text, true));
   }

@@ -61,7 +61,8 @@ Config small_config(const std::string& type) {
 std::shared_ptr<Model> make_model(const Config& config) {
   Config options = config.with("{}");
   if (!options.contains("model_type")) options.refuse("model_type", "but is needed");
-  const Architecture& architecture = find(options.text("model_type", ""));
+  const std::string type = options.text("model_type", "");
+  const Architecture& architecture = find(type);
   options.only("architectures", c10::str("[\"", architecture.python_class, "\"]"));
   options.only("is_encoder_decoder", architecture.encoder_decoder ? "true" : "false");
   options.only("pruned_heads", "{}");

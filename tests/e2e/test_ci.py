@@ -214,7 +214,7 @@ def test_the_example_installs_what_a_build_from_source_needs():
         for name in (ROOT / "apt-packages.txt").read_text().split()
         if not for_development.fullmatch(name)
     ]
-    assert workflow["env"]["BUILD_PACKAGES"].split() == needed
+    assert workflow["env"]["BUILD_PACKAGES"].split() == ["g++-16", *needed]
     for job in workflow["jobs"].values():
         commands = [step["run"] for step in job["steps"] if "run" in step]
         assert "$BUILD_PACKAGES" in commands[0] and commands[1].startswith("pip install")

@@ -1,6 +1,5 @@
 """The comparison kernel: its tests, its agreement with the host, and its benchmark."""
 
-import os
 import subprocess
 import sys
 
@@ -15,11 +14,8 @@ from gradparity.common.tensors import view
 
 def test_the_unit_tests_pass(device):
     chosen = "CudaKernel.*" if device == "cuda" else "-CudaKernel.*"
-    libraries = {
-        "LD_LIBRARY_PATH": f"{ROOT}/build/package/gradparity/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
-    }
     command = [ROOT / "build" / "tests" / "kernels_tests", f"--gtest_filter={chosen}"]
-    done = subprocess.run(command, env=os.environ | libraries, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "[       OK ]" in done.stdout and "SKIPPED" not in done.stdout
 

@@ -80,6 +80,9 @@ def main():
     path = [ROOT / "build" / "package", ROOT / "tests" / "e2e", unpack_missing_wheels()]
     path += os.environ.get("PYTHONPATH", "").split(os.pathsep)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, path)))}
+    if (ROOT / "build" / "lib").exists():
+        folders = [ROOT / "build" / "lib", ROOT / "build" / "package" / "gradparity" / "lib", os.environ.get("LD_LIBRARY_PATH")]
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, folders)))
     failed = [part for part in options.parts or PARTS if not run_part(part, options, environment)]
     print(f"Failed: {', '.join(failed)}" if failed else "All passed.", f"The results are in {options.out}")
     return 1 if failed else 0

@@ -97,7 +97,8 @@ Candidates with_use_reentrant(DiagnosisContext& context, bool reentrant, const s
       checkpoint_variables(context.trace(), false) != checkpoint_variables(context.trace(), true)) {
     std::ranges::copy(wrap_blocks(context, text), std::back_inserter(all));
   }
-  return all.empty() ? Candidates{{text}} : all;
+  if (all.empty()) all.push_back({text});
+  return all;
 }
 
 /// The name of the attribute if the state is directly one of a module, or else empty.

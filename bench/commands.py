@@ -159,6 +159,28 @@ def memory(folder: Path) -> None:
     print(f"  a plain step takes {baseline / 1e9:.2f} GB: {own / baseline:.2f} times that")
 
 
+def port(folder: Path) -> None:
+    from huggingface_hub import snapshot_download
+
+    plain = seconds(sys.executable, "-c", PLAIN_STEP)
+    baseline, _ = peak_bytes(sys.executable, "-c", PLAIN_STEP)
+    weights = snapshot_download("openai-community/gpt2", allow_patterns=["config.json", "model.safetensors"])
+    flags = ["--no-matrix", "--out", folder]
+    own, took = peak_bytes(
+        GRADPARITY, "port", f"native:{weights}", "--against", weights, "--pretrained", *flags
+    )
+    print(f"the zoo's GPT-2 against transformers' at full size: {own / 1e9:.2f} GB in {took:.0f} s")
+    print(f"  a plain step takes {baseline / 1e9:.2f} GB in {plain:.0f} s: {own / baseline:.2f} times that")
+    small = ROOT / "tests" / "ports" / "gpt.py"
+    took = seconds(
+        GRADPARITY, "port", small, "--against", f"{small}:reference", *flags, statuses=(0,), repeats=2
+    )
+    imports = seconds(
+        sys.executable, "-c", "from transformers import GPT2LMHeadModel; import os; os._exit(0)", repeats=2
+    )
+    print(f"a small rewritten GPT-2: {took:.1f} s, of which the imports take {imports:.1f} s")
+
+
 def native(folder: Path) -> None:
     # Alternate the commands, so that other load on the machine slows both equally.
     rounds = [
@@ -189,7 +211,7 @@ def command(folder: Path) -> None:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (suite, watch, one_model, diagnosis, compiled, stored, memory, native, command)
+        for part in (suite, watch, one_model, diagnosis, compiled, stored, memory, port, native, command)
     }
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:

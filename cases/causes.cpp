@@ -230,9 +230,8 @@ constexpr auto kCatalogue = std::to_array<CauseEntry>({
      "hidden = checkpoint(torch.compiler.disable(block), hidden, use_reentrant=False)"},
     {Cause::port_differs, "port-differs", "A port computes something other than its reference",
      "With the same weights and the same batch, and with checkpointing off, the two sides differ "
-     "by more than rounding. `gradparity port` names the module whose code ran just before they "
-     "first part.",
-     "Compare the code of that module, and the options that it reads, with the reference's.", ""},
+     "by more than rounding. `gradparity port` names the operator at which they first part.",
+     "Compare the code at that place, and the options that it reads, with the reference's.", ""},
     {Cause::unknown, "unknown", "The evidence fits no known cause",
      "The failure is real, but neither the trace nor an intervention singled out a mechanism. "
      "The finding says where the two sides first part, where that value came from, and what was "

@@ -175,9 +175,9 @@ DeepSpeedSetup zero_setup(const std::string& config, const Mode& mode, Device de
   fit_precision(file, mode.precision, engine, notes);
   std::vector<std::string> left_out;
   for (const auto& [key, value] : file.items()) {
-    if (std::ranges::count(kKept, key) > 0) {
+    if (std::ranges::contains(kKept, key)) {
       engine[key] = value;
-    } else if (std::ranges::count(kInterpreted, key) == 0) {
+    } else if (!std::ranges::contains(kInterpreted, key)) {
       left_out.push_back(key);
     }
   }

@@ -98,9 +98,9 @@ json read_autocast(const Json& section) {
   if (const auto dtype = given(section, "dtype")) {
     const std::vector<std::string> bf16{"bfloat16", "bf16", "torch.bfloat16"};
     const std::vector<std::string> fp16{"float16", "fp16", "half", "torch.float16", "torch.half"};
-    if (std::ranges::count(bf16, dtype->text()) > 0) {
+    if (std::ranges::contains(bf16, dtype->text())) {
       block["dtype"] = "bfloat16";
-    } else if (std::ranges::count(fp16, dtype->text()) == 0) {
+    } else if (!std::ranges::contains(fp16, dtype->text())) {
       dtype->refuse(unknown("dtype", dtype->text(), {"bfloat16", "float16"}).what());
     }
   }

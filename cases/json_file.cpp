@@ -78,8 +78,7 @@ class Builder {
   bool number_float(double value, const std::string& /*as_written*/) { return add(value); }
   bool binary(const Value::binary_t& value) { return add(value); }
   bool string(const std::string& text) {
-    const bool quoted =
-        text.starts_with('\0') && std::ranges::count(kNonFinite, text.substr(1)) > 0;
+    const bool quoted = text.starts_with('\0') && std::ranges::contains(kNonFinite, text.substr(1));
     return quoted ? add(std::stod(text.substr(1))) : add(text);
   }
   bool start_object(size_t /*size*/) { return open(Value::value_t::object); }
@@ -249,7 +248,7 @@ std::optional<Json> Json::find(std::string_view key) const {
 
 void Json::allow_keys(const std::vector<std::string>& keys) const {
   for (const auto& [key, member] : members()) {
-    if (std::ranges::count(keys, key) == 0) refuse(unknown("key", key, keys).what());
+    if (!std::ranges::contains(keys, key)) refuse(unknown("key", key, keys).what());
   }
 }
 

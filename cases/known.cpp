@@ -40,7 +40,7 @@ std::vector<Mode> modes_of(const KnownFailure& known, const Axes& given) {
   std::vector<Mode> modes;
   for (const Record& record : known.records) {
     for (const Mode& mode : varied(record, given)) {
-      if (std::ranges::count(modes, mode) == 0) modes.push_back(mode);
+      if (!std::ranges::contains(modes, mode)) modes.push_back(mode);
     }
   }
   return modes;

@@ -19,7 +19,7 @@ std::vector<Enum> chosen(const Axes& axes) {
   std::vector<Enum> values;
   for (std::string word; words >> word;) {
     for (const Enum value : word == "all" ? every<Enum>() : std::vector{parse<Enum>(word)}) {
-      if (std::ranges::count(values, value) == 0) values.push_back(value);
+      if (!std::ranges::contains(values, value)) values.push_back(value);
     }
   }
   if (values.empty()) {
@@ -45,10 +45,10 @@ std::vector<Mode> expand(const Axes& axes) {
   std::vector<std::string> known;
   for (const AxisHelp& help : axis_help()) known.push_back(help.axis);
   for (const auto& [axis, list] : axes) {
-    if (std::ranges::count(known, axis) == 0) throw unknown("axis", axis, known);
+    if (!std::ranges::contains(known, axis)) throw unknown("axis", axis, known);
   }
   std::vector<Mode> modes{Mode{}};
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     const std::vector<Enum> values = chosen<Enum>(axes);
     std::vector<Mode> product;
     for (Mode mode : modes) {

@@ -4,7 +4,7 @@ namespace gradparity {
 
 std::vector<AxisValue> axis_values(const Mode& mode) {
   std::vector<AxisValue> values;
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     const auto& row = row_of(mode.*axis);
     values.push_back(
         {Names<Enum>::what, row.id, row.runs_in, row.imports, Names<Enum>::defaults == row.id});

@@ -28,9 +28,7 @@ consteval std::array<const char*, Count> ids_of(const std::array<Row, Count>& ro
 }
 
 template <class Enum>
-concept Named = requires {
-  Names<Enum>::values;
-};
+concept Named = requires { Names<Enum>::values; };
 
 template <Named Enum>
 constexpr std::string_view name(Enum value) {

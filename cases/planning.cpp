@@ -40,7 +40,7 @@ void mark_defaulted(Request& request, const Axes& given) {
 std::vector<Mode> modes_for(const Request& request, const Configuration& subject) {
   std::vector<Mode> modes;
   const auto add = [&](const Mode& mode) {
-    if (std::ranges::count(modes, mode) == 0) modes.push_back(mode);
+    if (!std::ranges::contains(modes, mode)) modes.push_back(mode);
   };
   for (const Mode& mode : request.modes) {
     const auto [first, end] = request.defaulted.equal_range(mode);

@@ -64,9 +64,12 @@ template <class Execute = decltype(&autograd::Engine::execute)>
 class HookingEngine;
 
 // Only the default engine is asked for saved-tensor hooks. This one supplies them, and forwards
-// all other calls to the engine that it replaces. `More` are the arguments that `execute` has gained.
+// all other calls to the engine that it replaces. `More` are the arguments that `execute` has
+// gained.
 template <class... More>
-class HookingEngine<Tensors (autograd::Engine::*)(const autograd::edge_list&, const Tensors&, bool, bool, bool, const autograd::edge_list&, More...)> : public autograd::Engine {
+class HookingEngine<Tensors (autograd::Engine::*)(const autograd::edge_list&, const Tensors&, bool,
+                                                  bool, bool, const autograd::edge_list&, More...)>
+    : public autograd::Engine {
  public:
   static Engine& instance() {
     // Never destroyed: a graph may be used while the process exits.
@@ -81,14 +84,15 @@ class HookingEngine<Tensors (autograd::Engine::*)(const autograd::edge_list&, co
   }
 
   Tensors execute(const autograd::edge_list& roots, const Tensors& inputs, bool keep_graph,
-                  bool create_graph, bool accumulate_grad,
-                  const autograd::edge_list& outputs, More... more) override {
+                  bool create_graph, bool accumulate_grad, const autograd::edge_list& outputs,
+                  More... more) override {
     RegionObserver* observer = region_observer();
     if (observer != nullptr) observer->begin_backward(/*chosen=*/!outputs.empty());
     const auto finish = c10::make_scope_exit([&] {
       if (observer != nullptr) observer->end_backward();
     });
-    return inner_.execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs, more...);
+    return inner_.execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs,
+                          more...);
   }
 
   c10::intrusive_ptr<at::ivalue::Future> execute_with_graph_task(

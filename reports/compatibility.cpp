@@ -27,7 +27,7 @@ std::string totals_table(const Report& report) {
 
 std::string axes_line(const Report& report) {
   std::vector<std::string> axes;
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     std::set<Enum> seen;
     for (const ModelResult& model : report.models) {
       for (const CaseResult& result : model.cases) seen.insert(result.mode.*axis);

@@ -32,7 +32,7 @@ Grid grid_of(const ModelResult& model) {
   if (rows.empty()) return grid;
 
   std::vector<std::string> fixed;
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     if (std::is_same_v<Enum, Precision> || std::is_same_v<Enum, Backward>) return;
     const Enum first = rows.begin()->first.*axis;
     if (std::ranges::all_of(rows, [&](const auto& row) { return row.first.*axis == first; })) {

@@ -31,7 +31,7 @@ std::string grid_head(const std::vector<Mode>& modes) {
   std::string out;
   std::vector<bool> starts(modes.size() + 1);
   starts.back() = true;
-  const auto row = [&]<class Enum>(Enum Mode::*axis) {
+  const auto row = [&]<class Enum>(Enum Mode::* axis) {
     const auto differs = [&](const Mode& mode) { return mode.*axis != modes.front().*axis; };
     if (std::ranges::none_of(modes, differs) && !std::is_same_v<Enum, Checkpoint>) return;
     for (size_t i = 1; i < modes.size(); ++i) {
@@ -47,7 +47,7 @@ std::string grid_head(const std::vector<Mode>& modes) {
       first = end;
     }
   };
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     if (!std::is_same_v<Enum, Precision> && !std::is_same_v<Enum, Backward>) row(axis);
   });
   row(&Mode::precision);

@@ -164,6 +164,7 @@ std::string html_model(const Report& report, const ModelResult& model) {
       section("Gradient error by layer", card(html::error_plot(model))) +
       section("Memory held between forward and backward", card(html::memory_plot(model))) +
       section("Every case", cases.empty() ? "" : R"(<div class="card cases">)" + cases + "</div>") +
+      section("Config", element("pre", model.config)) +
       section("Output while it was built", element("pre", tail(model.output, kOutputLimit)));
   return html::page(model.subject + " · gradparity", body, report);
 }

@@ -98,6 +98,7 @@ void make_paths_relative(Report& report, const LocalFolders& folders) {
   const auto rewrite = [&](std::string& text) { rewrite_text(text, folders); };
   for (ModelResult& model : report.models) {
     rewrite(model.output);
+    rewrite(model.config);
     std::ranges::for_each(model.notes, rewrite);
     for (CaseResult& result : model.cases) {
       rewrite(result.reason);

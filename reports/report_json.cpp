@@ -30,7 +30,7 @@ concept Is = std::same_as<std::remove_const_t<Struct>, Type>;
 
 /// An axis that is newer than the report keeps its plain value.
 void fields(auto& io, Is<Mode> auto& mode) {
-  each_axis([&]<class Enum>(Enum Mode::*axis) { io(Names<Enum>::what, mode.*axis); });
+  each_axis([&]<class Enum>(Enum Mode::* axis) { io(Names<Enum>::what, mode.*axis); });
 }
 
 void fields(auto& io, Is<Remedy> auto& remedy) {
@@ -130,6 +130,7 @@ void fields(auto& io, Is<ModelResult> auto& model) {
   io("class", model.model_class, nullable);
   io("parameters", model.parameters, nullable);
   io("notes", model.notes);
+  io("config", model.config, nullable);
   io("output", model.output);
   io("cases", model.cases, required);
   // Many cases share a script, so each is stored once.

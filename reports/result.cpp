@@ -42,7 +42,7 @@ std::vector<Mode> explicit_variant_modes(const CaseResult& result) {
   std::vector<Mode> modes;
   if (result.mode.checkpoint != Checkpoint::as_configured) return modes;
   for (const Checkpoint flavour : {Checkpoint::reentrant, Checkpoint::non_reentrant}) {
-    if (result.flavours.empty() || std::ranges::count(result.flavours, flavour) > 0) {
+    if (result.flavours.empty() || std::ranges::contains(result.flavours, flavour)) {
       modes.push_back(with_checkpoint(result.mode, flavour));
     }
   }

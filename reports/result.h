@@ -172,6 +172,7 @@ struct ModelResult {
   std::vector<std::string> notes;
   std::string output;  ///< What the subject printed while it was built.
   std::vector<CaseResult> cases;
+  std::string config;  ///< The config that it was built with, as JSON; empty if it has none.
 
   bool operator==(const ModelResult&) const = default;
 };

@@ -35,8 +35,7 @@ std::vector<Script> scripts_of(const ModelResult& model) {
   std::vector<Script> scripts;
   for (const CaseResult& result : model.cases) {
     for (const Finding& finding : result.findings) {
-      if (!finding.script.empty() &&
-          std::ranges::count(scripts, finding.script, &Script::path) == 0)
+      if (!finding.script.empty() && !std::ranges::contains(scripts, finding.script, &Script::path))
         scripts.push_back({finding.script, result.script_text});
     }
   }

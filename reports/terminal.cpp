@@ -91,6 +91,7 @@ std::string evidence_text(const Finding& finding, const std::string& indent) {
 }
 
 std::string fact_text(const Finding& finding, const std::string& indent) {
+  if (!finding.fact) return "";
   return paragraph(indent + "fact: ", join(fact_sentences(finding), " "));
 }
 

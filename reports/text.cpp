@@ -112,7 +112,7 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 
 void add_new(std::vector<std::string>& list, const std::vector<std::string>& more) {
   for (const std::string& item : more) {
-    if (std::ranges::count(list, item) == 0) list.push_back(item);
+    if (!std::ranges::contains(list, item)) list.push_back(item);
   }
 }
 

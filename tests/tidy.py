@@ -49,7 +49,15 @@ def units(build, folders):
 
 def check(unit):
     file, flags = unit
-    command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", file, "--", *flags, *HEADERS]
+    command = [
+        "clang-tidy-22",
+        "--quiet",
+        f"--config-file={ROOT / '.clang-tidy'}",
+        file,
+        "--",
+        *flags,
+        *HEADERS,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         print(done.stdout or done.stderr, flush=True)

@@ -15,7 +15,7 @@ constexpr const char* kSample = "gradparity.sample:build";
 /// One mode for each value of each axis, with the others at their plainest.
 std::vector<std::pair<AxisValue, Mode>> probes() {
   std::vector<std::pair<AxisValue, Mode>> all;
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     for (const Enum value : every<Enum>()) {
       Mode mode{Checkpoint::non_reentrant};
       mode.*axis = value;
@@ -41,7 +41,7 @@ int examine(const Arguments& arguments) {
   // The default backend would take minutes.
   request.options.compile_backend = "aot_eager";
   for (const auto& [value, mode] : probes()) {
-    if (std::ranges::count(request.modes, mode) == 0) request.modes.push_back(mode);
+    if (!std::ranges::contains(request.modes, mode)) request.modes.push_back(mode);
   }
   Hosts hosts(arguments.program);
   fmt::print("{:<14}{}\n{:<14}{}\n", "gradparity", GRADPARITY_VERSION, "interpreter",
@@ -62,7 +62,7 @@ int examine(const Arguments& arguments) {
     fmt::print("  {:<32}{}\n", fmt::format("--{} {}", value.axis, value.value),
                outcome(*std::ranges::find(model.cases, mode, &CaseResult::mode)));
   }
-  return std::ranges::count(model.cases, Status::pass, &CaseResult::status) > 0 ? 0 : 3;
+  return std::ranges::contains(model.cases, Status::pass, &CaseResult::status) ? 0 : 3;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "cases/subject.h"
+#include "schedule/evaluate.h"
 
 namespace gradparity::cli {
 namespace {
@@ -102,12 +103,23 @@ WarmParent& Hosts::parent(const Request& request) {
   return *parent;
 }
 
+port::Side Hosts::evaluator(Request request) {
+  if (parse_subject(request.subject).source == Source::command)
+    throw UsageError{request.subject + " is a command, and no model"};
+  request.modes.clear();
+  request.options.device = Device::cpu;
+  WarmParent& host = parent(request);
+  host.warm({request});
+  return [request, &host](const port::Given& given) { return evaluate(host, request, given); };
+}
+
 void Hosts::warm(const std::vector<Request>& requests,
                  std::map<std::string, std::string>& environment) {
-  std::map<Launch, std::vector<Request>> by_host;
-  for (const Request& request : requests) by_host[launch(request)].push_back(request);
-  for (const auto& [how, own] : by_host) {
-    for (const auto& [library, version] : parent(own.front()).warm(own)) {
+  std::map<std::pair<Launch, WarmParent*>, std::vector<Request>> by_host;
+  for (const Request& request : requests)
+    by_host[{launch(request), &parent(request)}].push_back(request);
+  for (const auto& [host, own] : by_host) {
+    for (const auto& [library, version] : host.second->warm(own)) {
       std::string& known = environment[library];
       if (known.find(version) == std::string::npos) known += (known.empty() ? "" : ", ") + version;
     }

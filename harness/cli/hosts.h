@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cases/request.h"
+#include "port/runner.h"
 #include "schedule/scheduler.h"
 
 namespace gradparity::cli {
@@ -36,6 +37,9 @@ class Hosts {
 
   /// Has each parent load what its requests need. Adds the libraries' versions to `environment`.
   void warm(const std::vector<Request>& requests, std::map<std::string, std::string>& environment);
+
+  /// For `gradparity port`. It runs on the CPU, whichever device the request names.
+  port::Side evaluator(Request request);
 
  private:
   [[nodiscard]] Launch launch(const Request& request) const;

@@ -150,17 +150,13 @@ void Journal::add_sources(const std::vector<std::string>& files) {
 }
 
 void Journal::add_result(size_t request, const ModelResult& model, const CaseResult& result) {
-  append({{{"request", std::to_string(request)}},
-          {{model.subject,
-            model.model_class,
-            model.parameters,
-            model.notes,
-            model.output,
-            {result}}}});
-  ModelResult& kept = models_.at(request);
-  kept = {model.subject, model.model_class, model.parameters,
-          model.notes,   model.output,      std::move(kept.cases)};
-  kept.cases.push_back(result);
+  ModelResult own{model.subject, model.model_class, model.parameters, model.notes,
+                  model.output,  {result},          model.config};
+  append({{{"request", std::to_string(request)}}, {own}});
+  std::vector<CaseResult>& earlier = models_.at(request).cases;
+  earlier.push_back(result);
+  own.cases = std::move(earlier);
+  models_.at(request) = std::move(own);
 }
 
 void Journal::remove() const { fs::remove(path_); }

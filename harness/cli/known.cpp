@@ -41,7 +41,7 @@ void mark_known_failures(Report& report) {
                     holds ? "" : ", which this environment does not have");
     for (ModelResult& model : report.models) {
       if (model.subject != "case:" + known.name) continue;
-      if (std::ranges::count(model.notes, note) == 0) model.notes.push_back(note);
+      if (!std::ranges::contains(model.notes, note)) model.notes.push_back(note);
       for (CaseResult& result : model.cases) {
         if (const Record* record = record_of(known, result.mode)) mark(result, *record, holds);
       }

@@ -19,7 +19,20 @@ constexpr const char* kSubjects = R"(Subjects:
   suite.json                       a list of subjects, each with its own axes and options
 )";
 
+int print_config(const Arguments& arguments) {
+  Hosts hosts(arguments.program);
+  const std::vector<Request> requests = plan(arguments.operands, arguments, hosts);
+  if (requests.size() != 1) throw UsageError{"--config takes one subject"};
+  const std::string& subject = requests.front().subject;
+  const port::Evaluation seen = hosts.evaluator(requests.front())({.task = port::Task::config});
+  if (seen.failure) throw UsageError{subject + " cannot be built: " + seen.failure->message};
+  if (seen.config.empty()) throw UsageError{subject + " has no config"};
+  fmt::print("{}{}", printable(seen.config), seen.config.ends_with('\n') ? "" : "\n");
+  return 0;
+}
+
 int list(const Arguments& arguments) {
+  if (arguments.has("config")) return print_config(arguments);
   if (arguments.operands.empty()) {
     const size_t cases = expand(axes_of(arguments)).size();
     fmt::print("{}\nKnown failures:\n", kSubjects);
@@ -45,8 +58,11 @@ int list(const Arguments& arguments) {
 }  // namespace
 
 Command list_command() {
+  std::vector<Flag> flags = plan_flags();
+  flags.push_back(
+      {"config", "", "print the config that the subject is built with, after any shrinking"});
   return {"list", "[SUBJECT...]", "Show subjects, axes and cases without running them",
-          0,      kAnyNumber,     plan_flags(),
+          0,      kAnyNumber,     flags,
           list};
 }
 

@@ -28,7 +28,7 @@ void add(std::vector<Request>& requests, Request request) {
   }
   same->defaulted.merge(request.defaulted);
   for (const Mode& mode : request.modes) {
-    if (std::ranges::count(same->modes, mode) == 0) same->modes.push_back(mode);
+    if (!std::ranges::contains(same->modes, mode)) same->modes.push_back(mode);
   }
 }
 

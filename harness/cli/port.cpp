@@ -6,11 +6,11 @@
 #include "cases/subject.h"
 #include "commands.h"
 #include "conclude.h"
+#include "console.h"
 #include "plan.h"
 #include "port/compare.h"
 #include "reports/folder.h"
 #include "run.h"
-#include "schedule/evaluate.h"
 
 namespace gradparity::cli {
 namespace {
@@ -70,22 +70,12 @@ Request only_request(const std::string& subject, const Arguments& arguments, Hos
   return requests.front();
 }
 
-/// The sides are compared on the CPU, whichever device the cases run on.
-port::Side side_of(Request request, Hosts& hosts) {
-  request.modes.clear();
-  request.options.device = Device::cpu;
-  std::map<std::string, std::string> versions;
-  hosts.warm({request}, versions);
-  return [request, &parent = hosts.parent(request)](const port::Given& given) {
-    return evaluate(parent, request, given);
-  };
-}
-
 /// Takes from `own` the options that only the reference's config can have.
 ModelResult compare_sides(Request& own, const Request& reference, const port::Renames& rename,
-                          Hosts& hosts) {
-  const port::Side reference_side = side_of(reference, hosts);
-  port::Evaluation original = reference_side({.survey = true});
+                          port::Side convert, Hosts& hosts) {
+  port::Sides sides{.reference = hosts.evaluator(reference), .convert = std::move(convert)};
+  const port::Evaluation& original = sides.reference_survey =
+      sides.reference({.task = port::Task::survey});
   Request built = own;
   std::optional<SharedConfig> config;
   if (shares_config(own, reference, original)) {
@@ -96,8 +86,8 @@ ModelResult compare_sides(Request& own, const Request& reference, const port::Re
                     config.emplace(original.config).file.string();
   }
   const bool loaded = built.options.pretrained && !library_name(built.subject).empty();
-  ModelResult model = port::compare_port(side_of(built, hosts), reference_side, std::move(original),
-                                         rename, loaded);
+  sides.port = hosts.evaluator(built);
+  ModelResult model = port::compare_port(std::move(sides), rename, loaded);
   model.subject = own.subject + " against " + reference.subject;
   if (config) model.notes.emplace_back("the port is built from the reference's config");
   return model;
@@ -105,14 +95,25 @@ ModelResult compare_sides(Request& own, const Request& reference, const port::Re
 
 std::string reproduce_command(const Arguments& arguments) {
   std::string command = "gradparity port " + shell_word(arguments.operands.at(0));
-  for (const char* flag :
-       {"against", "rename", "size", "pretrained", "trust-remote-code", "python", "seed"}) {
+  for (const char* flag : {"against", "rename", "convert", "batches", "size", "pretrained",
+                           "trust-remote-code", "python", "seed"}) {
     if (!arguments.has(flag)) continue;
     if (arguments.flags.at(flag).empty()) command += fmt::format(" --{}", flag);
     for (const std::string& value : arguments.flags.at(flag))
       command += fmt::format(" --{} {}", flag, shell_word(value));
   }
   return command + " --no-matrix";
+}
+
+port::Side converter(const Arguments& arguments, const Options& options, Hosts& hosts) {
+  if (!arguments.has("convert")) return {};
+  const std::string function = arguments.text("convert");
+  if (!function.contains(':'))
+    throw UsageError{"--convert takes FILE.py:function, such as " + function + ":convert"};
+  const Source source = parse_subject(function).source;
+  if (source != Source::python && source != Source::live)
+    throw UsageError{"--convert takes a Python function, as FILE.py:function"};
+  return hosts.evaluator({function, {}, options});
 }
 
 int check_port(const Arguments& arguments) {
@@ -122,6 +123,8 @@ int check_port(const Arguments& arguments) {
   const port::Renames rename(arguments.has("rename") ? arguments.flags.at("rename")
                                                      : std::vector<std::string>());
   Hosts hosts(arguments.program);
+  if (arguments.has("host"))
+    hosts.adopt(static_cast<int>(arguments.integer("host", 0, 3, INT32_MAX)));
   Request own = only_request(arguments.operands.at(0), arguments, hosts);
   Request reference = only_request(arguments.text("against"), arguments, hosts);
   reference.modes.clear();
@@ -131,8 +134,15 @@ int check_port(const Arguments& arguments) {
   hosts.warm({own, reference}, report.environment);
   prepare_folder(conclusion.folder());
   const Clock::time_point start = Clock::now();
-  CaseResult& result =
-      report.models.emplace_back(compare_sides(own, reference, rename, hosts)).cases.at(0);
+  try {
+    report.models.push_back(
+        compare_sides(own, reference, rename, converter(arguments, own.options, hosts), hosts));
+  } catch (const port::Obstacles& obstacles) {
+    print_error("the port cannot be paired with its reference:");
+    std::ranges::for_each(obstacles.lines, print_error);
+    return 2;
+  }
+  CaseResult& result = report.models.back().cases.at(0);
   result.compared = Compared::port;
   result.reproduce = reproduce_command(arguments);
   result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
@@ -148,8 +158,10 @@ int check_port(const Arguments& arguments) {
 
 Command port_command() {
   std::vector<Flag> flags{
-      {"against", "SUBJECT", "the reference, whose weights and batch both sides get"},
+      {"against", "SUBJECT", "the reference, whose weights and batches both sides get"},
       {"rename", "FROM=TO", "turn a part of the port's names into the reference's; repeatable"},
+      {"convert", "FILE.py:FUNCTION", "a function from the reference's state dict to the port's"},
+      {"host", "FD", "for the Python API and GoogleTest: the socket of a host that holds a model"},
       {"no-matrix", "", "only compare the two, and leave out the port's checkpointing cases"},
       {"jobs", "N", "workers for those cases (default: as cores and memory allow)"}};
   for (const auto& more : {plan_flags(), Conclusion::flags()})

@@ -154,7 +154,7 @@ Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const List
   size_t total = 0;
   for (const Job& job : jobs) {
     total += std::ranges::count_if(job.request.modes, [&](const Mode& mode) {
-      return std::ranges::count(job.done, mode) == 0;
+      return !std::ranges::contains(job.done, mode);
     });
   }
   ProgressDisplay progress(total);

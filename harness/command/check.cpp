@@ -223,7 +223,7 @@ CaseResult judge_on_this_machine(CommandRunner& runner, const Options& options,
   // A fault on one rank reaches the gradients of all, and shows in that rank's trace alone.
   for (int rank = 0; rank < std::ssize(candidate.ranks); ++rank) {
     const bool unexplained = worst->status == Status::fail && !has_cause(*worst);
-    if (unexplained && std::ranges::count(parts, rank) == 0) study(rank);
+    if (unexplained && !std::ranges::contains(parts, rank)) study(rank);
   }
   if (worst->status == Status::inconclusive && !baseline.failure &&
       !same_results(baseline, candidate) && !has_repeatable_losses(trials, control))

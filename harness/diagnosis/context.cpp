@@ -124,7 +124,7 @@ Attempt DiagnosisContext::attempt(const Trial& changed, const std::string& chang
     outcome.fixed = value_kinds();
     outcome.change.clear();
   }
-  if (!outcome && !change.empty() && std::ranges::count(failed_interventions, change) == 0) {
+  if (!outcome && !change.empty() && !std::ranges::contains(failed_interventions, change)) {
     failed_interventions.push_back(change);
   }
   return outcome;

@@ -59,15 +59,6 @@ std::optional<Trial> with_fixes(Trial trial, const std::vector<Diagnosis>& chain
   return trial;
 }
 
-std::string source_line(const std::string& path, int line) {
-  std::ifstream file(path);
-  std::string text;
-  for (int read = 0; read < line; ++read) {
-    if (!std::getline(file, text)) return "";
-  }
-  return text.substr(0, text.find_last_not_of(" \r") + 1);
-}
-
 std::optional<Remedy> remedy_of(const std::vector<Diagnosis>& chain, const Verification& remedies,
                                 size_t index) {
   const Diagnosis& found = chain[index];
@@ -135,6 +126,15 @@ void attach_all(const std::vector<Diagnosis>& chain, const Verification& remedie
 }
 
 }  // namespace
+
+std::string source_line(const std::string& path, int line) {
+  std::ifstream file(path);
+  std::string text;
+  for (int read = 0; read < line; ++read) {
+    if (!std::getline(file, text)) return "";
+  }
+  return text.substr(0, text.find_last_not_of(" \r") + 1);
+}
 
 const Diagnoser::Analysis& Diagnoser::analyze(TrialCache& trials, const Trial& trial) {
   if (const auto known = analyses_.find(trial); known != analyses_.end()) return known->second;

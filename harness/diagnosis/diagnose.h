@@ -44,4 +44,7 @@ class Diagnoser {
   std::map<Trial, Analysis> analyses_;
 };
 
+/// The text of that line, or nothing if it cannot be read.
+std::string source_line(const std::string& path, int line);
+
 }  // namespace gradparity

@@ -24,7 +24,7 @@ struct Crossing {
 };
 
 bool among(const std::vector<Value>& values, uint64_t tensor) {
-  return std::ranges::count(values, tensor, &Value::id) > 0;
+  return std::ranges::contains(values, tensor, &Value::id);
 }
 
 /// The regions that hold either span, in order.
@@ -273,7 +273,7 @@ Found reentrant_grad(DiagnosisContext& context) {
   const Observation& trace = context.trace();
   if (!trace.failure || trace.steps.empty() || !runs_reentrant(trace)) return {};
   const Site& site = trace.failure->site;
-  if (std::ranges::count(trace.steps.back().partial_backwards, site) == 0) return {};
+  if (!std::ranges::contains(trace.steps.back().partial_backwards, site)) return {};
   Attempt fix = context.attempt_non_reentrant();
   if (!fix) return {};
   return Diagnosis{

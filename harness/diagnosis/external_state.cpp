@@ -73,7 +73,7 @@ Attempt restore(DiagnosisContext& context, const Candidates& some, const std::st
 
 bool drifts(const DiagnosisContext& context, const ExternalState& state) {
   return std::ranges::any_of(context.failed.findings, [&](const Finding& finding) {
-    return finding.kind == Kind::state_drift && std::ranges::count(finding.tensors, state.name) > 0;
+    return finding.kind == Kind::state_drift && std::ranges::contains(finding.tensors, state.name);
   });
 }
 
@@ -97,7 +97,7 @@ Candidates one_of_each_group(const Candidates& all) {
 
 Candidates without(Candidates all, std::span<const Candidate> groups) {
   std::erase_if(all, [&](const Candidate& candidate) {
-    return std::ranges::count(groups, group_of(candidate), group_of) > 0;
+    return std::ranges::contains(groups, group_of(candidate), group_of);
   });
   return all;
 }
@@ -281,7 +281,7 @@ Found changed_state(DiagnosisContext& context) {
   const Observation& trace = context.trace();
   Candidates kept = candidates(trace);
   std::erase_if(kept, [&](const Candidate& candidate) {
-    return std::ranges::count(context.trial.restored, candidate.change.state.name) > 0;
+    return std::ranges::contains(context.trial.restored, candidate.change.state.name);
   });
   if (kept.empty()) return {};
   Attempt fix = restore(context, kept, "with all changed state restored for the recomputation");

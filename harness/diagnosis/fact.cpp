@@ -210,7 +210,7 @@ Found gradient_differs(DiagnosisContext& context, double tolerance) {
                         run, op);
     const auto uses = [&](const Op& user) {
       return !op.outputs.empty() &&
-             std::ranges::count(user.inputs, op.outputs[0].id, &Value::id) > 0;
+             std::ranges::contains(user.inputs, op.outputs[0].id, &Value::id);
     };
     const std::vector<Op>& ops = run.steps.back().ops;
     if (const auto user = std::find_if(ops.begin() + (&op - ops.data()) + 1, ops.end(), uses);

@@ -19,7 +19,7 @@ constexpr int kMostStepsBack = 4;
 /// The last operator before `user` that made this very tensor, or null.
 const Op* made_by(const StepRecord& step, const Op& user, const Value& value) {
   for (const Op* op = &user; op-- != step.ops.data();) {
-    if (std::ranges::count(op->outputs, value.id, &Value::id) > 0) return op;
+    if (std::ranges::contains(op->outputs, value.id, &Value::id)) return op;
   }
   return nullptr;
 }
@@ -151,9 +151,9 @@ Sentences changed_between_passes(DiagnosisContext& context, int region) {
         (change.moment == Moment::between || change.moment == Moment::recomputation) &&
         (change.moment == Moment::between || change.state.kind != StateKind::generator) &&
         (region < 0 || change.region == region) &&
-        std::ranges::count(context.trial.restored, change.state.name) == 0;
+        !std::ranges::contains(context.trial.restored, change.state.name);
     if (!counts || names.size() == kMostStatesNamed ||
-        std::ranges::count(names, change.state.name) > 0)
+        std::ranges::contains(names, change.state.name))
       continue;
     changes.push_back(&change);
     names.push_back(change.state.name);

@@ -102,7 +102,7 @@ const Call* call_left_out(const Observation& control, const Observation& run,
   const std::string path = control.path(divergence.ops.first->module);
   for (const Call& call : control.steps.at(divergence.step).calls) {
     if (within(path, control.path(call.module)) && !call.site.file.empty() &&
-        std::ranges::count(calls, call.module, &Call::module) == 0)
+        !std::ranges::contains(calls, call.module, &Call::module))
       return &call;
   }
   return nullptr;
@@ -198,8 +198,8 @@ Found leaf_edited(DiagnosisContext& context) {
   // Point at the operator that allocated the tensor with no graph, not at a view of it.
   const uint64_t storage = edit.inputs[0].storage;
   const auto made = std::find_if(ops.rbegin(), ops.rend(), [&](const Op* op) {
-    return std::ranges::count(op->outputs, storage, &Value::storage) > 0 &&
-           std::ranges::count(op->inputs, storage, &Value::storage) == 0;
+    return std::ranges::contains(op->outputs, storage, &Value::storage) &&
+           !std::ranges::contains(op->inputs, storage, &Value::storage);
   });
   if (made == ops.rend() || requires_grad(**made)) return {};
   if (!has_kind(judge(context.trials, against_control(with(context.trial, Intervention::bypass))),

@@ -89,7 +89,7 @@ std::string fill(std::string_view source, const Values& values) {
       conditions.back().flip();
     } else if (line == "#end") {
       conditions.pop_back();
-    } else if (std::ranges::count(conditions, false) == 0 && !line.starts_with("##")) {
+    } else if (!std::ranges::contains(conditions, false) && !line.starts_with("##")) {
       out += substituted(line, values) + '\n';
     }
   }

@@ -38,9 +38,9 @@ std::string wrapping_blocks(DiagnosisContext& context, const std::vector<std::st
   for (const std::string& block : blocks) add_new(lists, {parent_of(block)});
   const std::vector<ModuleInfo>& modules = context.description().modules;
   const bool are_whole_lists = std::ranges::all_of(modules, [&](const ModuleInfo& module) {
-    if (std::ranges::count(lists, module.path) > 0) return module.kind == ModuleKind::list;
-    return std::ranges::count(lists, parent_of(module.path)) == 0 ||
-           std::ranges::count(blocks, module.path) > 0;
+    if (std::ranges::contains(lists, module.path)) return module.kind == ModuleKind::list;
+    return !std::ranges::contains(lists, parent_of(module.path)) ||
+           std::ranges::contains(blocks, module.path);
   });
   return filled({{"wrapped_blocks", python::literals(are_whole_lists ? lists : blocks)},
                  {"lists", python::flag(are_whole_lists)},

@@ -83,7 +83,7 @@ std::vector<std::string> lora_targets(const Observation& tuned, const Layout& la
   }
   if (adapted.empty()) return layout.adapted;
   const bool pick_others = std::ranges::any_of(tuned.modules, [&](const ModuleInfo& module) {
-    return std::ranges::count(names, last_name(module.path)) > 0 && !adapted.contains(module.path);
+    return std::ranges::contains(names, last_name(module.path)) && !adapted.contains(module.path);
   });
   return pick_others ? std::vector(adapted.begin(), adapted.end()) : names;
 }

@@ -123,7 +123,7 @@ Found activations_retained(DiagnosisContext& context) {
     const Op* op = producer(step, retained.tensor);
     const int around = op == nullptr ? -1 : checkpoint_around(step, op->span);
     if (around < 0 || retained.state.name.starts_with("result[")) continue;
-    if (std::ranges::count(step.regions[around].outputs, retained.tensor, &Value::id) > 0) continue;
+    if (std::ranges::contains(step.regions[around].outputs, retained.tensor, &Value::id)) continue;
     if (largest != nullptr && retained.bytes <= largest->bytes) continue;
     largest = &retained;
     made = op;

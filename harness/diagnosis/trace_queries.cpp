@@ -24,7 +24,7 @@ bool is_by_hand(const StepRecord& step, const Call& call) {
 
 const Op* producer(const StepRecord& step, uint64_t tensor) {
   for (const Op& op : step.ops) {
-    if (!op.backward && std::ranges::count(op.outputs, tensor, &Value::id) > 0) return &op;
+    if (!op.backward && std::ranges::contains(op.outputs, tensor, &Value::id)) return &op;
   }
   return nullptr;
 }
@@ -33,7 +33,7 @@ bool edits(const Op& op, uint64_t storage) {
   for (int index = 0; index < std::ssize(op.inputs) && storage != 0; ++index) {
     if (op.inputs[index].storage != storage) continue;
     const bool in_place = index == 0 && op.name.ends_with('_') && op.name != "detach_";
-    if (in_place || std::ranges::count(op.edited, index) > 0) return true;
+    if (in_place || std::ranges::contains(op.edited, index)) return true;
   }
   return false;
 }

@@ -8,6 +8,7 @@ gradparity_compile_together(gradparity_harness)
 set_source_files_properties(check.cpp exchange.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(gradparity_harness PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+set_property(SOURCE check.cpp PROPERTY COMPILE_DEFINITIONS GRADPARITY_BUILT_PROGRAM="${GRADPARITY_PACKAGE}/bin/gradparity")
 target_compile_options(gradparity_harness PRIVATE -O0 -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(gradparity_harness
   PUBLIC gradparity::checkpoint PRIVATE gp_schedule gp_zoo ${CMAKE_DL_LIBS})

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <gradparity/check.h>
 #include <unistd.h>
 
@@ -37,10 +38,19 @@ Launch second_run(const std::vector<std::string>& arguments) {
   return launch;
 }
 
+/// The `gradparity` command that was installed or built with this library.
+std::string command_line_program() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&become_host), &library);
+  const std::filesystem::path installed =
+      std::filesystem::canonical(library.dli_fname).parent_path() / "gradparity/bin/gradparity";
+  return std::filesystem::exists(installed) ? installed.string() : GRADPARITY_BUILT_PROGRAM;
+}
+
 Mode mode_of(const std::string& label) {
   Mode mode;
   std::istringstream parts(label);
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     if (std::string part; std::getline(parts, part, '/')) mode.*axis = parse<Enum>(part);
   });
   return mode;
@@ -72,7 +82,7 @@ Checked libtorch::check_case(const std::string& subject, const std::string& mode
       .surveyed = [&](const Configuration& found, int) { configuration = found; }};
   Schedule done = run_jobs({{request, &parent}}, 1, listener);
   if (axes &&
-      std::ranges::count(modes_for(request_of(*axes), configuration), request.modes.front()) == 0) {
+      !std::ranges::contains(modes_for(request_of(*axes), configuration), request.modes.front())) {
     return {Checked::Outcome::skipped, "this is not among the subject's default cases"};
   }
   CaseResult& result = done.models.at(0).cases.at(0);
@@ -81,6 +91,26 @@ Checked libtorch::check_case(const std::string& subject, const std::string& mode
   // If nothing checkpoints, skipping every case would read as a pass.
   const bool skipped = result.status == Status::unsupported && result.reason != native::kNoRegions;
   return {skipped ? Checked::Outcome::skipped : Checked::Outcome::failed, describe(result)};
+}
+
+Checked libtorch::check_port(const std::string& subject, const std::string& reference,
+                             const std::vector<std::string>& flags,
+                             const std::vector<std::string>& arguments) {
+  if (std::getenv(kServing) != nullptr) become_host();
+  const WarmParent parent(second_run(arguments));
+  std::string folder = std::filesystem::temp_directory_path() / "gradparity-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return {.text = "cannot make a folder like " + folder};
+  Launch command{{command_line_program(), "port", native::kLinked + subject, "--against", reference,
+                  "--no-matrix"}};
+  if (!std::ranges::any_of(flags,
+                           [](const std::string& flag) { return flag.starts_with("--out"); }))
+    command.arguments.append_range(std::array<std::string, 2>{"--out", folder});
+  command.arguments.append_range(flags);
+  command.arguments.emplace_back("--host");
+  auto [status, text] = run_to_the_end(command, parent.socket());
+  std::filesystem::remove_all(folder);
+  if (status == 0) return {Checked::Outcome::passed};
+  return {.text = text.substr(0, text.rfind("Report: " + folder))};
 }
 
 }  // namespace gradparity

@@ -59,7 +59,8 @@ class LibTorchHost : public Host {
                        exchange_ ? &*exchange_ : nullptr, recorder);
       if (trial.survey)
         session_->record_facts(
-            recipe_.self_contained ? 0 : batches_to_draw(options_, /*indexed=*/true));
+            recipe_.self_contained ? 0 : batches_to_draw(options_, /*indexed=*/true),
+            recipe_.config);
     });
   }
 
@@ -81,7 +82,7 @@ class LibTorchHost : public Host {
     seen.config = recipe_.config;
     seen.model_type = recipe_.model_type;
     if (large_) at::set_num_threads(given.threads);
-    guarded(FailureKind::raised, [&] { evaluate_subject(*built_, options_.seed, given, seen); });
+    guarded(FailureKind::raised, [&] { evaluate_subject(*built_, options_, given, seen); });
   }
 
  private:

@@ -5,7 +5,7 @@
 namespace gradparity::native {
 
 /// Starts the name of a subject that is registered in this program itself.
-inline const std::string kLinked = "linked:";
+inline const std::string kLinked = "live:";
 
 /// Why a subject that never checkpoints is unsupported.
 inline constexpr const char* kNoRegions =

@@ -53,10 +53,7 @@ Subject self_test_subject() {
     return output.sum();
   };
   return {.model = model,
-          .batch =
-              [](int) {
-                return Batch{{"input", at::ones({64, 4}).requires_grad_()}};
-              },
+          .batch = [](int) { return Batch{{"input", at::ones({64, 4}).requires_grad_()}}; },
           .forward = forward};
 }
 

@@ -110,10 +110,11 @@ void Session::start_training() {
   }
 }
 
-void Session::record_facts(int batches) {
+void Session::record_facts(int batches, const std::string& config) {
   SubjectFacts facts{.has_switch = subject_.enable_checkpointing != nullptr,
                      .batches = batches,
-                     .more_batches = batches > 0};
+                     .more_batches = batches > 0,
+                     .config = config};
   facts.has_frozen_parameters = std::ranges::any_of(
       tree_.parameters, [](const Tree::Leaf& leaf) { return !leaf.tensor.requires_grad(); });
   if (subject_.disable_checkpointing) facts.flags = {"disable_checkpointing"};

@@ -17,7 +17,7 @@ class Session {
           Exchange* exchange, Recorder& recorder);
 
   /// `batches` is how many of the subject's to run, or 0 if they are of gradparity's making.
-  void record_facts(int batches);
+  void record_facts(int batches, const std::string& config);
   void train(const Pass& pass);
   void collect(double divisor);
   void update(std::optional<uint64_t> seed);

@@ -97,7 +97,7 @@ StateWatcher::Edge StateWatcher::take(bool copy) {
   Edge edge;
   for (const Place& place : places_) {
     if (trial_.tracing == Tracing::full) edge.readings.push_back(place.read());
-    if (std::ranges::count(trial_.restored, place.state.name) > 0)
+    if (std::ranges::contains(trial_.restored, place.state.name))
       edge.kept.push_back(place.keep(copy));
   }
   return edge;

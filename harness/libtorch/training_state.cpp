@@ -58,7 +58,7 @@ void TrainingState::record_changes(Recorder& recorder) const {
 }
 
 std::function<void()> TrainingState::resetter(const std::vector<std::string>& names) const {
-  const auto wanted = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+  const auto wanted = [&](const std::string& name) { return std::ranges::contains(names, name); };
   const auto copy = [](const at::Tensor& tensor) {
     return tensor.defined() ? tensor.detach().clone() : tensor;
   };
@@ -99,8 +99,8 @@ void TrainingState::find_leaves(const Operator& call) {
 
 std::vector<std::pair<std::string, at::Tensor>> TrainingState::leaves(const Tensors& inputs) {
   std::erase_if(leaves_, [&](const auto& leaf) {
-    return leaf.expired() || std::ranges::count(inputs, leaf._unsafe_get_target(),
-                                                &at::Tensor::unsafeGetTensorImpl) > 0;
+    return leaf.expired() || std::ranges::contains(inputs, leaf._unsafe_get_target(),
+                                                   &at::Tensor::unsafeGetTensorImpl);
   });
   std::vector<std::pair<std::string, at::Tensor>> named;
   named.reserve(leaves_.size());

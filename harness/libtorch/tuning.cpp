@@ -15,12 +15,12 @@ Tuner::Tuner(torch::nn::Module& model, const Trial& trial) {
   const bool lora = trial.mode.tuning == Tuning::lora;
   if (!lora && trial.mode.tuning != Tuning::freeze_bottom) throw not_applied(trial.mode.tuning);
   for (const Tree::Leaf& parameter : tree.parameters) {
-    if (lora || std::ranges::count(trial.layout.frozen, parameter.name) > 0) {
+    if (lora || std::ranges::contains(trial.layout.frozen, parameter.name)) {
       parameter.tensor.set_requires_grad(false);
     }
   }
   for (const Tree::Node& node : tree.modules) {
-    if (lora && std::ranges::count(trial.layout.adapted, node.path) > 0) attach(*node.module);
+    if (lora && std::ranges::contains(trial.layout.adapted, node.path)) attach(*node.module);
   }
   if (std::ranges::none_of(model.parameters(),
                            [](auto& parameter) { return parameter.requires_grad(); })) {

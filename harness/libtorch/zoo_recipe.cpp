@@ -35,7 +35,7 @@ Subject as_subject(const std::shared_ptr<zoo::Model>& model) {
 }  // namespace
 
 Recipe zoo_recipe(const std::string& place, const Options& options) {
-  const bool stored = std::ranges::count(zoo::model_types(), place) == 0 &&
+  const bool stored = !std::ranges::contains(zoo::model_types(), place) &&
                       (place.find_first_of("./") != std::string::npos || fs::exists(place));
   zoo::Config config = stored ? zoo::Config::read(place) : zoo::small_config(place);
   if (!stored && (options.pretrained || options.size == Size::full)) {

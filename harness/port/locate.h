@@ -1,31 +1,33 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "port/classify.h"
+#include "recording/evaluation.h"
+
+// Finds where two programs part, by their values alone. Names, modules and layouts may all differ.
 
 namespace gradparity::port {
 
-/// The entry to or exit from one of the port's module calls, in a forward or a backward pass.
-struct Edge {
-  std::string module;
-  bool opens = false;  ///< An entry. A backward enters a module at its output.
-  bool block = false;  ///< The module is one of the repeated blocks.
-  /// Nothing where the sides have no tensors to compare.
-  std::optional<TensorVerdict> verdict;
+/// One side's trace, and the places in it of the outputs that are compared.
+struct Traced {
+  const std::vector<TracedValue>& values;
+  std::vector<int> outputs;
 };
 
-struct FirstDivergence {
-  std::string module;  ///< The module whose code ran just before `edge`. Empty for the root.
-  Edge edge;           ///< The first that differs.
-
-  /// Whether the difference is too small to come from another layout, such as a transpose.
-  [[nodiscard]] bool subtle() const;
+struct Mismatch {
+  const TracedValue* port = nullptr;       ///< The operator at fault.
+  const TracedValue* reference = nullptr;  ///< What the reference does there, if that is known.
+  bool cuts_graph = false;                 ///< Its result has no graph, and the reference's has.
 };
 
-/// The first edge at which the port and the reference diverge, if there is one.
-std::optional<FirstDivergence> first_divergence(const std::vector<Edge>& edges);
+/// The first value of the port that the reference does not compute, if the two do not agree again
+/// after it or if the reference computes nearly the same. Values within `tolerance` are the same.
+std::optional<Mismatch> first_wrong_value(const Traced& port, const Traced& reference,
+                                          double tolerance);
+
+/// For forwards that agree: the first operator in the backward that is given the right gradient and
+/// passes on a wrong one.
+std::optional<Mismatch> first_wrong_gradient(const Traced& port, const Traced& reference,
+                                             double tolerance);
 
 }  // namespace gradparity::port

@@ -3,22 +3,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
-#include <set>
+#include <ranges>
 
 #include "judging/structure.h"
+#include "port/layer_order.h"
 #include "reports/text.h"
 
 namespace gradparity::port {
 namespace {
 
 using NameList = std::vector<std::string>;
+using Rename = std::function<std::string(const std::string&)>;
 
-/// All the names of each weight, keyed by the name under which the survey lists it.
-std::map<std::string, NameList> aliases(const Evaluation& survey) {
-  std::map<std::string, NameList> all;
-  for (const Snapshot& weight : survey.weights) all[weight.name] = {weight.name};
-  for (const auto& [alias, first] : survey.tied) all[first].push_back(alias);
+/// All the names of a weight, the first one first.
+NameList names_of(const Snapshot& weight, const Evaluation& survey) {
+  NameList all{weight.name};
+  for (const auto& [alias, first] : survey.tied) {
+    if (first == weight.name) all.push_back(alias);
+  }
   return all;
 }
 
@@ -31,50 +33,25 @@ Finding tie_finding(const std::string& first, const std::string& second, bool in
       .tensors = {first, second}};
 }
 
-/// Takes out of `ours` and `theirs` each pair for which `fits` holds.
-template <class Item>
-void take_pairs(std::vector<const Item*>& ours, std::vector<const Item*>& theirs,
-                const auto& name_of, const auto& fits, std::vector<Pair>& pairs) {
-  std::erase_if(theirs, [&](const Item* other) {
-    const auto own =
-        std::ranges::find_if(ours, [&](const Item* item) { return fits(*item, *other); });
-    if (own == ours.end()) return false;
-    pairs.push_back({name_of(**own), name_of(*other)});
-    ours.erase(own);
-    return true;
-  });
+/// With each block's weight named once.
+std::string listed(const NameList& names) {
+  NameList distinct;
+  for (const std::string& name : names) add_new(distinct, {without_numbers(name)});
+  return some_of(names.size() > distinct.size() ? distinct : names, 12);
 }
 
-template <class Item>
-std::vector<const Item*> addresses(const std::vector<Item>& items) {
-  std::vector<const Item*> all;
-  all.reserve(items.size());
-  for (const Item& item : items) all.push_back(&item);
-  return all;
+void note_own_buffers(const NameList& buffers, WeightPairing& result) {
+  if (!buffers.empty())
+    result.notes.push_back("buffers that have no counterpart keep their own values: " +
+                           some_of(buffers));
 }
 
-}  // namespace
-
-const Snapshot* named(const std::vector<Snapshot>& tensors, const std::string& name) {
-  const auto found = std::ranges::find(tensors, name, &Snapshot::name);
-  return found == tensors.end() ? nullptr : &*found;
-}
-
-int64_t elements(const Snapshot& tensor) {
-  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-}
-
-std::string describe_shape(const Snapshot& port, const Snapshot& reference) {
-  return fmt::format("{}: the port has [{}], the reference [{}]", port.name,
-                     fmt::join(port.shape, ", "), fmt::join(reference.shape, ", "));
-}
-
-WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
-                           const Renames& rename) {
+/// It does not look at shapes yet.
+WeightPairing pair_by_name(const Evaluation& port, const Evaluation& reference,
+                           const Rename& rename) {
   std::map<std::string, const Snapshot*> theirs;
   for (const Snapshot& weight : reference.weights) theirs[weight.name] = &weight;
   for (const auto& [alias, first] : reference.tied) theirs[alias] = theirs[first];
-  const std::map<std::string, NameList> own_names = aliases(port);
 
   WeightPairing result;
   std::map<std::string, std::string> claimed_names;
@@ -85,7 +62,7 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
     const bool parameter = own.role == Role::weight;
     const Snapshot* match = nullptr;
     std::string matched_as;
-    for (const std::string& name : own_names.at(own.name)) {
+    for (const std::string& name : names_of(own, port)) {
       const auto found = theirs.find(rename(name));
       if (found == theirs.end()) continue;
       const auto claim = claimed_names.try_emplace(found->first, own.name).first;
@@ -104,74 +81,201 @@ WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
       }
       if (match == nullptr) std::tie(match, matched_as) = std::tie(found->second, name);
     }
-    if (match != nullptr && match->shape == own.shape) {
+    // A buffer of another shape, such as a causal mask for another length, is the port's own.
+    if (match != nullptr && (parameter || squeezed(match->shape) == squeezed(own.shape))) {
       result.copied.push_back({own.name, match->name});
-      if (parameter || match->role == Role::weight)
-        result.compared.push_back({own.name, match->name});
-    } else if (!parameter) {
-      unpaired_buffers.push_back(own.name);
-    } else if (match == nullptr) {
-      result.port_only.push_back(own.name);
+      if (parameter || match->role == Role::weight) result.compared.insert(own.name);
     } else {
-      result.shape_errors.push_back({.kind = Kind::wrong_grad,
-                                     .message = describe_shape(own, *match),
-                                     .module = parent_of(own.name),
-                                     .tensors = {own.name}});
+      (parameter ? result.port_only : unpaired_buffers).push_back(own.name);
     }
   }
-  std::erase_if(result.compared, [&](const Pair& pair) { return tie_errors.contains(pair.port); });
+  for (const std::string& name : tie_errors) result.compared.erase(name);
   for (const Snapshot& other : reference.weights) {
     NameList& unpaired = other.role == Role::weight ? result.reference_only : unpaired_buffers;
     if (!claimed.contains(&other)) unpaired.push_back(other.name);
   }
-  if (!unpaired_buffers.empty()) {
-    result.notes.push_back("buffers that have no counterpart keep their own values: " +
-                           some_of(unpaired_buffers));
-  }
+  note_own_buffers(unpaired_buffers, result);
   return result;
 }
 
-std::vector<Pair> pair_inputs(const Evaluation& port, const Evaluation& reference,
-                              const Renames& rename) {
-  std::vector<const Input*> ours = addresses(port.inputs);
-  std::vector<const Input*> theirs = addresses(reference.inputs);
-  const auto name_of = [](const Input& input) { return input.values.name; };
-  const auto same_name = [&](const Input& own, const Input& other) {
-    return rename(name_of(own)) == name_of(other);
-  };
-  const auto same_kind = [](const Input& own, const Input& other) {
-    return own.values.floating() == other.values.floating() &&
-           own.values.shape.size() == other.values.shape.size();
-  };
-  std::vector<Pair> pairs;
-  take_pairs(ours, theirs, name_of, same_name, pairs);
-  // If any name matches, both sides use the same names, so the remaining inputs keep theirs.
-  if (!pairs.empty()) {
-    for (const Input* other : theirs) pairs.push_back({name_of(*other), name_of(*other)});
-    return pairs;
-  }
-  take_pairs(ours, theirs, name_of, same_kind, pairs);
-  if (!theirs.empty()) {
-    throw UsageError{
-        fmt::format("the port has no input like the reference's '{}': pair them with --rename",
-                    name_of(*theirs.front()))};
-  }
-  return pairs;
+std::set<std::string> those_in_use(const NameList& names, const Evaluation& survey) {
+  const std::set<std::string> used = used_parameters(survey);
+  std::set<std::string> some(names.begin(), names.end());
+  std::erase_if(some, [&](const std::string& name) { return !used.contains(name); });
+  return some;
 }
 
-std::vector<Pair> pair_outputs(const Evaluation& port, const Evaluation& reference,
-                               const Renames& rename) {
-  std::vector<const Snapshot*> ours = addresses(port.outputs);
-  std::vector<const Snapshot*> theirs = addresses(reference.outputs);
-  const auto name_of = [](const Snapshot& output) { return output.name; };
-  std::vector<Pair> pairs;
-  take_pairs(
-      ours, theirs, name_of, [&](auto& own, auto& other) { return rename(own.name) == other.name; },
-      pairs);
-  take_pairs(
-      ours, theirs, name_of,
-      [](auto& own, auto& other) { return elements(own) == elements(other); }, pairs);
-  return pairs;
+std::string owner_type(const Evaluation& survey, const std::string& weight) {
+  const auto found = std::ranges::find(survey.modules, parent_of(weight), &ModuleInfo::path);
+  return found == survey.modules.end() ? "" : found->type;
+}
+
+/// Two types of layer, such as Linear and Conv1D, may keep their matrices the other way round. A
+/// square one is taken to lie as the others of those two types do.
+void find_layouts(const Evaluation& port, const Evaluation& reference, Reading& reading,
+                  WeightPairing& result) {
+  using Types = std::pair<std::string, std::string>;
+  std::map<Types, bool> is_transposed;
+  std::vector<std::pair<Pair*, Types>> squares;
+  NameList misfits;
+  for (Pair& pair : result.copied) {
+    const Snapshot& own = *named(port.weights, pair.port);
+    const Snapshot& other = *named(reference.weights, pair.reference);
+    const std::vector<int64_t> shape = squeezed(own.shape);
+    const std::vector<int64_t> their_shape = squeezed(other.shape);
+    const Types types{owner_type(port, own.name), owner_type(reference, other.name)};
+    const bool fits_reversed = own.role == Role::weight && shape.size() == 2 &&
+                               types.first != types.second &&
+                               std::ranges::equal(shape, their_shape | std::views::reverse);
+    if (fits_reversed && shape == their_shape) {
+      squares.emplace_back(&pair, types);
+    } else if (fits_reversed || shape == their_shape) {
+      pair.transposed = fits_reversed;
+      if (shape.size() == 2) is_transposed[types] = fits_reversed;
+    } else {
+      Snapshot shown{.name = without_numbers(own.name), .shape = own.shape};
+      add_new(misfits, {describe_shape(shown, other)});
+    }
+  }
+  for (const auto& [pair, types] : squares) {
+    const auto known = is_transposed.find(types);
+    pair->transposed = known != is_transposed.end()
+                           ? known->second
+                           : reading.ask("layout of " + types.first + ' ' + types.second, 2) == 1;
+  }
+  result.obstacles.append_range(misfits);
+  if (!misfits.empty() && !reference.config.empty()) {
+    result.obstacles.emplace_back(
+        "the reference's sizes are in its config, which `gradparity list SUBJECT --config` prints");
+  }
+}
+
+/// Those that the user did not spell out.
+void note_inferred(const std::map<std::string, std::string>& by_order, WeightPairing& result) {
+  NameList renamed;
+  NameList turned;
+  for (const Pair& pair : result.copied) {
+    if (pair.transposed) turned.push_back(pair.port);
+    if (by_order.contains(pair.port) && !pair.port.ends_with(".bias"))
+      add_new(renamed, {without_numbers(pair.port) + " = " + without_numbers(pair.reference)});
+  }
+  if (!renamed.empty()) result.notes.push_back("paired by order and shape: " + join(renamed, ", "));
+  if (!turned.empty()) result.notes.push_back("transposed: " + listed(turned));
+}
+
+/// The port's parameters that come from one tensor of the reference and hold more than it does.
+void find_copies(const Evaluation& reference, const Evaluation& converted, WeightPairing& result) {
+  std::map<std::string, std::pair<NameList, int64_t>> made_of;
+  for (const Pair& pair : result.copied) {
+    const NameList& sources = converted.sources.at(pair.reference);
+    if (sources.size() != 1 || !result.compared.contains(pair.port)) continue;
+    made_of[sources.front()].first.push_back(pair.port);
+    made_of[sources.front()].second += elements(*named(converted.weights, pair.reference));
+  }
+  for (const auto& [source, made] : made_of) {
+    const auto& [names, count] = made;
+    if (names.size() > 1 && count > elements(*named(reference.weights, source)))
+      result.tie_errors.push_back(tie_finding(names[0], names[1], /*in_port=*/false));
+  }
+}
+
+/// As a bias of zeros or a scale of ones is, which a function makes up where the reference has
+/// none.
+bool is_constant(const Snapshot& tensor) {
+  if (!tensor.floating()) return true;
+  const Moments moments = moments_of(tensor.view());
+  return std::fabs(moments.values[1]) == moments.values[0];
+}
+
+}  // namespace
+
+WeightPairing pair_weights(const Evaluation& port, const Evaluation& reference,
+                           const Renames& rename, Reading& reading) {
+  WeightPairing result = pair_by_name(port, reference, std::cref(rename));
+  const auto by_order = pair_by_order(port, those_in_use(result.port_only, port), reference,
+                                      those_in_use(result.reference_only, reference), reading);
+  result = pair_by_name(port, reference, [&](const std::string& name) {
+    return by_order.contains(name) ? by_order.at(name) : rename(name);
+  });
+  // Parameters that one side alone has are a fault of the port. Those left on both may be the same.
+  if (!those_in_use(result.port_only, port).empty() &&
+      !those_in_use(result.reference_only, reference).empty()) {
+    result.obstacles = {
+        "nothing in the reference pairs with the port's " + listed(result.port_only),
+        "nothing in the port pairs with the reference's " + listed(result.reference_only)};
+  }
+  find_layouts(port, reference, reading, result);
+  note_inferred(by_order, result);
+  return result;
+}
+
+WeightPairing pair_converted(const Evaluation& port, const Evaluation& reference,
+                             const Evaluation& converted) {
+  WeightPairing result;
+  NameList absent;
+  NameList untraced;
+  NameList own_buffers;
+  std::set<std::string> taken;
+  std::set<std::string> read;
+  for (const Snapshot& own : port.weights) {
+    const bool parameter = own.role == Role::weight;
+    NameList names = names_of(own, port);
+    std::erase_if(names,
+                  [&](const std::string& name) { return !converted.sources.contains(name); });
+    taken.insert_range(names);
+    if (names.empty()) {
+      (parameter ? absent : own_buffers).push_back(own.name);
+      continue;
+    }
+    const Snapshot& given = *named(converted.weights, names.front());
+    const NameList& sources = converted.sources.at(given.name);
+    for (const std::string& name : names) {
+      read.insert_range(converted.sources.at(name));
+      if (parameter && converted.sources.at(name) != sources)
+        result.tie_errors.push_back(tie_finding(given.name, name, /*in_port=*/true));
+    }
+    if (squeezed(given.shape) != squeezed(own.shape)) {
+      add_new(result.obstacles, {fmt::format("{}: the port has [{}], and --convert gives [{}]",
+                                             without_numbers(own.name), fmt::join(own.shape, ", "),
+                                             fmt::join(given.shape, ", "))});
+      continue;
+    }
+    result.copied.push_back({own.name, given.name});
+    if (!parameter) continue;
+    if (!sources.empty()) {
+      result.compared.insert(own.name);
+    } else {
+      (is_constant(given) ? result.port_only : untraced).push_back(own.name);
+    }
+  }
+  NameList spare;
+  NameList unread;
+  for (const Snapshot& given : converted.weights) {
+    if (!taken.contains(given.name)) spare.push_back(given.name);
+  }
+  for (const Snapshot& other : reference.weights) {
+    if (read.contains(other.name) || !other.floating()) continue;
+    unread.push_back(other.name);
+    if (other.role == Role::weight) result.reference_only.push_back(other.name);
+  }
+  const std::set<std::string> needed = those_in_use(absent, port);
+  if (needed.empty()) {
+    result.port_only.append_range(absent);
+  } else {
+    result.obstacles.push_back("--convert gives nothing for the port's " + listed(absent));
+  }
+  if (!untraced.empty()) {
+    result.obstacles.push_back(
+        "--convert must keep to torch's operators, since autograd cannot follow it to " +
+        listed(untraced));
+  }
+  NameList& remarks = result.obstacles.empty() ? result.notes : result.obstacles;
+  if (!spare.empty())
+    remarks.push_back("the port has no place for what --convert gives as " + listed(spare));
+  if (!unread.empty()) remarks.push_back("--convert never read the reference's " + listed(unread));
+  note_own_buffers(own_buffers, result);
+  find_copies(reference, converted, result);
+  return result;
 }
 
 }  // namespace gradparity::port

@@ -1,18 +1,15 @@
 #pragma once
 
-#include "port/evidence.h"
+#include "port/runner.h"
 
 namespace gradparity::port {
 
-/// Adds to `result` what the verdicts show: counts, findings with their place, and the status.
-/// `blocks` are the port's repeated blocks.
-void judge(const Evidence& evidence, const Renames& rename, const std::vector<std::string>& blocks,
-           CaseResult& result);
+/// Compares the sides in all their steps. Adds to `result` the counts, the findings with their
+/// places, and the status.
+void judge(const Sides& sides, CaseResult& result);
 
-/// Adds a finding, or a note if they do not train, for the parameters that only one side has.
-/// `run` is that side's evaluation with a backward, or null if there was none. `others` are the
-/// names that only the other side has.
-void list_one_sided(const std::vector<std::string>& names, bool in_port, const Evaluation* run,
-                    const std::vector<std::string>& others, CaseResult& result);
+/// Fills in `result` for a side that did not run. The port's own exception is a finding.
+void report_failure(const Failure& failure, const std::string& printed, bool of_port,
+                    CaseResult& result);
 
 }  // namespace gradparity::port

@@ -105,7 +105,15 @@ class PythonHost : public Host {
   void open_self_test() override { call("open_self_test", Options{}); }
 
   void evaluate(const port::Given& given, port::Evaluation& seen) override {
-    call("evaluate", members(given), nb::cast(&seen, nb::rv_policy::reference));
+    call("evaluate", nb::cast(&given, nb::rv_policy::reference),
+         nb::cast(&seen, nb::rv_policy::reference));
+  }
+
+  void convert(const std::string& function, const port::Given& given,
+               port::Evaluation& seen) override {
+    const SubjectName parsed = parse_subject(function);
+    call("convert", parsed.place, parsed.function, nb::cast(&given, nb::rv_policy::reference),
+         nb::cast(&seen, nb::rv_policy::reference));
   }
 
   std::vector<std::string> sources() override {

@@ -88,9 +88,7 @@ void bind_recorder(nb::module_& module) {
       .def(
           "graph",
           [](Recorder& self, int number, const PySite& where, Text backend, int regions,
-             bool has_budget) {
-            self.graph({number, site(where), backend, regions, has_budget});
-          },
+             bool has_budget) { self.graph({number, site(where), backend, regions, has_budget}); },
           nb::kw_only(), "number"_a, "site"_a, "backend"_a, "regions"_a, "has_budget"_a)
       .def("batch_storage", &Recorder::batch_storage)
       .def("buffer_storage", &Recorder::buffer_storage)
@@ -103,7 +101,7 @@ void bind_recorder(nb::module_& module) {
           [](Recorder& self, bool has_switch, bool switch_is_on, bool switch_is_wanted,
              bool has_peft, bool has_frozen_parameters, const std::vector<std::string>& flags,
              int batches, bool more_batches, bool is_pipeline_stage, bool finds_unused,
-             bool makes_process_group, bool ranks_share_batches) {
+             bool makes_process_group, bool ranks_share_batches, Text config) {
             self.facts({.has_switch = has_switch,
                         .switch_is_on = switch_is_on,
                         .switch_is_wanted = switch_is_wanted,
@@ -115,12 +113,13 @@ void bind_recorder(nb::module_& module) {
                         .is_pipeline_stage = is_pipeline_stage,
                         .finds_unused = finds_unused,
                         .makes_process_group = makes_process_group,
-                        .ranks_share_batches = ranks_share_batches});
+                        .ranks_share_batches = ranks_share_batches,
+                        .config = config});
           },
           nb::kw_only(), "has_switch"_a, "switch_is_on"_a, "switch_is_wanted"_a, "has_peft"_a,
           "has_frozen_parameters"_a, "flags"_a, "batches"_a, "more_batches"_a,
           "is_pipeline_stage"_a = false, "finds_unused"_a = false, "makes_process_group"_a = false,
-          "ranks_share_batches"_a = false)
+          "ranks_share_batches"_a = false, "config"_a = "")
       .def(
           "subject_code",
           [](Recorder& self, Text build, Text reentrant, Text non_reentrant, Text disable,

@@ -37,7 +37,7 @@ void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
       .def_ro("finds_unused", &ParallelTraits::finds_unused)
       .def_ro("static_graph", &ParallelTraits::static_graph)
       .def_ro("zero_stage", &ParallelTraits::zero_stage);
-  each_axis([&]<class Enum>(Enum Mode::*axis) {
+  each_axis([&]<class Enum>(Enum Mode::* axis) {
     trial.def_prop_ro(Names<Enum>::what.data(),
                       [axis](const Trial& self) { return name(self.mode.*axis); });
   });

@@ -105,7 +105,7 @@ void check_subject(Host& host, const Assignment& job, Channel& channel,
                   std::move(survey));
   const ModelResult& model = checker.model();
   channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes,
-                               checker.configuration(), "", built}));
+                               checker.configuration(), "", model.config, built}));
   answer_cases(channel, [&](const Mode& mode) { return checker.check(mode); });
 }
 

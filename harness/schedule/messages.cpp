@@ -106,7 +106,7 @@ void serialize(auto& archive, Opened& opened) {
 }
 void serialize(auto& archive, Surveyed& surveyed) {
   archive(surveyed.model_class, surveyed.parameters, surveyed.notes, surveyed.configuration,
-          surveyed.activity, surveyed.built);
+          surveyed.activity, surveyed.config, surveyed.built);
 }
 
 template <class Message>

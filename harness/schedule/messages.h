@@ -53,6 +53,7 @@ struct Surveyed {
   Configuration configuration;
   std::string
       activity;  ///< If set, this only says what the worker is busy with, and another follows.
+  std::string config;
   Opened built;  ///< For a subject that is built in each trial.
 };
 

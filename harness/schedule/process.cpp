@@ -59,7 +59,7 @@ std::string describe_exit(int status) {
 
 bool killed_from_outside(int status) {
   constexpr std::array kSignals{SIGKILL, SIGTERM, SIGINT, SIGHUP};
-  return WIFSIGNALED(status) && std::ranges::count(kSignals, WTERMSIG(status)) > 0;
+  return WIFSIGNALED(status) && std::ranges::contains(kSignals, WTERMSIG(status));
 }
 
 int usable_cores() {

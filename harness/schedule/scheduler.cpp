@@ -69,7 +69,7 @@ class Scheduler {
  private:
   void plan(size_t job, std::vector<Mode> modes) {
     std::erase_if(modes,
-                  [&](const Mode& mode) { return std::ranges::count(jobs_[job].done, mode) > 0; });
+                  [&](const Mode& mode) { return std::ranges::contains(jobs_[job].done, mode); });
     pending_[job] = units_of(modes);
     result_.models[job].cases.resize(modes.size());
     modes_[job] = std::move(modes);
@@ -94,7 +94,7 @@ class Scheduler {
     std::optional<size_t> most;
     for (size_t job = 0; job < jobs_.size(); ++job) {
       if (pending_[job].empty() ||
-          (!is_small(job) && std::ranges::count(workers_, job, &Worker::job) > 0))
+          (!is_small(job) && std::ranges::contains(workers_, job, &Worker::job)))
         continue;
       if (!most || pending_[job].size() > pending_[*most].size()) most = job;
     }
@@ -163,7 +163,7 @@ class Scheduler {
   void on_built(const Opened& built) {
     listener_.sources(built.sources);
     if (!built.bad_subject.empty() &&
-        std::ranges::count(result_.bad_subjects, built.bad_subject) == 0)
+        !std::ranges::contains(result_.bad_subjects, built.bad_subject))
       result_.bad_subjects.push_back(built.bad_subject);
   }
 
@@ -186,6 +186,7 @@ class Scheduler {
       model.model_class = found.model_class;
       model.parameters = found.parameters;
       model.notes = found.notes;
+      model.config = found.config;
       replan(worker.job, found.configuration);
       worker.stage = Worker::Stage::checking;
     } else {

@@ -34,6 +34,28 @@ std::string last_line(std::string text) {
 
 }  // namespace
 
+std::pair<int, std::string> run_to_the_end(const Launch& launch, int socket) {
+  Capture output;
+  pid_t pid = -1;
+  {
+    const Fd writer = output.take_writer();
+    const pid_t parent = getpid();
+    pid = fork();
+    if (pid < 0) throw std::system_error(errno, std::generic_category(), "fork");
+    if (pid == 0) {
+      settle_child(writer.get(), parent, SIGKILL);
+      become(launch, socket);
+    }
+  }
+  while (output.fd() >= 0) {
+    wait_readable({output.fd()}, after(60));
+    output.drain();
+  }
+  int status = 0;
+  waitpid(pid, &status, 0);
+  return {status, output.take()};
+}
+
 std::map<std::string, std::string> host_environment(Device device) {
   std::map<std::string, std::string> variables{
       // Threads do not survive a fork, so no library may start a thread pool before it.

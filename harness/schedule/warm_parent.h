@@ -20,6 +20,9 @@ struct Launch {
   auto operator<=>(const Launch&) const = default;
 };
 
+/// Runs a program that is no host, with this socket. Gives its wait status and what it printed.
+std::pair<int, std::string> run_to_the_end(const Launch& launch, int socket);
+
 /// The variables that a host needs, to run its trials on this device.
 std::map<std::string, std::string> host_environment(Device device);
 
@@ -40,6 +43,8 @@ class WarmParent {
   ~WarmParent();
 
   [[nodiscard]] pid_t pid() const { return pid_; }
+  /// For a program that is to use this parent in the caller's place.
+  [[nodiscard]] int socket() const { return channel_.fd(); }
   std::vector<std::string> expand(const Request& request);
   /// Gives the versions of the host's libraries. If loading them starts CUDA, the parent is started
   /// again without them.

@@ -194,6 +194,8 @@ def test_googletest_has_a_test_for_each_case_with_the_finding_as_its_failure(tmp
     assert results[f"frozen_inputs.non_reentrant_{mode}"] == "COMPLETED"
     assert results[f"frozen_inputs.selective_{mode}"] == "SKIPPED"
     assert "never calls gradparity::checkpoint" in results[f"never_checkpoints.reentrant_{mode}"]
+    assert results["healthy_dropout.port"] == "COMPLETED"
+    assert "cannot be paired with its reference" in results["frozen_inputs.port"]
     assert "did you mean 'fp32'" in results["healthy_dropout.axes"]
     assert "did you mean 'frozen_inputs'" in results[f"frozen_input.offload_{mode}"]
 

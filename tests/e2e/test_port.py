@@ -28,9 +28,7 @@ def test_the_zoo_matches_transformers_and_then_runs_the_matrix(tmp_path, name):
     status, case, (matrix,) = port(tmp_path, f"native:{name}", f"hf:{name}", *FP32)
     assert (status, case["findings"], case["reason"]) == (0, [], None)
     assert case["grads"]["compared"] > 20 and case["grads"]["unused"] == 0
-    assert case["cleared"] == (
-        "within the reference's own rounding" if name == "llama" else "vanishes in float64"
-    )
+    assert case["cleared"].startswith("shrinks in float64" if name == "llama" else "vanishes in float64")
     assert matrix["subject"] == f"native:{name}" and len(matrix["cases"]) == 2
 
 
@@ -40,7 +38,7 @@ def test_the_zoo_loads_real_weights_and_matches_transformers_on_them(tmp_path, n
 
     folder = snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
     status, case, _ = port(tmp_path, f"native:{folder}", folder, "--pretrained", "--no-matrix")
-    assert (status, case["cleared"]) == (0, "vanishes in float64")
+    assert status == 0 and case["cleared"].startswith("vanishes in float64")
     assert "the port had loaded the same weights by itself" in case["notes"]
 
 
@@ -76,7 +74,6 @@ def test_a_planted_mistake_is_caught_and_placed(tmp_path, mistake, kinds, module
         ({"tie_word_embeddings": False}, "lm_head", "one tensor in the reference, and two in the port"),
         ({"mlp_bias": True}, "model.layers.0.mlp.gate_proj", "only the port has 6 parameters"),
         ({"num_hidden_layers": 1}, "model.layers.1.self_attn.q_proj", "only the reference has 9"),
-        ({"vocab_size": 100}, "model.embed_tokens", "the port has [100, 32], the reference [128, 32]"),
     ],
 )
 def test_a_mistake_in_a_cpp_port_is_caught_and_placed(tmp_path, changes, module, message):
@@ -84,6 +81,13 @@ def test_a_mistake_in_a_cpp_port_is_caught_and_placed(tmp_path, changes, module,
     finding = case["findings"][0]
     assert (status, finding["cause"], finding["module"]) == (1, "port-differs", module)
     assert message in finding["message"]
+
+
+def test_other_sizes_are_bad_input(tmp_path):
+    done = gradparity(
+        "port", native_llama(tmp_path, vocab_size=100), "--against", f"native:{PORTS}", cwd=tmp_path
+    )
+    assert done.returncode == 2 and "the port has [100, 32], the reference [128, 32]" in done.stderr
 
 
 def test_the_same_code_gives_equal_bits_and_its_command_runs_it_again(tmp_path):

@@ -81,7 +81,11 @@ def main():
     path += os.environ.get("PYTHONPATH", "").split(os.pathsep)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, path)))}
     if (ROOT / "build" / "lib").exists():
-        folders = [ROOT / "build" / "lib", ROOT / "build" / "package" / "gradparity" / "lib", os.environ.get("LD_LIBRARY_PATH")]
+        folders = [
+            ROOT / "build" / "lib",
+            ROOT / "build" / "package" / "gradparity" / "lib",
+            os.environ.get("LD_LIBRARY_PATH"),
+        ]
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, filter(None, folders)))
     failed = [part for part in options.parts or PARTS if not run_part(part, options, environment)]
     print(f"Failed: {', '.join(failed)}" if failed else "All passed.", f"The results are in {options.out}")

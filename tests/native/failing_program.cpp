@@ -10,3 +10,5 @@ GRADPARITY_TESTS(frozen_input, {{"checkpoint", "offload"},
                                 {"precision", "fp32"},
                                 {"tuning", "full"},
                                 {"parallel", "none"}});
+GRADPARITY_PORT_TEST(healthy_dropout, "live:healthy_dropout");
+GRADPARITY_PORT_TEST(frozen_inputs, "native:llama");

@@ -60,10 +60,7 @@ inline gradparity::Subject subject_of(
     const Body& body = [](Net& self, const Tensor& x) { return self.stack(self.stem(x)); }) {
   return {
       .model = net,
-      .batch =
-          [](int) {
-            return gradparity::Batch{{"x", torch::randn({8, 12, 8})}};
-          },
+      .batch = [](int) { return gradparity::Batch{{"x", torch::randn({8, 12, 8})}}; },
       .forward =
           [=](const gradparity::Batch& batch) { return body(*net, batch.at("x")).square().mean(); },
       .enable_checkpointing = [net](Flavour flavour) { net->options = {flavour}; }};

@@ -108,14 +108,14 @@ bool save_file(Change change, const char* path, const struct stat& status) {
 
 bool before_create(int base, const char* name) {
   Path path;
-  struct stat status {};
+  struct stat status{};
   return !is_logged(base, name, false, path) || lstat(path, &status) == 0 ||
          log_change(created, path);
 }
 
 bool before_open(int base, const char* name, int flags) {
   Path path;
-  struct stat status {};
+  struct stat status{};
   const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
   if ((!writes && (flags & O_CREAT) == 0) || !is_logged(base, name, true, path)) return true;
   if (lstat(path, &status) != 0) return (flags & O_CREAT) == 0 || log_change(created, path);
@@ -136,7 +136,7 @@ bool before_open(int base, const char* name, int flags) {
 bool before_remove(int base, const char* name) {
   Path path;
   Path text = {};
-  struct stat status {};
+  struct stat status{};
   if (!is_logged(base, name, false, path) || lstat(path, &status) != 0) return true;
   if (S_ISLNK(status.st_mode))
     return readlink(path, text, PATH_MAX - 1) > 0 && log_change(removed_link, path, text);
@@ -148,7 +148,7 @@ bool before_remove(int base, const char* name) {
 bool before_rename(int from_base, const char* from_name, int to_base, const char* to_name) {
   Path from = {};
   Path to = {};
-  struct stat status {};
+  struct stat status{};
   const bool from_logged = is_logged(from_base, from_name, false, from);
   const bool to_logged = is_logged(to_base, to_name, false, to);
   if ((!from_logged && !to_logged) || to[0] == '\0' || lstat(from, &status) != 0) return true;

@@ -115,6 +115,7 @@ Checker::Checker(Runner& runner, Diagnose diagnose, const Options& options, Surv
   if (!seen.modules.empty()) model_.model_class = seen.modules.front().type;
   for (const ParameterInfo& parameter : seen.parameters) model_.parameters += parameter.elements;
   model_.notes = seen.notes;
+  model_.config = seen.facts.config;
   configuration_ = survey.configuration;
   compiles_itself_ = seen.calls_compiled_code;
   if (survey.plain.failure) {
@@ -270,7 +271,7 @@ CaseResult Checker::decide(const Mode& mode) {
   const Run& run = trials_.run(trial);
   const Run& control = trials_.run(control_of(trial));
   for (const std::string& note : run.main().notes) {
-    if (std::ranges::count(model_.notes, note) == 0) notes.push_back(note);
+    if (!std::ranges::contains(model_.notes, note)) notes.push_back(note);
   }
   result.notes.insert(result.notes.begin(), notes.begin(), notes.end());
   result.output = output_of(run);

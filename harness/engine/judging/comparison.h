@@ -22,6 +22,9 @@ struct Comparison {
   Trial baseline;
   Trial candidate;
   Effect (*check_effect)(TrialCache&, const Comparison&) = nullptr;
+  /// False for a port. Its operators cannot be laid beside the baseline's, it may keep constants in
+  /// another dtype, and it has a rounding of its own.
+  bool same_code = true;
 
   /// The same with `change(trial)` applied to both trials.
   [[nodiscard]] Comparison on_both_sides(const auto& change) const {

@@ -14,7 +14,7 @@ namespace {
 using Strings = std::vector<std::string>;
 
 bool listed(const Strings& names, const std::string& name) {
-  return std::ranges::count(names, name) > 0;
+  return std::ranges::contains(names, name);
 }
 
 bool backward_finished(const Observation& run, const StepRecord& step, const Region& region) {

@@ -69,7 +69,7 @@ RegionCounts count_regions(const Trial& trial, const Observation& run, const Obs
                                                             trains_inside(run, step, region)));
       if (region.reentrant() == variant.reentrant) {
         ++counts.as_asked;
-      } else if (std::ranges::count(trial.layout.own_regions, region.site) == 0 &&
+      } else if (!std::ranges::contains(trial.layout.own_regions, region.site) &&
                  !nests_both_flavours(step, region)) {
         ++counts.other_flavour;
       }

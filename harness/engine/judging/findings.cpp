@@ -124,7 +124,7 @@ std::vector<Finding> findings_of(const Deltas& faults, const GradCounts& counts,
       finding.error = example.relative();
     const auto proof = std::ranges::find(measurements, false, &Measurement::passed);
     if (proof != measurements.end() &&
-        std::ranges::count(some, Relation::differs, &Delta::relation) > 0) {
+        std::ranges::contains(some, Relation::differs, &Delta::relation)) {
       finding.evidence.push_back("It is not rounding: " + describe(*proof) + ".");
     }
     findings.push_back(std::move(finding));

@@ -67,29 +67,59 @@ struct Remainders {
   }
 };
 
-/// A remainder is a fault unless unseeded randomness or a float32-only operator explains it.
-void classify_remainders(TrialCache& trials, const Trial& baseline, const Remainders& remainder,
+/// One program may keep a constant in float32 that the other computes in float64, such as a rotary
+/// frequency. That can do as much as rounding every weight to float32 does.
+Noise noise_of_constants(TrialCache& trials, const Trial& baseline, const Remainders& remainder,
+                         const OpenDifferences& differences) {
+  Noise noise;
+  const auto exceeds = [&](double factor) {
+    return differences.any([&](const Delta& delta) {
+      return remainder.persists(delta) && remainder(delta) > factor * noise.limit(delta.key);
+    });
+  };
+  for (int index = 1; index <= kNoiseRuns && exceeds(1); ++index) {
+    const Trial sample = with_moved_weights(baseline, index, kFloat32Roundoff);
+    noise.add(trials.run(baseline), trials.run(sample));
+    trials.forget(sample);
+    if (noise.runs() > 1 && exceeds(kFarBeyondOneRepeat)) break;
+  }
+  return noise;
+}
+
+/// A remainder is a fault unless unseeded randomness or something that stays in float32 explains
+/// it.
+void classify_remainders(TrialCache& trials, const Comparison& wide, const Remainders& remainder,
                          OpenDifferences& differences) {
+  const Trial& baseline = wide.baseline;
   const Noise random = noise_between_repeats(trials, baseline, differences, remainder);
   differences.mark_inconclusive(kUnseededRandomness, [&](const Delta& delta) {
     return remainder.persists(delta) &&
            remainder(delta) <= kWidestMargin * random.largest_anywhere(delta.key);
   });
-  Trial jittered = baseline;
-  jittered.jitter = 1;
   Noise narrow_operators;
-  narrow_operators.add(trials.run(baseline), trials.run(jittered));
+  Noise constants;
+  if (wide.same_code) {
+    narrow_operators.add(trials.run(baseline), trials.run(with_scaled_loss(baseline, 1)));
+  } else {
+    constants = noise_of_constants(trials, baseline, remainder, differences);
+  }
+  const double beyond_rounding = differences.beyond_rounding();
   const auto is_fault = [&](const Delta& delta) {
     const double most =
         kFloat32Remainder * remainder.scale(delta) * delta.difference.reference_norm;
     const double noise = is_gradient(delta) ? narrow_operators.largest_anywhere(delta.key) : 0;
-    return remainder.persists(delta) && remainder(delta) > kWidestMargin * std::min(noise, most);
+    return remainder.persists(delta) &&
+           remainder(delta) >
+               std::max(kWidestMargin * std::min(noise, most), constants.limit(delta.key));
   };
   const auto sizes = [&](const Delta& delta) {
     return Sizes{remainder(delta), remainder.sizes(delta).noise,
                  remainder.scale(delta) * delta.difference.reference_norm};
   };
   differences.mark_faults(differences.measure(Experiment::float64, is_fault, sizes), is_fault);
+  differences.mark_inconclusive(kTooNoisy, [&](const Delta& delta) {
+    return !wide.same_code && remainder(delta) > beyond_rounding;
+  });
 }
 
 }  // namespace
@@ -126,7 +156,7 @@ bool rerun_in_float64(TrialCache& trials, const Comparison& comparison, const Co
                              wide.candidate.loss_scale / comparison.candidate.loss_scale,
                              differences.roundoff};
   const auto persists = std::bind_front(&Remainders::persists, &remainder);
-  if (differences.any(persists)) classify_remainders(trials, wide.baseline, remainder, differences);
+  if (differences.any(persists)) classify_remainders(trials, wide, remainder, differences);
   differences.mark_passed(differences.measure(
       differences.any(persists) ? Experiment::float64_noise : Experiment::float64, every_difference,
       std::bind_front(&Remainders::sizes, &remainder)));
@@ -136,11 +166,7 @@ bool rerun_in_float64(TrialCache& trials, const Comparison& comparison, const Co
 bool rerun_in_fp32(TrialCache& trials, const Comparison& comparison, OpenDifferences& differences) {
   const auto error = [](const Delta& delta) { return delta.difference.error_norm; };
   const Noise random = noise_between_repeats(trials, comparison.baseline, differences, error);
-  double largest = 0;
-  for (const Delta& delta : differences.open)
-    largest = std::max(largest, delta.difference.reference_norm);
-  // Halfway between one rounding and the gradient's own size, on a logarithmic scale.
-  const double beyond_rounding = std::sqrt(differences.roundoff) * largest;
+  const double beyond_rounding = differences.beyond_rounding();
   differences.mark_inconclusive(
       "the control differs from itself by more than rounding", [&](const Delta& delta) {
         const double own = random.largest_anywhere(delta.key);

@@ -98,7 +98,7 @@ std::optional<Retention> measure(TrialCache& trials, const Trial& trial) {
     bookkeeping += kRandomStateBytes;
     if (region.span < 0) continue;
     const int outer = checkpoint_around(step, step.spans[region.span].parent);
-    if (std::ranges::count(regions, outer) > 0) continue;
+    if (std::ranges::contains(regions, outer)) continue;
     // A custom checkpoint does its bookkeeping inside its own forward. DeepSpeed's keeps the CPU's
     // state a second time, as that of its accelerator.
     const int64_t own =
@@ -145,7 +145,7 @@ int64_t bytes_of_weights_and_tables(const Observation& run, const PassIndex& ind
       origin.from_weights |= unseen || source.from_weights || input.parameter;
     }
     for (const Value& output : op->outputs) {
-      const bool is_view = std::ranges::count(op->inputs, output.storage, &Value::storage) > 0;
+      const bool is_view = std::ranges::contains(op->inputs, output.storage, &Value::storage);
       if (is_view && op->edited.empty()) {
         if (op->inputs.front().parameter) storages[output.storage].from_weights = true;
       } else {

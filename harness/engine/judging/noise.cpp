@@ -7,6 +7,17 @@
 
 namespace gradparity {
 
+Trial with_scaled_loss(Trial trial, int sample) {
+  trial.jitter = sample;
+  return trial;
+}
+
+Trial with_moved_weights(Trial trial, int sample, double roundoff) {
+  trial.weight_jitter = roundoff;
+  trial.weight_jitter_seed = sample;
+  return trial;
+}
+
 void Noise::add(const Run& control, const Run& rerun) {
   if (rerun.failure) return;
   ++runs_;

@@ -3,8 +3,15 @@
 #include <map>
 
 #include "judging/deltas.h"
+#include "recording/trial.h"
 
 namespace gradparity {
+
+/// The trial with its loss scaled, which changes the roundings of the backward and nothing else.
+Trial with_scaled_loss(Trial trial, int sample);
+
+/// The trial with its weights moved by a roundoff, which changes the roundings of the forward.
+Trial with_moved_weights(Trial trial, int sample, double roundoff);
 
 /// How far each tensor has differed between a control and other runs of it.
 class Noise {

@@ -7,6 +7,10 @@
 
 namespace gradparity {
 
+inline constexpr const char* kTooNoisy =
+    "the two sides differ by far more than one rounding, and so does each from itself when its "
+    "weights are rounded another way";
+
 inline bool is_gradient(const Delta& delta) { return delta.key.role == Role::gradient; }
 inline bool every_difference(const Delta& /*delta*/) { return true; }
 
@@ -27,6 +31,13 @@ struct OpenDifferences {
   bool may_stop_early = false;
 
   bool any(const auto& matches) const { return std::ranges::any_of(open, matches); }
+
+  /// Halfway between one rounding of the largest tensor and its own size, on a logarithmic scale.
+  [[nodiscard]] double beyond_rounding() const {
+    double largest = 0;
+    for (const Delta& delta : open) largest = std::max(largest, delta.difference.reference_norm);
+    return std::sqrt(roundoff) * largest;
+  }
 
   /// Measures the `chosen` difference that has the largest ratio of error to noise.
   Measurement measure(Experiment experiment, const auto& chosen, const auto& sizes_of) const {

@@ -42,13 +42,13 @@ bool may_be_rebuilt(const Divergence& divergence, const Observation& run) {
   }
   std::vector<Value> changed = recomputed_op->inputs;
   std::erase_if(changed, [&](const Value& input) {
-    return std::ranges::count(forward->inputs, input.fingerprint, &Value::fingerprint) > 0;
+    return std::ranges::contains(forward->inputs, input.fingerprint, &Value::fingerprint);
   });
   // A value that the forward itself made is stale, and not rebuilt.
   return std::ranges::any_of(changed, [&](const Value& input) {
     return is_later(input) && std::any_of(forward, recomputed_op, [&](const Op& op) {
              return op.backward &&
-                    std::ranges::count(op.outputs, input.fingerprint, &Value::fingerprint) > 0;
+                    std::ranges::contains(op.outputs, input.fingerprint, &Value::fingerprint);
            });
   });
 }

@@ -56,7 +56,7 @@ std::optional<std::string> lack_of_signal(const Run& control, const Run& checkpo
   // An optimizer that steps from a hook leaves no gradient, and shows in the weights instead.
   const bool weights_changed =
       std::ranges::any_of(control.main().steps, [](const StepRecord& step) {
-        return std::ranges::count(step.tensors, Role::weight, &Snapshot::role) > 0;
+        return std::ranges::contains(step.tensors, Role::weight, &Snapshot::role);
       });
   if (found.non_zero.empty() && !(found.zero.empty() && weights_changed)) {
     return "no gradient carries a signal: each is zero or absent";

@@ -21,19 +21,6 @@ using namespace thresholds;
 
 bool is_loss(const Delta& delta) { return delta.key.role == Role::loss; }
 
-/// The baseline with its loss scaled, which changes the roundings of the backward and nothing else.
-Trial with_scaled_loss(Trial baseline, int sample) {
-  baseline.jitter = sample;
-  return baseline;
-}
-
-/// The baseline with its weights moved by a roundoff, which changes the roundings of the forward.
-Trial with_moved_weights(Trial baseline, int sample, double roundoff) {
-  baseline.weight_jitter = roundoff;
-  baseline.weight_jitter_seed = sample;
-  return baseline;
-}
-
 /// Finds faults that a float64 run hides: a changed dtype, such as autocast that is not restored,
 /// and code that runs for one dtype only. Returns whether the two forwards differ.
 bool compare_traces(TrialCache& trials, const Comparison& comparison, const Trial& traced_baseline,
@@ -96,8 +83,8 @@ void require_equal_state(const Run& baseline, const Run& scaled, OpenDifferences
                           is_fault);
 }
 
-/// Samples noise with `sample(1)`, `sample(2)` and so on while a `chosen` difference exceeds it.
-/// Marks those that still exceed it as faults, and returns the measurement of the rest.
+/// Samples noise with `sample(side, 1)`, `sample(side, 2)` and so on while a `chosen` difference
+/// exceeds it. Marks those that still exceed it as faults, and returns the measurement of the rest.
 Measurement compare_with_noise(TrialCache& trials, const Comparison& comparison, const auto& sample,
                                const auto& chosen, OpenDifferences& differences) {
   Noise noise;
@@ -120,7 +107,11 @@ Measurement compare_with_noise(TrialCache& trials, const Comparison& comparison,
            size.error > std::sqrt(differences.roundoff) * delta.difference.reference_norm;
   };
   for (int index = 1; index <= kNoiseRuns && differences.any(exceeds); ++index) {
-    noise.add(trials.run(comparison.baseline), trials.run(sample(index)));
+    const Trial& side =
+        comparison.same_code || index % 2 == 1 ? comparison.baseline : comparison.candidate;
+    noise.add(trials.run(side), trials.run(sample(side, index)));
+    // Only the variants of checkpointing share samples.
+    if (!comparison.same_code) trials.forget(sample(side, index));
     if (noise.runs() > 1 && differences.may_stop_early && differences.any(is_beyond_doubt)) {
       differences.mark_faults(differences.measure(Experiment::own_rounding, is_beyond_doubt, sizes),
                               is_beyond_doubt);
@@ -155,14 +146,14 @@ void compare_with_own_rounding(TrialCache& trials, const Comparison& comparison,
   const Trial& baseline = comparison.baseline;
   if (!forwards_differ)
     require_equal_state(trials.run(baseline), trials.run(first_sample), differences);
-  const auto for_gradients = [&](int index) {
+  const auto for_gradients = [&](const Trial& side, int index) {
     if (index == 1) return first_sample;
-    const Trial scaled = with_scaled_loss(baseline, index);
+    const Trial scaled = with_scaled_loss(side, index);
     return forwards_differ ? with_moved_weights(scaled, index, differences.roundoff) : scaled;
   };
   // State derived from gradients would scale with the loss, so a scaled loss cannot measure it.
-  const auto for_others = [&](int index) {
-    return with_moved_weights(baseline, index, differences.roundoff);
+  const auto for_others = [&](const Trial& side, int index) {
+    return with_moved_weights(side, index, differences.roundoff);
   };
   const Measurement gradients =
       compare_with_noise(trials, comparison, for_gradients, is_gradient, differences);
@@ -198,11 +189,30 @@ void explain_compiled(TrialCache& trials, const Comparison& comparison,
   }
 }
 
+/// Two programs share no trace, so the dtypes and the noise of both passes must decide.
+void explain_other_code(TrialCache& trials, const Comparison& comparison,
+                        OpenDifferences& differences) {
+  const bool ran_finer = rerun_in_float64(trials, comparison, comparison, differences);
+  if (differences.open.empty() || !differences.explanation.faults.empty()) return;
+  const double limit = differences.beyond_rounding();
+  differences.may_stop_early = true;
+  const Trial first_sample =
+      with_moved_weights(with_scaled_loss(comparison.baseline, 1), 1, differences.roundoff);
+  compare_with_own_rounding(trials, comparison, first_sample, true, differences);
+  differences.mark_inconclusive(kTooNoisy, [&](const Delta& delta) {
+    return !ran_finer && delta.difference.error_norm > limit;
+  });
+}
+
 Explanation run_experiments(TrialCache& trials, const Comparison& comparison,
                             std::vector<Delta> differing) {
   const Run& baseline = trials.run(comparison.baseline);
   OpenDifferences differences{std::move(differing),
                               roundoff(comparison.candidate, baseline.main())};
+  if (!comparison.same_code) {
+    explain_other_code(trials, comparison, differences);
+    return differences.explanation;
+  }
   if (is_compiled(trials, comparison)) {
     explain_compiled(trials, comparison, differences);
     return differences.explanation;

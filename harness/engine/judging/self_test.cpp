@@ -29,7 +29,7 @@ std::optional<std::string> unseen_in_self_test(const Observation& control, const
   if (std::ranges::none_of(step.accumulations, in_nested_backward)) {
     return "the backward pass of a reentrant region was not seen";
   }
-  if (std::ranges::count(step.regions, OutputGradient::nonzero, &Region::output_gradient) == 0) {
+  if (!std::ranges::contains(step.regions, OutputGradient::nonzero, &Region::output_gradient)) {
     return "the gradient at the outputs of a region was not seen";
   }
   // Where allocations are not seen at all, each case says so and cannot pass.

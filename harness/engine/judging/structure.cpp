@@ -51,7 +51,7 @@ class Tree {
   void outermost(const std::string& path, const auto& pick, Paths& found) const {
     const Paths picked = pick(path);
     for (const std::string& child : children(path)) {
-      if (std::ranges::count(picked, child) > 0) {
+      if (std::ranges::contains(picked, child)) {
         found.push_back(child);
       } else {
         outermost(child, pick, found);
@@ -81,7 +81,7 @@ Paths call_order(const Observation& run) {
 Paths callable(const Tree& tree, const Paths& wanted, const Paths& called) {
   Paths found;
   for (const std::string& path : wanted) {
-    const Paths some = std::ranges::count(called, path) > 0
+    const Paths some = std::ranges::contains(called, path)
                            ? Paths{path}
                            : callable(tree, tree.children(path), called);
     found.insert(found.end(), some.begin(), some.end());
@@ -93,8 +93,7 @@ Paths callable(const Tree& tree, const Paths& wanted, const Paths& called) {
 Paths wrappable(const Observation& survey, const Paths& called) {
   const Tree tree(survey);
   Paths siblings;
-  tree.outermost(
-      "", [&](const std::string& path) { return tree.alike(path); }, siblings);
+  tree.outermost("", [&](const std::string& path) { return tree.alike(path); }, siblings);
   for (const Paths& choice : {repeated_blocks(survey), siblings, tree.children("")}) {
     Paths found = callable(tree, choice, called);
     if (!found.empty()) return found;
@@ -129,7 +128,7 @@ Paths adapter_targets(const Observation& survey, const Paths& called) {
 /// The parameters of whatever is entered before the middle block.
 Paths bottom(const Observation& survey, const Paths& blocks, const Paths& called) {
   Paths ordered = called;
-  std::erase_if(ordered, [&](const auto& path) { return std::ranges::count(blocks, path) == 0; });
+  std::erase_if(ordered, [&](const auto& path) { return !std::ranges::contains(blocks, path); });
   if (ordered.empty()) return {};
   const auto cut = std::ranges::find(called, ordered[ordered.size() / 2]);
   const std::set<std::string> below(called.begin(), cut);

@@ -45,6 +45,8 @@ class TrialCache {
     return runs_.emplace(trial, std::move(run)).first->second;
   }
 
+  void forget(const Trial& trial) { runs_.erase(trial); }
+
   void keep_only(const auto& wanted) {
     std::erase_if(runs_, [&](const auto& entry) { return !wanted(entry.first); });
   }

@@ -162,7 +162,7 @@ bool is_plain_fault(const Delta& delta) {
 }
 
 bool has_kind(const CaseResult& result, Kind kind) {
-  return std::ranges::count(result.findings, kind, &Finding::kind) > 0;
+  return std::ranges::contains(result.findings, kind, &Finding::kind);
 }
 
 std::string describe_failure(const Run& run) {

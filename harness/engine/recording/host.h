@@ -100,6 +100,11 @@ class Host {
 
   /// For `gradparity port`. It is the last thing that its worker does, so nothing is put back.
   virtual void evaluate(const port::Given& given, port::Evaluation& seen) = 0;
+  /// In the place of `open` and `evaluate`, for port::Task::convert.
+  virtual void convert(const std::string& /*function*/, const port::Given& /*given*/,
+                       port::Evaluation& /*seen*/) {
+    throw HostError({FailureKind::bad_subject, "--convert takes a Python function"});
+  }
 
   /// The user's own files that have been read so far, whether or not `open` succeeded.
   virtual std::vector<std::string> sources() { return {}; }

@@ -230,11 +230,12 @@ struct SubjectFacts {
   bool finds_unused = false;       ///< A wrapper of its own searches for unused parameters.
   bool makes_process_group = false;
   bool ranks_share_batches = false;  ///< Its own sharding splits layers, and not the data alone.
+  std::string config;                ///< As in ModelResult.
 
   void serialize(auto& archive) {
     archive(has_switch, switch_is_on, switch_is_wanted, switch_cannot_be_turned_off, has_peft,
             has_frozen_parameters, flags, batches, more_batches, is_pipeline_stage, finds_unused,
-            makes_process_group, ranks_share_batches);
+            makes_process_group, ranks_share_batches, config);
   }
 };
 

@@ -69,7 +69,7 @@ void Recorder::describe(std::vector<ModuleInfo> modules, std::vector<ParameterIn
 }
 
 void Recorder::note(const std::string& text) {
-  if (std::ranges::count(observation_.notes, text) == 0) observation_.notes.push_back(text);
+  if (!std::ranges::contains(observation_.notes, text)) observation_.notes.push_back(text);
 }
 
 bool Recorder::weight_changed(const std::string& name, uint64_t fingerprint) const {

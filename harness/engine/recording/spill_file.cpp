@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <filesystem>
@@ -104,20 +105,27 @@ std::shared_ptr<const char> adopt(int64_t offset, int64_t size, uint64_t fingerp
   return bytes;
 }
 
+void adopt_tensor(Snapshot& snapshot) {
+  if (snapshot.offset < 0) return;
+  const int64_t size = packed_size(snapshot.view());
+  const auto written = adopt(snapshot.offset, size, snapshot.fingerprint);
+  // A process that is no fork of this one could not know what the file already held.
+  snapshot.offset = find_equal(written.get(), size, snapshot.fingerprint).value_or(snapshot.offset);
+  snapshot.stored = adopt(snapshot.offset, size, snapshot.fingerprint);
+  release(snapshot.stored.get(), size);
+}
+
 void adopt_tensors(Run& run) {
   for (Observation& rank : run.ranks) {
-    for (StepRecord& step : rank.steps) {
-      for (Snapshot& snapshot : step.tensors) {
-        if (snapshot.offset < 0) continue;
-        const int64_t size = packed_size(snapshot.view());
-        const auto written = adopt(snapshot.offset, size, snapshot.fingerprint);
-        // A process that is no fork of this one could not know what the file already held.
-        snapshot.offset =
-            find_equal(written.get(), size, snapshot.fingerprint).value_or(snapshot.offset);
-        snapshot.stored = adopt(snapshot.offset, size, snapshot.fingerprint);
-      }
-    }
+    for (StepRecord& step : rank.steps) std::ranges::for_each(step.tensors, adopt_tensor);
   }
+}
+
+void borrow(Snapshot& snapshot) {
+  if (snapshot.offset < 0) return;
+  const int64_t size = packed_size(snapshot.view());
+  snapshot.stored = {static_cast<const char*>(map(size, PROT_READ, file, snapshot.offset)),
+                     [size](const char* start) { munmap(const_cast<char*>(start), size); }};
 }
 
 void release(const char* bytes, int64_t size) {

@@ -26,8 +26,12 @@ std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint);
 /// In the worker: the bytes that a fork has put. Their space is freed with the last pointer.
 std::shared_ptr<const char> adopt(int64_t offset, int64_t size, uint64_t fingerprint);
 
-/// The same for every tensor of a run.
+/// The same for one tensor if it is in the file, and for every tensor of a run.
+void adopt_tensor(Snapshot& snapshot);
 void adopt_tensors(Run& run);
+
+/// In a process that shares the file: makes readable a tensor that the worker has adopted.
+void borrow(Snapshot& snapshot);
 
 /// Drops from memory the pages that reading has brought in.
 void release(const char* bytes, int64_t size);

@@ -103,13 +103,24 @@ inline constexpr double kScaledGradientNorm = 256;
 inline constexpr double kLossScaleBackoff = 128;
 inline constexpr int kLossScaleTries = 4;
 
-// Ports, which are compared in float32.
+// Ports.
 
 /// The roundoff of float32, which is the least that storing a result can add to its error.
 inline constexpr double kFloat32Roundoff = 0x1p-24;
 
-/// The norm of n rounding errors varies by about 1 / sqrt(2 n) of itself: under a tenth from here
-/// on. A smaller tensor is too small a sample of its own rounding, so more runs measure it.
-inline constexpr int64_t kFewElements = 64;
+/// Of a reference whose batches gradparity makes or varies: one in eval mode, and one in both
+/// modes.
+inline constexpr int kPortBatches = 2;
+
+/// Where weights can be paired in several ways, each is tried, up to this many. That covers three
+/// projections, two norms, two layers of an MLP, and four conventions for the labels.
+inline constexpr int kMostReadings = 96;
+
+/// Summaries of two unrelated tensors agree this well in all of four moments about once in a
+/// million pairs. So two that do are one value, computed slightly wrong. It only places a fault.
+inline constexpr double kNearlyTheSame = 0x1p-12;
+
+/// One of those ways is taken if every other leaves an error that is this many times larger.
+inline constexpr double kDecisiveReading = 16;
 
 }  // namespace gradparity::thresholds

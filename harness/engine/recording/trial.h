@@ -111,6 +111,7 @@ struct Layout {
 struct Trial {
   Mode mode;
   bool checkpointing = false;
+  bool runs_port = false;  ///< For `gradparity port`: the port, and not its reference.
   bool survey = false;     ///< The host records SubjectFacts.
   bool describes = false;  ///< The host records SubjectCode, and need not run a step.
   int steps = thresholds::kFewestSteps;
@@ -148,7 +149,7 @@ struct Trial {
   Layout layout;
 
   [[nodiscard]] bool has(Intervention intervention) const {
-    return std::ranges::count(interventions, intervention) > 0;
+    return std::ranges::contains(interventions, intervention);
   }
   /// Factors between 1/2 and 1 that stay well apart, and so cannot overflow what did not before.
   [[nodiscard]] double jitter_factor() const;
@@ -184,7 +185,7 @@ struct Trial {
     archive(checkpointing, survey, steps, loss_scale, batch_cycle, move_weights, cast_weights,
             float64, jitter, weight_jitter, weight_jitter_seed, repeat, tracing, interventions,
             only_region, restored, watched, reset_between_steps, layout, describes,
-            traces_gradients, remedy_code, remedy_globals, repeated_modules, warn_only);
+            traces_gradients, remedy_code, remedy_globals, repeated_modules, warn_only, runs_port);
   }
 };
 

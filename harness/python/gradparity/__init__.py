@@ -1,5 +1,5 @@
 """Checks that gradient checkpointing changes nothing but memory and time."""
 
-from gradparity.api import Result, assert_parity, check
+from gradparity.api import Result, assert_parity, assert_port, check, check_port
 
-__all__ = ["Result", "assert_parity", "check"]
+__all__ = ["Result", "assert_parity", "assert_port", "check", "check_port"]

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from gradparity import _engine, evaluation, self_test
-from gradparity._engine import Evaluation, Options, Rank, Recorder, Trial
+from gradparity import _engine, self_test
+from gradparity._engine import Evaluation, Given, Options, Rank, Recorder, Trial
 from gradparity.common import errors, gpu, libraries, notes
 from gradparity.common.subject import BadSubject, NeedsRanks, Subject, Unsupported
 from gradparity.modes import compiler, own_ranks, parallel
 from gradparity.modes.tuning import TUNERS, tuning_key
 from gradparity.modes.wrapper import Setting
+from gradparity.port import conversion, evaluation
 from gradparity.probes import graphs, interpose
 from gradparity.session import Session, refuse_unknown_values, seed_all
 from gradparity.subjects import user_code
@@ -37,7 +38,8 @@ def _start_kernels() -> None:
 
 
 class Host:
-    def __init__(self, live: Callable[[], Any] | None = None) -> None:
+    def __init__(self, live: Callable[[str], Any] | None = None) -> None:
+        """`live` gives the function that a caller of the API has passed for a name."""
         self.live = live
         self.subject: Subject | None = None
         self.tuned: dict[str, nn.Module] = {}
@@ -101,7 +103,7 @@ class Host:
             if self.live:
                 if not self.loads_in_trials:
                     gc.unfreeze()  # The caller's tensors were frozen along with the warm parent.
-                self.subject = user_code.from_result(self.live(), self.place, options)
+                self.subject = user_code.from_result(self.live(self.place)(), self.place, options)
             elif self.function:
                 with own_ranks.building():
                     self.subject = user_code.load(self.place, self.function, options)
@@ -144,11 +146,16 @@ class Host:
     def open_self_test(self, options: Options) -> None:
         self.options, self.subject, self.copies = options, self_test.build(), True
 
-    def evaluate(self, given: dict[str, Any], seen: Evaluation) -> None:
-        if self.large:
-            torch.set_num_threads(given["threads"])
-        seed_all(self.options.seed + 1)
-        evaluation.evaluate(self._build(), given, seen)
+    def evaluate(self, given: Given, seen: Evaluation) -> None:
+        subject = self._build()
+        torch.set_num_threads(given.threads if self.large and not self.live else 1)
+        seed_all(self.options.seed + 1 + given.seed)
+        evaluation.evaluate(subject, given, seen)
+
+    def convert(self, place: str, name: str, given: Given, seen: Evaluation) -> None:
+        function = self.live(place) if self.live else user_code.find_function(place, name)[1]
+        self.building = False
+        conversion.convert(function, given, seen)
 
     def sources(self) -> list[str]:
         return user_code.loaded_files()

@@ -16,6 +16,9 @@ import torch.distributed as dist
 from gradparity import _engine
 from gradparity.host import Host
 
+# By the names that the executable knows them by, which begin with "live:".
+Functions = dict[str, Callable[..., Any]]
+
 # Objects that must outlive this process: their destructors would wait for threads that it lacks.
 _never_freed: list[Any] = []
 
@@ -33,7 +36,7 @@ def _leave_callers_modes() -> None:
     torch.set_grad_enabled(True)
 
 
-def _serve(build: Callable[[], Any], socket: int) -> None:
+def _serve(function_of: Callable[[str], Any], socket: int) -> None:
     # A test runner may have taken over the streams and the signals.
     sys.stdout, sys.stderr = (os.fdopen(fd, "w", buffering=1, closefd=False) for fd in (1, 2))
     for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -41,7 +44,7 @@ def _serve(build: Callable[[], Any], socket: int) -> None:
     os.environ.pop("TORCHELASTIC_RUN_ID", None)
     _forget_process_groups()
     _leave_callers_modes()
-    _engine.serve(Host(build), socket)
+    _engine.serve(Host(function_of), socket)
 
 
 def _fork(work: Callable[[], Any]) -> int:
@@ -73,7 +76,7 @@ def _forks_can_run_backward() -> bool:
 
 
 @contextlib.contextmanager
-def _fresh_interpreter(build: Callable[[], Any], device: str, socket: int) -> Iterator[None]:
+def _fresh_interpreter(functions: Functions, device: str, socket: int) -> Iterator[None]:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
@@ -85,7 +88,7 @@ def _fresh_interpreter(build: Callable[[], Any], device: str, socket: int) -> It
 
     with tempfile.TemporaryFile() as file:
         try:
-            Pickler(file).dump(build)
+            Pickler(file).dump(functions)
         except (TypeError, RuntimeError, pickle.PicklingError) as error:
             raise ValueError(
                 "with a GPU, or once autograd has started threads, the model must go to a new process, and it"
@@ -105,21 +108,21 @@ def _fresh_interpreter(build: Callable[[], Any], device: str, socket: int) -> It
 def main(socket: int) -> None:
     """Runs in a fresh interpreter. Each worker unpickles for itself, since that may initialise CUDA."""
     pickled = sys.stdin.buffer.read()
-    _serve(lambda: pickle.loads(pickled)(), socket)
+    _serve(lambda name: pickle.loads(pickled)[name], socket)
 
 
 @contextlib.contextmanager
-def warm_parent(build: Callable[[], Any], device: str, socket: int, other_end: int) -> Iterator[None]:
+def warm_parent(functions: Functions, device: str, socket: int, other_end: int) -> Iterator[None]:
     """It serves on `socket` while the block runs. The caller's own objects are never touched."""
     if device == "cuda" or _engine.cuda_has_started() or not _forks_can_run_backward():
-        with _fresh_interpreter(build, device, socket):
+        with _fresh_interpreter(functions, device, socket):
             yield
         return
 
     def serve() -> None:
         os.close(other_end)
         os.environ.update(_engine.host_environment(device))
-        _serve(build, socket)
+        _serve(functions.__getitem__, socket)
 
     pid = _fork(serve)
     try:

@@ -31,7 +31,7 @@ from gradparity.modes.backward_thread import BackwardThread, is_multithreading_e
 from gradparity.modes.float64 import widen
 from gradparity.modes.wrapper import Setting
 from gradparity.probes import interpose
-from gradparity.probes.outline import describe
+from gradparity.probes.outline import config_text, describe
 from gradparity.probes.probe import Probe
 from gradparity.probes.state import resetter
 from gradparity.probes.training_state import TrainingState
@@ -153,6 +153,7 @@ class Session:
             finds_unused=any(
                 vars(module).get("find_unused_parameters") is True for _, module in self.modules
             ),
+            config=config_text(model),
             makes_process_group=rank.builds_subject,
             ranks_share_batches=rank.builds_subject and not own_ranks.splits_data_only(model),
         )

@@ -53,7 +53,7 @@ FakeRunner with_frozen_inputs(const std::function<bool(const Trial&)>& loses) {
 FakeRunner with_changed_state(const ExternalState& state, Moment moment) {
   FakeRunner script;
   script.values = [=](const Trial& trial, int, Tensors& made) {
-    if (trial.checkpointing && std::ranges::count(trial.restored, state.name) == 0)
+    if (trial.checkpointing && !std::ranges::contains(trial.restored, state.name))
       multiply(made.gradients[kSecond], 2);
   };
   script.record = [=](const Trial& trial, Observation& seen) {

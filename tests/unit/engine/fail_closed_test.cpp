@@ -89,9 +89,8 @@ TEST(FailClosed, ARegionThatGetsOnlyZerosIsGivenMoreStepsAndIsThenNoPass) {
 }
 
 TEST(FailClosed, AControlThatStillRecomputesIsNoPass) {
-  FakeRunner script = in_each_step([](auto&, StepRecord& step) {
-    step.calls.push_back({2, -1, true});
-  });
+  FakeRunner script =
+      in_each_step([](auto&, StepRecord& step) { step.calls.push_back({2, -1, true}); });
   const CaseResult result = script.check({Checkpoint::as_configured});
   EXPECT_EQ(result.status, Status::inconclusive);
   EXPECT_THAT(result.reason, HasSubstr("no baseline without checkpointing"));

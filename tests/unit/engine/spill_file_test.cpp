@@ -51,7 +51,7 @@ int64_t put_in_a_fork(std::vector<float> values, uint64_t fingerprint) {
 int64_t mebibytes_used() {
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     const std::string name = read_symlink(entry).filename();
-    struct stat file {};
+    struct stat file{};
     if (name.starts_with("gradparity-") && stat(entry.path().c_str(), &file) == 0) {
       EXPECT_EQ(file.st_nlink, 0);
       return (file.st_blocks * 512 + kBytes / 2) / kBytes;

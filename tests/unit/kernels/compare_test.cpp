@@ -116,13 +116,9 @@ TEST(Compare, EmptyTensorsNeedNoData) {
 TEST(Compare, AMismatchNamesBothSides) {
   const Tensor tensor{kFp16, {2, 3}, {}, Bytes(12)};
   EXPECT_THAT(
-      ([&] {
-        compare_one(tensor, {kFp16, {3, 2}, {}, Bytes(12)});
-      }),
+      ([&] { compare_one(tensor, {kFp16, {3, 2}, {}, Bytes(12)}); }),
       ThrowsMessage<std::invalid_argument>(HasSubstr("is fp16 [2, 3], the other fp16 [3, 2]")));
-  EXPECT_THAT(([&] {
-                compare_one(tensor, {kBf16, {2, 3}, {}, Bytes(12)});
-              }),
+  EXPECT_THAT(([&] { compare_one(tensor, {kBf16, {2, 3}, {}, Bytes(12)}); }),
               ThrowsMessage<std::invalid_argument>(HasSubstr("the other bf16 [2, 3]")));
 }
 

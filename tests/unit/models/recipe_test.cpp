@@ -61,11 +61,8 @@ TEST(Recipe, OnlyMediaWithAPlaceholderAndNoRuleAreMeasured) {
 }
 
 TEST(Recipe, AForwardThatNoRuleKnowsIsRefusedWithItsArguments) {
-  EXPECT_THAT(
-      [] {
-        make_batch(Json::object(), {"BASE", {"molecule", "charge"}}, 0);
-      },
-      testing::ThrowsMessage<std::runtime_error>(HasSubstr("molecule, charge")));
+  EXPECT_THAT([] { make_batch(Json::object(), {"BASE", {"molecule", "charge"}}, 0); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("molecule, charge")));
 }
 
 TEST(Task, TheNaturalClassIsTheFirstTaskThatCanCheckpoint) {

@@ -29,5 +29,12 @@ Checked check_case(const std::string& subject, const std::string& mode_label,
                    const std::vector<std::string>& arguments,
                    const std::optional<std::map<std::string, std::string>>& axes = {});
 
+/// Compares the subject with a reference, as `gradparity port --no-matrix` does with these `flags`.
+/// The reference is a subject as that command names it, or "live:NAME" for one of this program.
+/// `arguments` are as above.
+Checked check_port(const std::string& subject, const std::string& reference,
+                   const std::vector<std::string>& flags,
+                   const std::vector<std::string>& arguments);
+
 }  // namespace libtorch
 }  // namespace gradparity

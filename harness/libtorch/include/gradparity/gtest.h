@@ -27,8 +27,7 @@ inline bool register_tests(const char* subject, CallSite site,
   try {
     for (const std::string& label : mode_labels(axes)) {
       std::string name = label;
-      std::ranges::replace_if(
-          name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+      std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
       add(name, [=] {
         const Checked checked = check_case(
             subject, label, {"--gtest_filter=" + std::string(subject) + "." + name}, axes);
@@ -47,6 +46,19 @@ inline bool register_tests(const char* subject, CallSite site,
   return true;
 }
 
+inline bool register_port_test(const char* subject, CallSite site, const std::string& reference,
+                               const std::vector<std::string>& flags = {}) {
+  const auto body = [=] {
+    const Checked checked =
+        check_port(subject, reference, flags, {"--gtest_filter=" + std::string(subject) + ".port"});
+    if (checked.outcome != Checked::Outcome::passed)
+      ADD_FAILURE_AT(site.file, site.line) << checked.text;
+  };
+  ::testing::RegisterTest(subject, "port", nullptr, nullptr, site.file, site.line,
+                          [body]() -> ::testing::Test* { return new CaseTest(body); });
+  return true;
+}
+
 }  // namespace gradparity::detail
 
 /// Registers one test for each case of the subject `name`. Axes may follow, as in
@@ -56,3 +68,10 @@ inline bool register_tests(const char* subject, CallSite site,
       ::gradparity::detail::register_tests(#name,                                                 \
                                            ::gradparity::CallSite{__FILE__, __LINE__} __VA_OPT__( \
                                                , std::map<std::string, std::string>) __VA_ARGS__)
+
+/// Registers the test `name.port`, which compares the subject with its reference. Flags may follow,
+/// as in GRADPARITY_PORT_TEST(mine, "mine.py", {"--rename", "blocks=layers"}).
+#define GRADPARITY_PORT_TEST(name, ...)                                                           \
+  [[maybe_unused]] static const bool gradparity_port_test_##name =                                \
+      ::gradparity::detail::register_port_test(#name, ::gradparity::CallSite{__FILE__, __LINE__}, \
+                                               __VA_ARGS__)

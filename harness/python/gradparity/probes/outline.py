@@ -1,6 +1,10 @@
 """Tells the engine a model's modules and parameters."""
 
+import dataclasses
 import inspect
+import json
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -40,3 +44,17 @@ def describe(model: nn.Module, recorder: Recorder | Evaluation) -> None:
         for name, param in model.named_parameters()
     ]
     recorder.describe(modules, parameters)
+
+
+def config_text(model: nn.Module) -> str:
+    """As JSON, for a `config` from transformers or diffusers, or a dataclass. Empty for any other."""
+    config: Any = getattr(model, "config", None)
+    if hasattr(config, "model_type") and hasattr(config, "to_json_string"):
+        return str(config.to_json_string(use_diff=False))
+    if dataclasses.is_dataclass(config):
+        config = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    if not isinstance(config, Mapping):
+        return ""
+    return (
+        json.dumps(dict(config), indent=2, skipkeys=True, default=lambda value: type(value).__name__) + "\n"
+    )

@@ -10,7 +10,7 @@ import inspect
 import itertools
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -121,9 +121,7 @@ def _refuse_a_script(place: str) -> None:
     )
 
 
-def load(place: str, function: str, options: Options) -> Subject:
-    if place.endswith(".py") and function == "build":
-        _refuse_a_script(place)
+def find_function(place: str, function: str) -> tuple[ModuleType, Callable[..., Any]]:
     _load_own_code_from_source()
     sys.argv = [place]
     if not place.endswith(".py"):
@@ -138,6 +136,13 @@ def load(place: str, function: str, options: Options) -> Subject:
         ]
         hint = f": did you mean '{place}:{_engine.nearest(function, own)}'?" if own else ""
         raise BadSubject(f"{place} has no function '{function}'{hint}")
+    return module, build
+
+
+def load(place: str, function: str, options: Options) -> Subject:
+    if place.endswith(".py") and function == "build":
+        _refuse_a_script(place)
+    module, build = find_function(place, function)
     try:
         inspect.signature(build).bind()
     except TypeError as error:

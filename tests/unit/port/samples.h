@@ -15,4 +15,8 @@ Snapshot tensor(std::vector<Element> values, const std::string& name = "",
   return snapshot_of(role, name, &view);
 }
 
+inline auto refused(const std::string& text) {
+  return ::testing::ThrowsMessage<UsageError>(::testing::HasSubstr(text));
+}
+
 }  // namespace gradparity::port

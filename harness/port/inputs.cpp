@@ -1,0 +1,206 @@
+#include "port/inputs.h"
+
+#include <fmt/core.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "reports/text.h"
+
+namespace gradparity::port {
+namespace {
+
+/// The items of both sides that are still unpaired.
+template <class Item>
+struct Unpaired {
+  std::vector<const Item*> ours;
+  std::vector<const Item*> theirs;
+  std::vector<std::pair<const Item*, const Item*>> pairs;
+
+  Unpaired(std::span<const Item> own, std::span<const Item> others) {
+    for (const Item& item : own) ours.push_back(&item);
+    for (const Item& item : others) theirs.push_back(&item);
+  }
+
+  /// Takes, in order, each pair for which `fits` holds.
+  void take(const auto& fits) {
+    std::erase_if(theirs, [&](const Item* other) {
+      const auto own =
+          std::ranges::find_if(ours, [&](const Item* item) { return fits(*item, *other); });
+      if (own == ours.end()) return false;
+      pairs.emplace_back(*own, other);
+      ours.erase(own);
+      return true;
+    });
+  }
+};
+
+/// A positional input goes by the name of its parameter.
+const std::string& spoken_name(const Input& input) {
+  return input.argument.empty() || input.values.name.contains('.') ? input.values.name
+                                                                   : input.argument;
+}
+
+enum class Purpose { data, labels, mask, positions };
+
+Purpose purpose(const Input& input) {
+  static const RE2 labels("(?i)label|target|^y$");
+  static const RE2 mask("(?i)mask");
+  static const RE2 positions("(?i)position|^pos$|_pos$|type_ids|segment");
+  if (RE2::PartialMatch(spoken_name(input), mask) || input.type == "bool") return Purpose::mask;
+  if (RE2::PartialMatch(spoken_name(input), positions)) return Purpose::positions;
+  return RE2::PartialMatch(spoken_name(input), labels) ? Purpose::labels : Purpose::data;
+}
+
+bool is_alike(const Input& own, const Input& other) {
+  return own.values.floating() == other.values.floating() &&
+         own.values.shape.size() == other.values.shape.size();
+}
+
+/// How a port may want what the reference calls its labels or its mask.
+struct Convention {
+  const char* words = "";
+  bool shifts = false;  ///< Each position holds the next one's label.
+  int64_t ignored = -100;
+  bool inverts = false;
+};
+
+constexpr std::array kLabelConventions{
+    Convention{}, Convention{"with -1 for an ignored label", false, -1},
+    Convention{"shifted to the next position", true},
+    Convention{"shifted to the next position, with -1 for an ignored label", true, -1}};
+constexpr std::array kMaskConventions{Convention{},
+                                      Convention{.words = "inverted", .inverts = true}};
+
+Snapshot rewritten(const Snapshot& tensor, const Convention& convention) {
+  std::vector<int64_t> values(std::from_range, integers(tensor));
+  const int64_t length = tensor.shape.empty() ? 1 : tensor.shape.back();
+  for (int64_t at = 0; at < std::ssize(values); ++at) {
+    if (convention.shifts) values[at] = (at + 1) % length == 0 ? -1 : values[at + 1];
+    if (convention.inverts) values[at] = values[at] == 0 ? 1 : 0;
+    if (values[at] < 0) values[at] = convention.ignored;
+  }
+  DLTensor view = tensor.view();
+  view.data = values.data();
+  return stored(tensor.role, tensor.name, view);
+}
+
+/// Only an input that the port calls by another name may follow another convention. A port whose
+/// own labels are its token ids must shift them itself.
+Convention convention_of(const Input& own, const Input& other, std::span<const Input> own_batch,
+                         Reading& reading) {
+  if (own.values.floating() || other.values.floating() || spoken_name(own) == spoken_name(other))
+    return {};
+  const std::string key = "convention of " + own.values.name;
+  if (purpose(other) == Purpose::mask) return kMaskConventions.at(reading.ask(key, 2));
+  if (purpose(other) != Purpose::labels) return {};
+  const bool may_shift =
+      own.values.shape.size() > 1 &&
+      std::ranges::count(own_batch, own.values.fingerprint,
+                         [](const Input& each) { return each.values.fingerprint; }) == 1;
+  return kLabelConventions.at(reading.ask(key, may_shift ? 4 : 2));
+}
+
+}  // namespace
+
+InputPairing pair_inputs(const Evaluation& port, const Evaluation& reference, const Renames& rename,
+                         Reading& reading) {
+  InputPairing result{.port_batches = decltype(result.port_batches)(reference.batches.size()),
+                      .reference_batches = decltype(result.port_batches)(reference.batches.size())};
+  const std::vector<Input>& own_batch = port.batches.at(0);
+  // A later batch may have an input that the first has not.
+  std::vector<Input> all;
+  for (const Input& input : reference.batches | std::views::join) {
+    if (!std::ranges::contains(all, input.values.name,
+                               [](const Input& each) { return each.values.name; }))
+      all.push_back(input);
+  }
+  Unpaired<Input> left(own_batch, all);
+  left.take([&](const Input& own, const Input& other) {
+    const bool is_positional =
+        !own.argument.empty() && own.argument != own.values.name && !own.values.name.contains('.');
+    return rename(spoken_name(own)) == spoken_name(other) ||
+           (rename(own.values.name) == other.values.name &&
+            (!is_positional || rename(own.values.name) != own.values.name));
+  });
+  const size_t by_name = left.pairs.size();
+  left.take([](const Input& own, const Input& other) {
+    return is_alike(own, other) && purpose(own) == purpose(other);
+  });
+  // A name may say nothing of its purpose, as `0` and `1` do.
+  left.take([](const Input& own, const Input& other) {
+    return is_alike(own, other) && purpose(own) != Purpose::mask &&
+           purpose(other) != Purpose::mask && purpose(own) != Purpose::positions &&
+           purpose(other) != Purpose::positions;
+  });
+  // The port may take one that its own batch does without.
+  std::vector<Input> further;
+  for (const Input* other : left.theirs) {
+    const auto argument = std::ranges::find(port.arguments, spoken_name(*other), std::cref(rename));
+    if (argument == port.arguments.end()) continue;
+    Input& input = further.emplace_back(*other);
+    input.values.name = input.argument = *argument;
+  }
+  for (const Input& input : further) left.ours.push_back(&input);
+  const size_t by_kind = left.pairs.size();
+  left.take([&](const Input& own, const Input& other) {
+    return rename(spoken_name(own)) == spoken_name(other);
+  });
+
+  std::vector<std::string> inferred;
+  for (const auto& [index, pair] : std::views::enumerate(left.pairs)) {
+    const auto [own, other] = pair;
+    const bool is_inferred =
+        std::cmp_greater_equal(index, by_name) && std::cmp_less(index, by_kind);
+    const Convention convention =
+        is_inferred ? convention_of(*own, *other, own_batch, reading) : Convention{};
+    const std::string how = convention.words;
+    if (is_inferred)
+      inferred.push_back(spoken_name(*own) + " = " + spoken_name(*other) +
+                         (how.empty() ? "" : " (" + how + ")"));
+    result.pairs.push_back({own->values.name, other->values.name});
+    for (const auto& [batch, inputs] : std::views::enumerate(reference.batches)) {
+      const auto input = std::ranges::find(inputs, other->values.name,
+                                           [](const Input& each) { return each.values.name; });
+      if (input == inputs.end()) continue;
+      result.reference_batches[batch].push_back(*input);
+      Input& given = result.port_batches[batch].emplace_back(*input);
+      if (!how.empty()) given.values = rewritten(given.values, convention);
+      given.values.name = own->values.name;
+      if (!given.values.floating() && !own->values.floating()) given.type = own->type;
+    }
+  }
+  if (!inferred.empty()) result.notes.push_back("inputs paired by kind: " + join(inferred, ", "));
+
+  std::vector<std::string> left_out;
+  for (const bool of_port : {true, false}) {
+    for (const Input* input : of_port ? left.ours : left.theirs) {
+      if (!input->required) {
+        left_out.push_back(spoken_name(*input));
+        continue;
+      }
+      result.obstacles.push_back(fmt::format(
+          "the {} needs the input '{}', and the {} has none like it",
+          of_port ? "port" : "reference", spoken_name(*input), of_port ? "reference" : "port"));
+    }
+  }
+  if (!left_out.empty())
+    result.notes.push_back("inputs that only one side takes are left out: " + join(left_out, ", "));
+  return result;
+}
+
+std::vector<Pair> pair_outputs(std::span<const Snapshot> port, std::span<const Snapshot> reference,
+                               const Renames& rename) {
+  Unpaired<Snapshot> left(port, reference);
+  left.take(
+      [&](const Snapshot& own, const Snapshot& other) { return rename(own.name) == other.name; });
+  left.take(
+      [](const Snapshot& own, const Snapshot& other) { return elements(own) == elements(other); });
+  std::vector<Pair> pairs;
+  for (const auto& [own, other] : left.pairs) pairs.push_back({own->name, other->name});
+  return pairs;
+}
+
+}  // namespace gradparity::port

@@ -69,22 +69,12 @@ class Preparation {
     if (sides_.convert) converted_ = converted_weights();
     Reading reading;
     refuse(apply(reading));
-    const Evaluation first = forward(false, 1);
-    if (failed(first, false)) return false;
-    std::vector<std::string> obstacles;
-    reading = best_reading(
-        reading,
-        [&](Reading& other) {
-          if (!apply(other).empty()) return HUGE_VAL;
-          const Evaluation own = forward(true, 1);
-          return own.failure ? HUGE_VAL : output_error(own.steps.at(0), first.steps.at(0), rename_);
-        },
-        obstacles);
-    refuse(obstacles);
+    if (loaded && !sides_.convert) note_loaded();
+    move_shared_weights();
+    if (!reading.questions.empty()) reading = answered(reading);
     refuse(apply(reading));
     result_.findings = sides_.weights.tie_errors;
-    result_.notes = notes_;
-    if (loaded && !sides_.convert) note_loaded();
+    add_new(result_.notes, notes_);
     return prepare_steps();
   }
 
@@ -96,6 +86,29 @@ class Preparation {
     throw UsageError{
         fmt::format("--convert fails: {}{}", converted.failure->message,
                     site.file.empty() ? "" : fmt::format(" (at {}:{})", site.file, site.line))};
+  }
+
+  /// New weights hide faults: a scale of one may be left out, and a gate of zero lets nothing by.
+  void move_shared_weights() {
+    for (auto&& [seed, weight] : std::views::enumerate(sides_.reference_survey.weights)) {
+      if (weight.role == Role::weight && weight.floating() &&
+          !std::ranges::contains(sides_.weights.reference_only, weight.name))
+        weight = moved(weight, seed);
+    }
+  }
+
+  /// Tries each way on the first batch.
+  Reading answered(const Reading& open) {
+    std::vector<std::string> obstacles;
+    const Evaluation first = forward(false, 1);
+    const auto error = [&](Reading& reading) {
+      if (first.failure || !apply(reading).empty()) return HUGE_VAL;
+      const Evaluation own = forward(true, 1);
+      return own.failure ? HUGE_VAL : output_error(own.steps.at(0), first.steps.at(0), rename_);
+    };
+    Reading best = best_reading(open, error, obstacles);
+    refuse(obstacles);
+    return best;
   }
 
   void refuse(std::vector<std::string> obstacles) const {
@@ -117,6 +130,7 @@ class Preparation {
                                     : pair_weights(port, reference, rename_, reading);
     const InputPairing inputs = pair_inputs(port, reference, rename_, reading);
     sides_.inputs = inputs.pairs;
+    takes_labels_ = inputs.has_labels;
     sides_.port_steps = steps_of(inputs.port_batches);
     sides_.reference_steps = steps_of(inputs.reference_batches);
     notes_ = sides_.weights.notes;
@@ -225,7 +239,17 @@ class Preparation {
       if (!std::ranges::contains(sides_.outputs, output.name, &Pair::reference))
         left_out.push_back(output.name);
     }
+    if (takes_labels_ && std::ranges::contains(left_out, "loss")) {
+      result_.status = Status::inconclusive;
+      result_.reason = "the port takes the labels, and returns no tensor that could be its loss";
+      return false;
+    }
     if (!left_out.empty()) result_.notes.push_back("only the reference gives " + some_of(left_out));
+    for (const Snapshot& output : ours) {
+      if (!std::ranges::contains(sides_.outputs, output.name, &Pair::port))
+        result_.notes.push_back(
+            fmt::format("the port's output `{}` is like none of the reference's", output.name));
+    }
     return true;
   }
 
@@ -257,6 +281,7 @@ class Preparation {
   CaseResult& result_;
   Evaluation converted_;
   std::vector<std::string> notes_;
+  bool takes_labels_ = false;
   std::mt19937 random_{0};
 };
 

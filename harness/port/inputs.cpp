@@ -4,8 +4,8 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <list>
 #include <ranges>
-#include <utility>
 
 #include "reports/text.h"
 
@@ -43,14 +43,16 @@ const std::string& spoken_name(const Input& input) {
                                                                    : input.argument;
 }
 
-enum class Purpose { data, labels, mask, positions };
+enum class Purpose { data, labels, mask, positions, segments };
 
 Purpose purpose(const Input& input) {
   static const RE2 labels("(?i)label|target|^y$");
   static const RE2 mask("(?i)mask");
-  static const RE2 positions("(?i)position|^pos$|_pos$|type_ids|segment");
+  static const RE2 positions("(?i)position|^pos$|_pos$");
+  static const RE2 segments("(?i)token_type|type_ids|segment");
   if (RE2::PartialMatch(spoken_name(input), mask) || input.type == "bool") return Purpose::mask;
   if (RE2::PartialMatch(spoken_name(input), positions)) return Purpose::positions;
+  if (RE2::PartialMatch(spoken_name(input), segments)) return Purpose::segments;
   return RE2::PartialMatch(spoken_name(input), labels) ? Purpose::labels : Purpose::data;
 }
 
@@ -59,20 +61,21 @@ bool is_alike(const Input& own, const Input& other) {
          own.values.shape.size() == other.values.shape.size();
 }
 
-/// How a port may want what the reference calls its labels or its mask.
+/// How a port wants what the reference calls its labels or its mask.
 struct Convention {
-  const char* words = "";
   bool shifts = false;  ///< Each position holds the next one's label.
   int64_t ignored = -100;
   bool inverts = false;
-};
 
-constexpr std::array kLabelConventions{
-    Convention{}, Convention{"with -1 for an ignored label", false, -1},
-    Convention{"shifted to the next position", true},
-    Convention{"shifted to the next position, with -1 for an ignored label", true, -1}};
-constexpr std::array kMaskConventions{Convention{},
-                                      Convention{.words = "inverted", .inverts = true}};
+  [[nodiscard]] std::string words() const {
+    std::vector<std::string> parts;
+    if (shifts) parts.emplace_back("shifted to the next position");
+    if (ignored != Convention{}.ignored)
+      parts.push_back(fmt::format("with {} for an ignored label", ignored));
+    if (inverts) parts.emplace_back("inverted");
+    return join(parts, ", ");
+  }
+};
 
 Snapshot rewritten(const Snapshot& tensor, const Convention& convention) {
   std::vector<int64_t> values(std::from_range, integers(tensor));
@@ -87,20 +90,57 @@ Snapshot rewritten(const Snapshot& tensor, const Convention& convention) {
   return stored(tensor.role, tensor.name, view);
 }
 
-/// Only an input that the port calls by another name may follow another convention. A port whose
-/// own labels are its token ids must shift them itself.
+auto rows_of(const Snapshot& tensor) {
+  return integers(tensor) |
+         std::views::chunk(std::max<int64_t>(tensor.shape.empty() ? 1 : tensor.shape.back(), 1));
+}
+
+/// Whether a mask has ones for what is kept. A row with no padding shows it, or else the majority.
+bool keeps_ones(const Snapshot& mask) {
+  for (const auto row : rows_of(mask)) {
+    if (std::ranges::count(row, row.front()) == std::ssize(row)) return row.front() != 0;
+  }
+  return 2 * std::ranges::count(integers(mask), 0) <= elements(mask);
+}
+
+/// Whether each label is the token that comes `ahead` places later, in some input of the batch.
+bool are_tokens(const Input& labels, std::span<const Input> batch, int ahead) {
+  return std::ranges::any_of(batch, [&](const Input& ids) {
+    if (&ids == &labels || ids.values.floating() || ids.values.shape != labels.values.shape)
+      return false;
+    return std::ranges::equal(
+        rows_of(labels.values), rows_of(ids.values), [&](const auto& row, const auto& tokens) {
+          return std::ranges::all_of(
+              std::views::zip(row, tokens | std::views::drop(ahead)), [](const auto& pair) {
+                return std::get<0>(pair) < 0 || std::get<0>(pair) == std::get<1>(pair);
+              });
+        });
+  });
+}
+
+/// For an input that the port calls by another name. Its own batch shows what its loader gives it,
+/// so only what that leaves open is a question.
 Convention convention_of(const Input& own, const Input& other, std::span<const Input> own_batch,
                          Reading& reading) {
-  if (own.values.floating() || other.values.floating() || spoken_name(own) == spoken_name(other))
-    return {};
-  const std::string key = "convention of " + own.values.name;
-  if (purpose(other) == Purpose::mask) return kMaskConventions.at(reading.ask(key, 2));
+  if (own.values.floating() || other.values.floating()) return {};
+  const bool is_example =
+      std::ranges::any_of(own_batch, [&](const Input& each) { return &each == &own; });
+  const auto ask = [&](const char* what) { return reading.ask(what + own.values.name, 2) == 1; };
+  if (purpose(other) == Purpose::mask)
+    return {.inverts =
+                is_example ? keeps_ones(own.values) != keeps_ones(other.values) : ask("inverted ")};
   if (purpose(other) != Purpose::labels) return {};
-  const bool may_shift =
-      own.values.shape.size() > 1 &&
-      std::ranges::count(own_batch, own.values.fingerprint,
-                         [](const Input& each) { return each.values.fingerprint; }) == 1;
-  return kLabelConventions.at(reading.ask(key, may_shift ? 4 : 2));
+  Convention found;
+  if (own.values.shape.size() > 1 && !(is_example && are_tokens(own, own_batch, 0)))
+    found.shifts = (is_example && are_tokens(own, own_batch, 1)) || ask("shifted ");
+  const auto negative =
+      std::ranges::find_if(integers(own.values), [](int64_t label) { return label < 0; });
+  if (is_example && negative != integers(own.values).end()) {
+    found.ignored = *negative;
+  } else if (ask("-1 in ")) {
+    found.ignored = -1;
+  }
+  return found;
 }
 
 }  // namespace
@@ -125,41 +165,41 @@ InputPairing pair_inputs(const Evaluation& port, const Evaluation& reference, co
            (rename(own.values.name) == other.values.name &&
             (!is_positional || rename(own.values.name) != own.values.name));
   });
-  const size_t by_name = left.pairs.size();
+
   left.take([](const Input& own, const Input& other) {
     return is_alike(own, other) && purpose(own) == purpose(other);
   });
   // A name may say nothing of its purpose, as `0` and `1` do.
   left.take([](const Input& own, const Input& other) {
-    return is_alike(own, other) && purpose(own) != Purpose::mask &&
-           purpose(other) != Purpose::mask && purpose(own) != Purpose::positions &&
-           purpose(other) != Purpose::positions;
+    return is_alike(own, other) && purpose(own) <= Purpose::labels &&
+           purpose(other) <= Purpose::labels;
   });
   // The port may take one that its own batch does without.
-  std::vector<Input> further;
-  for (const Input* other : left.theirs) {
-    const auto argument = std::ranges::find(port.arguments, spoken_name(*other), std::cref(rename));
-    if (argument == port.arguments.end()) continue;
+  std::list<Input> further;
+  std::erase_if(left.theirs, [&](const Input* other) {
+    const auto argument = std::ranges::find_if(port.arguments, [&](const std::string& name) {
+      if (std::ranges::contains(own_batch, name, &Input::argument)) return false;
+      return rename(name) == spoken_name(*other) ||
+             (purpose(*other) != Purpose::data && purpose({.argument = name}) == purpose(*other));
+    });
+    if (argument == port.arguments.end()) return false;
     Input& input = further.emplace_back(*other);
     input.values.name = input.argument = *argument;
-  }
-  for (const Input& input : further) left.ours.push_back(&input);
-  const size_t by_kind = left.pairs.size();
-  left.take([&](const Input& own, const Input& other) {
-    return rename(spoken_name(own)) == spoken_name(other);
+    left.pairs.emplace_back(&input, other);
+    return true;
   });
 
   std::vector<std::string> inferred;
-  for (const auto& [index, pair] : std::views::enumerate(left.pairs)) {
-    const auto [own, other] = pair;
-    const bool is_inferred =
-        std::cmp_greater_equal(index, by_name) && std::cmp_less(index, by_kind);
+  for (const auto& [own, other] : left.pairs) {
+    const bool is_inferred = rename(spoken_name(*own)) != spoken_name(*other) &&
+                             rename(own->values.name) != other->values.name;
     const Convention convention =
         is_inferred ? convention_of(*own, *other, own_batch, reading) : Convention{};
-    const std::string how = convention.words;
+    const std::string how = convention.words();
     if (is_inferred)
       inferred.push_back(spoken_name(*own) + " = " + spoken_name(*other) +
                          (how.empty() ? "" : " (" + how + ")"));
+    result.has_labels |= purpose(*other) == Purpose::labels;
     result.pairs.push_back({own->values.name, other->values.name});
     for (const auto& [batch, inputs] : std::views::enumerate(reference.batches)) {
       const auto input = std::ranges::find(inputs, other->values.name,

@@ -14,6 +14,7 @@ struct InputPairing {
   std::vector<std::vector<Input>> port_batches;
   std::vector<std::vector<Input>> reference_batches;
   std::vector<Pair> pairs;
+  bool has_labels = false;
   std::vector<std::string> obstacles;
   std::vector<std::string> notes;
 };

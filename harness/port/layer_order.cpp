@@ -16,31 +16,40 @@ namespace {
 
 /// Where a forward first applies a parameter to something that comes from the batch.
 struct Use {
-  int depth = INT32_MAX;  ///< The most layers that lie between the batch and it.
-  int place = 0;          ///< In the trace.
+  int depth = INT32_MAX;      ///< The most layers that lie between the batch and it.
+  int64_t matrix_before = 0;  ///< The size of the last of those, which tells branches apart.
+  int place = 0;              ///< In the trace.
 
   auto operator<=>(const Use&) const = default;
+  [[nodiscard]] bool is_beside(const Use& other) const {
+    return depth == other.depth && matrix_before == other.matrix_before;
+  }
 };
 
-std::map<std::string, Use> first_uses(const std::vector<TracedValue>& trace) {
+std::map<std::string, Use> first_uses(const Evaluation& survey) {
   struct Flow {
     bool from_batch = false;
-    int depth = 0;
+    Use use{0};
     std::set<std::string> waiting;  ///< Parameters that it holds, and that have met no batch yet.
   };
   std::vector<Flow> flows;
   std::map<std::string, Use> uses;
-  for (const TracedValue& value : trace) {
-    Flow flow{value.reads_batch, 0, {value.weights.begin(), value.weights.end()}};
+  for (const TracedValue& value : survey.trace) {
+    Flow flow{.from_batch = value.reads_batch,
+              .waiting = {value.weights.begin(), value.weights.end()}};
     for (const int input : value.inputs) {
       flow.from_batch |= flows.at(input).from_batch;
-      flow.depth = std::max(flow.depth, flows[input].depth);
-      flow.waiting.insert(flows[input].waiting.begin(), flows[input].waiting.end());
+      flow.use = std::max(flow.use, flows[input].use);
+      flow.waiting.insert_range(flows[input].waiting);
     }
     if (flow.from_batch && !flow.waiting.empty()) {
-      ++flow.depth;
-      for (const std::string& name : std::exchange(flow.waiting, {}))
-        uses.try_emplace(name, flow.depth, static_cast<int>(flows.size()));
+      const Use here{++flow.use.depth, flow.use.matrix_before, static_cast<int>(flows.size())};
+      for (const std::string& name : std::exchange(flow.waiting, {})) {
+        uses.try_emplace(name, here);
+        const Snapshot* weight = named(survey.weights, name);
+        if (weight != nullptr && squeezed(weight->shape).size() > 1)
+          flow.use.matrix_before = elements(*weight);
+      }
     }
     flows.push_back(std::move(flow));
   }
@@ -59,7 +68,7 @@ using Signature = std::vector<std::vector<int64_t>>;
 
 std::map<Signature, std::vector<Layer>> layers_of(const Evaluation& survey,
                                                   const std::set<std::string>& names) {
-  const std::map<std::string, Use> uses = first_uses(survey.trace);
+  const std::map<std::string, Use> uses = first_uses(survey);
   std::vector<Layer> modules;
   for (const Snapshot& weight : survey.weights) {
     if (!names.contains(weight.name)) continue;
@@ -105,7 +114,7 @@ char initial(const Layer& layer) {
 
 std::string names_of(std::span<const Layer> layers) {
   std::vector<std::string> names;
-  for (const Layer& layer : layers) add_new(names, {without_numbers(layer.name)});
+  for (const Layer& layer : layers) add_new(names, {in_any_block(layer.name)});
   return some_of(names, 4);
 }
 
@@ -124,7 +133,7 @@ void order_alike(std::span<Layer> own, std::span<Layer> others, Reading& reading
   for (int count = 2; count <= std::min<int64_t>(std::ssize(own), 8); ++count) orders *= count;
   // Every block gets the same answer.
   const int answer =
-      reading.ask(names_of(own), orders,
+      reading.ask(fmt::format("{} of {}", own.size(), names_of(own)), orders,
                   fmt::format("it is unclear which of the port's {} is which of the reference's {}",
                               names_of(own), names_of(others)));
   for (int count = 0; count < answer; ++count) std::ranges::next_permutation(own, {}, &Layer::use);
@@ -132,10 +141,10 @@ void order_alike(std::span<Layer> own, std::span<Layer> others, Reading& reading
 
 }  // namespace
 
-std::string without_numbers(const std::string& name) {
+std::string in_any_block(const std::string& name) {
   static const RE2 number(R"((^|\.)\d+\b)");
   std::string result = name;
-  RE2::GlobalReplace(&result, number, R"(\1N)");
+  RE2::Replace(&result, number, R"(\1N)");
   return result;
 }
 
@@ -159,8 +168,8 @@ std::map<std::string, std::string> pair_by_order(const Evaluation& port,
     std::vector<Layer>& theirs = their_layers[signature];
     if (ours.size() != theirs.size()) continue;
     for (size_t start = 0, end = 1; start < ours.size(); start = end++) {
-      while (end < ours.size() && (ours[end].use.depth == ours[end - 1].use.depth ||
-                                   theirs[end].use.depth == theirs[end - 1].use.depth))
+      while (end < ours.size() && (ours[end].use.is_beside(ours[end - 1].use) ||
+                                   theirs[end].use.is_beside(theirs[end - 1].use)))
         ++end;
       if (end - start > 1)
         order_alike(std::span(ours).subspan(start, end - start),

@@ -19,7 +19,7 @@ std::map<std::string, std::string> pair_by_order(const Evaluation& port,
 /// The parameters that a survey's forward used. All of them if it could not run.
 std::set<std::string> used_parameters(const Evaluation& survey);
 
-/// "h.12.mlp" is "h.N.mlp".
-std::string without_numbers(const std::string& name);
+/// With N for the first number, which is that of the block: "h.12.mlp.0" is "h.N.mlp.0".
+std::string in_any_block(const std::string& name);
 
 }  // namespace gradparity::port

@@ -53,7 +53,9 @@ struct Alignment {
       if (output >= 0) entries.at(output).reaches_output = true;
     }
     for (const auto& [entry, value] : std::views::zip(entries, values) | std::views::reverse) {
-      const bool agrees = !entry.twins.empty() && entry.is_activation() && !is_zero(value.moments);
+      // A loss or another mean may agree although its terms do not.
+      const bool agrees = !entry.twins.empty() && entry.is_activation() &&
+                          !is_zero(value.moments) && value.moments->elements > 1;
       for (const int input : value.inputs) {
         entries[input].reaches_output |= entry.reaches_output;
         entries[input].agrees_later |= entry.reaches_output && (entry.agrees_later || agrees);
@@ -111,9 +113,15 @@ std::optional<Mismatch> first_wrong_value(const Traced& port, const Traced& refe
                  thresholds::kNearlyTheSame;
     });
     if (nearly != nullptr) return Mismatch{&port.values[place], nearly};
-    if (ours.never_recovers(place))
-      return Mismatch{&port.values[place],
-                      first_of_theirs([&](size_t other) { return theirs.never_recovers(other); })};
+    if (!ours.never_recovers(place)) continue;
+    Mismatch found{&port.values[place],
+                   first_of_theirs([&](size_t other) { return theirs.never_recovers(other); })};
+    if (found.reference != nullptr && found.reference->name == found.port->name) return found;
+    for (size_t later = place + 1;
+         later < port.values.size() && port.values[later].module == found.port->module; ++later) {
+      if (ours.never_recovers(later)) found.last_suspect = &port.values[later];
+    }
+    return found;
   }
   return {};
 }
@@ -147,7 +155,7 @@ std::optional<Mismatch> first_wrong_gradient(const Traced& port, const Traced& r
   for (int place = static_cast<int>(values.size()) - 1; place >= 0; --place) {
     if (!is_wrong[place]) continue;
     if (const TracedValue* cut = where_graph_is_cut(values, place))
-      return Mismatch{cut, nullptr, true};
+      return Mismatch{.port = cut, .cuts_graph = true};
     // Of the operators that use it, the likeliest is one whose own gradient is not known to be
     // right.
     const TracedValue* user = nullptr;

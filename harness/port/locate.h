@@ -17,7 +17,9 @@ struct Traced {
 struct Mismatch {
   const TracedValue* port = nullptr;       ///< The operator at fault.
   const TracedValue* reference = nullptr;  ///< What the reference does there, if that is known.
-  bool cuts_graph = false;                 ///< Its result has no graph, and the reference's has.
+  /// Where the two take different steps, the fault may be in any operator up to this one.
+  const TracedValue* last_suspect = nullptr;
+  bool cuts_graph = false;  ///< Its result has no graph, and the reference's has.
 };
 
 /// The first value of the port that the reference does not compute, if the two do not agree again

@@ -36,7 +36,7 @@ Finding tie_finding(const std::string& first, const std::string& second, bool in
 /// With each block's weight named once.
 std::string listed(const NameList& names) {
   NameList distinct;
-  for (const std::string& name : names) add_new(distinct, {without_numbers(name)});
+  for (const std::string& name : names) add_new(distinct, {in_any_block(name)});
   return some_of(names.size() > distinct.size() ? distinct : names, 12);
 }
 
@@ -133,7 +133,7 @@ void find_layouts(const Evaluation& port, const Evaluation& reference, Reading& 
       pair.transposed = fits_reversed;
       if (shape.size() == 2) is_transposed[types] = fits_reversed;
     } else {
-      Snapshot shown{.name = without_numbers(own.name), .shape = own.shape};
+      Snapshot shown{.name = in_any_block(own.name), .shape = own.shape};
       add_new(misfits, {describe_shape(shown, other)});
     }
   }
@@ -152,13 +152,21 @@ void find_layouts(const Evaluation& port, const Evaluation& reference, Reading& 
 
 /// Those that the user did not spell out.
 void note_inferred(const std::map<std::string, std::string>& by_order, WeightPairing& result) {
-  NameList renamed;
+  std::vector<std::pair<std::string, NameList>> alike;
   NameList turned;
   for (const Pair& pair : result.copied) {
     if (pair.transposed) turned.push_back(pair.port);
-    if (by_order.contains(pair.port) && !pair.port.ends_with(".bias"))
-      add_new(renamed, {without_numbers(pair.port) + " = " + without_numbers(pair.reference)});
+    if (!by_order.contains(pair.port) || !result.compared.contains(pair.port) ||
+        pair.port.ends_with(".bias"))
+      continue;
+    const std::string general = in_any_block(pair.port) + " = " + in_any_block(pair.reference);
+    auto known = std::ranges::find(alike, general, [](const auto& each) { return each.first; });
+    if (known == alike.end()) known = alike.insert(known, {general, {}});
+    known->second.push_back(pair.port + " = " + pair.reference);
   }
+  NameList renamed;
+  for (const auto& [general, pairs] : alike)
+    renamed.push_back(pairs.size() > 1 ? general : pairs.front());
   if (!renamed.empty()) result.notes.push_back("paired by order and shape: " + join(renamed, ", "));
   if (!turned.empty()) result.notes.push_back("transposed: " + listed(turned));
 }
@@ -236,7 +244,7 @@ WeightPairing pair_converted(const Evaluation& port, const Evaluation& reference
     }
     if (squeezed(given.shape) != squeezed(own.shape)) {
       add_new(result.obstacles, {fmt::format("{}: the port has [{}], and --convert gives [{}]",
-                                             without_numbers(own.name), fmt::join(own.shape, ", "),
+                                             in_any_block(own.name), fmt::join(own.shape, ", "),
                                              fmt::join(given.shape, ", "))});
       continue;
     }

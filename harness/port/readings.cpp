@@ -30,8 +30,11 @@ Reading best_reading(Reading first, const std::function<double(Reading&)>& error
              other.first < kDecisiveReading * least;
     });
     if (!has_rival && count <= kMostReadings) continue;
-    question.answer = 0;
     if (!question.obstacle.empty()) obstacles.push_back(question.obstacle);
+    const bool first_runs = std::ranges::any_of(tried, [&](const auto& other) {
+      return other.second.questions.at(key).answer == 0 && !std::isinf(other.first);
+    });
+    if (first_runs) question.answer = 0;
   }
   return best;
 }

@@ -13,7 +13,8 @@ class Reading {
  public:
   struct Question {
     int options = 1;
-    /// What to tell the user if no answer is clearly right. If empty, the first is then taken.
+    /// What to tell the user if no answer is clearly right. If empty, the first that runs is then
+    /// taken.
     std::string obstacle;
     int answer = 0;
   };

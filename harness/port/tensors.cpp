@@ -8,6 +8,7 @@
 #include "kernels/compare.h"
 #include "recording/recorder.h"
 #include "recording/spill_file.h"
+#include "recording/weight_update.h"
 
 namespace gradparity::port {
 
@@ -43,6 +44,15 @@ Snapshot transposed(const Snapshot& matrix) {
   Snapshot result = stored(matrix.role, matrix.name, view);
   spill_file::release(matrix.stored.get(), packed_size(view));
   return result;
+}
+
+Snapshot moved(const Snapshot& weight, uint64_t seed) {
+  DLTensor view = weight.view();
+  std::string bytes(static_cast<const char*>(view.data), packed_size(view));
+  spill_file::release(weight.stored.get(), std::ssize(bytes));
+  view.data = bytes.data();
+  move_weight(view, seed);
+  return stored(weight.role, weight.name, view);
 }
 
 std::span<const int64_t> integers(const Snapshot& tensor) {

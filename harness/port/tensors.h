@@ -24,6 +24,9 @@ std::vector<int64_t> squeezed(std::vector<int64_t> shape);
 
 Snapshot transposed(const Snapshot& matrix);
 
+/// As an optimizer's step might leave it.
+Snapshot moved(const Snapshot& weight, uint64_t seed);
+
 /// Of int64 values.
 std::span<const int64_t> integers(const Snapshot& tensor);
 

@@ -44,7 +44,8 @@ std::string how(const Delta& delta) {
 
 const Delta& largest(const Deltas& some) {
   return *std::ranges::max_element(some, {}, [](const Delta& delta) {
-    return std::pair{delta.relation != Relation::differs, delta.difference.error_norm};
+    return std::tuple{delta.relation != Relation::differs, delta.key.role != Role::loss,
+                      delta.difference.error_norm};
   });
 }
 
@@ -182,6 +183,11 @@ Finding forward_finding(const Deltas& faults, const std::optional<Mismatch>& mis
   if (mismatch->reference != nullptr)
     finding.fact->origin = {
         fmt::format("There the reference has {}.", describe_operator(*mismatch->reference))};
+  if (mismatch->last_suspect != nullptr) {
+    finding.fact->origin.push_back(fmt::format(
+        "The two take different steps, so the fault may lie in any operator from there to {}.",
+        describe_operator(*mismatch->last_suspect)));
+  }
   return finding;
 }
 
@@ -203,6 +209,9 @@ void add_backward_findings(const Deltas& faults, const Traces& traces, CaseResul
     if (mismatch && mismatch->cuts_graph) {
       place(*mismatch->port, FactKind::graph_cut, "passes no gradient on, where the reference does",
             finding);
+      if (!mismatch->port->name.starts_with("detach"))
+        finding.fact->origin = {
+            "If it is in a custom Function, that Function's backward gives another gradient."};
     } else if (mismatch) {
       place(*mismatch->port, FactKind::backward_differs, "is the first to pass on another gradient",
             finding);

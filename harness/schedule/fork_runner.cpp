@@ -20,15 +20,24 @@ Run ForkRunner::run(const Trial& trial) {
                                                 .uses_gpu = options_.device == Device::cuda});
   }
   Run run = group->run(trial, options_.timeout);
+  spill_file::adopt_tensors(run);
+  // What the host cannot see of its libraries' state would show in a second run of the same trial.
+  if (!reusable_ && !can_build_again_.has_value() &&
+      std::ranges::all_of(run.ranks, &Observation::can_run_again)) {
+    Run second = group->run(trial, options_.timeout);
+    spill_file::adopt_tensors(second);
+    can_build_again_ =
+        same_results(run, second) && std::ranges::all_of(second.ranks, &Observation::can_run_again);
+  }
+  const bool is_unloaded = can_build_again_.value_or(false) &&
+                           std::ranges::all_of(run.ranks, &Observation::can_run_again);
   // An exception may leave hooks, modes or half a collective behind.
-  const bool is_unloaded =
-      can_build_again_ && std::ranges::all_of(run.ranks, &Observation::can_run_again);
   if (run.failure || !(reusable_ || is_unloaded)) group.reset();
   // Code that registers something with a library may refuse to run twice in one process.
   if (builds_again && run.failure && run.failure->step < 0 &&
       is_subjects_fault(run.failure->kind)) {
     Run fresh = this->run(trial);
-    can_build_again_ = can_build_again_ && fresh.failure;
+    if (!fresh.failure) can_build_again_ = false;
     return fresh;
   }
   // Idle processes hold some of a GPU's memory, or the one context that it allows.
@@ -41,7 +50,6 @@ Run ForkRunner::run(const Trial& trial) {
     subject_needs_ranks_ = true;
     return this->run(trial);
   }
-  spill_file::adopt_tensors(run);
   return run;
 }
 

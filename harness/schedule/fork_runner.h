@@ -22,7 +22,7 @@ class ForkRunner : public Runner {
   Options options_;
   int threads_;
   bool reusable_;
-  bool can_build_again_ = true;
+  std::optional<bool> can_build_again_;  ///< In one process. Empty until it has been tried.
   bool subject_needs_ranks_ = false;
   Parallel parallel_ = Parallel::none;
   /// Float64 trials have their own processes, since libraries cache tables in the current dtype.

@@ -25,6 +25,10 @@ driver = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libcuda.so.1")))
 driver.cuInit(0)
 registry, tables = set(), []
 
+def is_first_call(calls=[]):
+    calls.append(1)
+    return len(calls) == 1
+
 class Warmup(torch.nn.Module):
     calls = 0
     def forward(self, x):
@@ -79,6 +83,19 @@ def counts_in_a_library():
     model.stem = torch.nn.Sequential(model.stem, timm.Warmup())
     return logged("counts_in_a_library", model)
 
+def differs_on_the_first_call(name, is_first):
+    class Once(Block):
+        def forward(self, x):
+            return super().forward(x * (2 if is_first() else 1))
+    return logged(name, Counts(Once))
+
+def first_call_of_a_known_library():
+    return differs_on_the_first_call("known", timm.is_first_call)
+
+def first_recomputation_of_another_library():
+    import other_library
+    return differs_on_the_first_call("other", lambda: recomputing() and other_library.is_first_call())
+
 def fills_a_cache_once():
     class Caches(Block):
         def forward(self, x):
@@ -88,6 +105,7 @@ def fills_a_cache_once():
             return super().forward(x * 2)
     return logged("fills_a_cache_once", Counts(Caches))
 """
+FAIL_ONCE = ["fills_a_cache_once", "first_call_of_a_known_library", "first_recomputation_of_another_library"]
 LEAVE_SOMETHING = ["patches_torch", "registers_itself", "counts_in_a_library"]
 
 
@@ -108,9 +126,10 @@ def started(tmp_path_factory):
         site / "libcuda.so.1",
     ]
     subprocess.run(compiler, input=DRIVER, text=True, check=True)
-    (site / "timm.py").write_text(LIBRARY)
+    for name in ("timm", "other_library"):
+        (site / f"{name}.py").write_text(LIBRARY)
     (folder / "models.py").write_text(MODELS)
-    subjects = [f"models.py:{name}" for name in ["healthy", "faulty", "fills_a_cache_once", *LEAVE_SOMETHING]]
+    subjects = [f"models.py:{name}" for name in ["healthy", "faulty", *FAIL_ONCE, *LEAVE_SOMETHING]]
     flags = [*ONE_PROCESS, "--precision", "fp32,bf16", "--jobs", 1]
     return run(folder / "out", *subjects, *flags, cwd=folder, env={"PYTHONPATH": str(site)})
 
@@ -135,8 +154,9 @@ def test_a_subject_that_leaves_something_in_a_library_gets_a_new_process_each_ti
     assert len(set(builds(started, name))) == len(builds(started, name))
 
 
-def test_a_fault_of_the_first_call_is_not_hidden_by_an_earlier_trial(started):
-    assert {case["status"] for case in started.cases(":fills_a_cache_once")} == {"fail"}
+@pytest.mark.parametrize("name", FAIL_ONCE)
+def test_a_fault_of_the_first_call_is_not_hidden_by_an_earlier_trial(started, name):
+    assert {case["status"] for case in started.cases(f":{name}")} == {"fail"}
 
 
 def test_a_build_that_starts_cuda_moves_into_the_trials_and_still_names_bad_input(started, tmp_path):

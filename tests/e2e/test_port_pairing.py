@@ -74,6 +74,58 @@ def test_a_fault_on_a_later_batch_is_found():
     assert "It first shows on batch 3." in only_finding(result)["evidence"]
 
 
+def test_norms_that_start_alike_are_paired_by_what_they_do():
+    class Branches(torch.nn.Module):
+        def __init__(self, names):
+            super().__init__()
+            self.names, self.layer = names, torch.nn.Linear(8, 8)
+            self.norms = torch.nn.ModuleDict({name: torch.nn.LayerNorm(8) for name in names})
+
+        def forward(self, x):
+            hidden = self.layer(x)
+            parts = {name: self.norms[name](hidden) for name in sorted(self.names)}
+            return parts[self.names[0]].sin() * parts[self.names[1]]
+
+    notes = assert_port(Branches(["z", "y"]), Branches(["a", "b"]), torch.randn(4, 8)).cases[0]["notes"]
+    assert "norms.z.weight = norms.a.weight" in notes[0]
+
+
+def test_a_fault_in_the_forward_leaves_the_convention_of_the_labels_right(gpt):
+    case = check_port(gpt.build(scale=3.0), gpt.reference).cases[0]
+    assert any("shifted to the next position, with -1" in note for note in case["notes"])
+    assert "scaled_dot_product_attention" in case["findings"][0]["source"]
+
+
+def test_a_fault_that_new_weights_would_hide_is_found():
+    class AddsFirst(torch.nn.LayerNorm):
+        def forward(self, x):
+            return torch.nn.functional.layer_norm(x, (8,)) * self.weight + self.bias * self.weight.detach()
+
+    assert (
+        only_finding(check_port(AddsFirst(8), torch.nn.LayerNorm(8), torch.randn(4, 8)))["kind"]
+        == "wrong_loss"
+    )
+
+
+def test_a_loss_that_is_no_tensor_does_not_pass(gpt):
+    class ReturnsAFloat(gpt.Gpt):
+        def forward(self, x, y):
+            logits, loss = super().forward(x, y)
+            return logits, loss.item()
+
+    assert check_port((ReturnsAFloat(), gpt.build()[1]), gpt.reference).cases[0]["status"] == "inconclusive"
+
+
+def test_labels_that_the_ports_own_batch_lacks_are_given_to_it(gpt):
+    class DoublesItsLoss(gpt.Gpt):
+        def forward(self, x, y=None):
+            logits, loss = super().forward(x, x if y is None else y)
+            return logits if y is None else (logits, 2 * loss)
+
+    result = check_port((DoublesItsLoss(), {"x": gpt.build()[1][0]}), gpt.reference)
+    assert only_finding(result)["kind"] == "wrong_loss"
+
+
 def test_every_obstacle_is_listed_as_bad_input(tmp_path):
     (tmp_path / "mine.py").write_text(
         f"import sys; sys.path.append({str(PORTS)!r})\nimport gpt\n"
@@ -83,7 +135,7 @@ def test_every_obstacle_is_listed_as_bad_input(tmp_path):
     done = gradparity("port", "mine.py", "--against", f"{PORTS}/gpt.py:reference", cwd=tmp_path)
     assert done.returncode == 2 and not (tmp_path / "gradparity-report" / "report.json").exists()
     for words in [
-        "stack.N.inward.N.weight",
+        "stack.N.inward.0.weight",
         "transformer.h.N.attn.c_attn.weight",
         "the input 'gain'",
         "--convert",

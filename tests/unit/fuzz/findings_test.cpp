@@ -52,7 +52,7 @@ TEST(Messages, AValueOutsideItsTypeOrATailIsRefused) {
   EXPECT_THAT([] { decode<CaseResult>(encode(CaseResult{.status = Status{9}})); }, corrupt());
   EXPECT_THAT([] { decode<Opened>(encode(Opened{}) + "x"); }, corrupt());
   std::string flag = encode(port::Given{});
-  flag[0] = 2;
+  flag[sizeof(port::Task)] = 2;
   EXPECT_THAT([&] { decode<port::Given>(flag); }, corrupt());
 }
 

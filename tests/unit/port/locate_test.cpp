@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kTolerance = 1e-7;
 
-Moments of(double value) { return {1, {std::fabs(value), value, std::fabs(value), value}}; }
+Moments of(double value) { return {8, {std::fabs(value), value, std::fabs(value), value}}; }
 
 /// Each value is made from the one before, and is named by its place.
 std::vector<TracedValue> chain(const std::vector<double>& values,

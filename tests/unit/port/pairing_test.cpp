@@ -161,7 +161,7 @@ TEST(Inputs, GoByKindAndAnOptionalOneIsLeftOutOnBothSides) {
   EXPECT_EQ(found.reference_batches.at(0).size(), 2);
   EXPECT_THAT(found.obstacles, IsEmpty());
 
-  reading.questions.at("convention of targets").answer = 3;
+  reading.questions.at("-1 in targets").answer = 1;
   EXPECT_THAT(
       integers(pair_inputs(port, reference, Renames(), reading).port_batches.at(0).at(1).values),
       ElementsAre(6, -1));
@@ -169,6 +169,17 @@ TEST(Inputs, GoByKindAndAnOptionalOneIsLeftOutOnBothSides) {
   reference.batches[0][1].required = true;
   EXPECT_THAT(pair_inputs(port, reference, Renames(), reading).obstacles,
               ElementsAre(HasSubstr("'attention_mask'")));
+}
+
+TEST(Inputs, AMaskIsInvertedOnlyIfThePortsOwnIs) {
+  const Evaluation reference{.batches = {{ids("attention_mask", {1, 1, 0})}}};
+  for (const int64_t kept : {0, 1}) {
+    Reading reading;
+    const InputPairing found =
+        pair_inputs({.batches = {{ids("mask", {kept, kept})}}}, reference, Renames(), reading);
+    EXPECT_THAT(integers(found.port_batches.at(0).at(0).values), ElementsAre(kept, kept, 1 - kept));
+    EXPECT_THAT(reading.questions, IsEmpty());
+  }
 }
 
 }  // namespace

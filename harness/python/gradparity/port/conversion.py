@@ -51,8 +51,7 @@ def convert(function: Callable[..., Any], given: Given, seen: Evaluation) -> Non
     if wide:
         torch.set_default_dtype(torch.float64)
     with _KeepsTheGraph(), Float64() if wide else nullcontext():
-        result = delegate(function, state)
-    converted = state if result is None else result
+        converted = delegate(function, state)
     if not isinstance(converted, Mapping):
         raise BadSubject(f"--convert: the function must return a state dict, not {type(converted).__name__}")
     converted = {str(name): value for name, value in converted.items() if isinstance(value, Tensor)}

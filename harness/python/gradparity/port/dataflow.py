@@ -28,6 +28,7 @@ class Dataflow(TorchFunctionMode):
         self.batch = {identity(tensor) for _, tensor in tensors_in(batch)}
         self.makers: dict[int, int] = {}  # By a tensor's identity, its place in the trace.
         self.modules = [""]
+        self.caller = frames.here()  # Of the API, whose line is no part of the model.
 
     def place_of(self, tensor: Tensor) -> int:
         return self.makers.get(identity(tensor), -1)
@@ -38,6 +39,7 @@ class Dataflow(TorchFunctionMode):
             "weights": [self.weights[id(tensor)] for tensor in inputs if id(tensor) in self.weights],
             "reads_batch": any(identity(tensor) in self.batch for tensor in inputs),
         }
+        site = frames.here()
         for output in outputs:
             has_moments = (
                 self.with_values and (_is_floating(output) or output.is_complex()) and has_values(output)
@@ -45,7 +47,7 @@ class Dataflow(TorchFunctionMode):
             place = self.makers[identity(output)] = self.seen.traced(
                 name,
                 module=self.modules[-1],
-                site=frames.here(),
+                site=site if site != self.caller else ("", 0),
                 requires_grad=output.requires_grad,
                 values=exported(output, True) if has_moments else None,
                 **sources,

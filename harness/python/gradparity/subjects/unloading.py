@@ -4,10 +4,12 @@ The next trial imports and builds the subject afresh. That is as good as a new p
 libraries keep nothing of the last one, which is checked here.
 """
 
+import ast
 import gc
 import os
 import sys
 import threading
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -19,6 +21,25 @@ from gradparity.probes import settings
 from gradparity.probes.state_scope import StateScope, of_attributes
 from gradparity.probes.state_values import ABSENT, PLAIN, token
 from gradparity.subjects import user_code
+
+# These keep a model's state in the model. Any other library may keep it where nothing here looks.
+_STATELESS = {"torch", "torchvision", "numpy", "einops", "safetensors", "accelerate", "transformers", "peft"}
+_STATELESS |= {"timm", "diffusers", "pytest", "gradparity", "__main__", *sys.stdlib_module_names}
+
+
+def _imported_by(file: str) -> set[str]:
+    nodes = list(ast.walk(ast.parse(Path(file).read_bytes()))) if file.endswith(".py") else []
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    return names | {
+        node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level
+    }
+
+
+def _uses_other_libraries(names: set[str], own: set[str]) -> bool:
+    """`names` are the modules of the model's classes, and `own` those that will be imported again."""
+    names = names.union(*(_imported_by(str(sys.modules[name].__file__)) for name in own))
+    packages = {name.partition(".")[0] for name in names if name in sys.modules and name not in own}
+    return bool(packages - _STATELESS)
 
 
 def _settings() -> list[StateScope]:
@@ -67,6 +88,7 @@ class Unloader:
 
     def built(self, model: nn.Module) -> None:
         self.scopes = _settings() + _library_variables(model, user_code.own_modules() - self.modules)
+        self.homes = {cls.__module__ for module in model.modules() for cls in type(module).__mro__}
         self.tokens = _tokens(self.scopes)
         # The garbage collector does not list what the warm parent had loaded.
         self.tensors = _tensors(gc.get_objects())
@@ -91,6 +113,8 @@ class Unloader:
 
     def unload(self) -> bool:
         """Call it once the host has let go of the subject. True if nothing is left of it."""
+        if _uses_other_libraries(self.homes, user_code.own_modules() - self.modules):
+            return False
         steps_left_no_trace = (
             _tokens(self.scopes) == self.tokens and set(threading.enumerate()) <= self.threads
         )

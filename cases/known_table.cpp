@@ -11,8 +11,11 @@ std::vector<Record> reduced_twice(const Mode& mode, const std::string& symptom) 
 
 std::vector<KnownFailure> table() {
   const Versions old_transformers{"transformers", "4.30", "4.30"};
-  const Versions transformers{"transformers", "5.17", "5.17"};
-  const Versions deepspeed{"deepspeed", "0.19", "0.19"};
+  const Versions transformers{"transformers", "5.17", "5.27"};
+  // It checkpoints a layer's call, so a wrapper's hooks run again in the recomputation.
+  const Versions hooks_inside{"transformers", "5.17", "5.17"};
+  const Versions deepspeed{"deepspeed", "0.19", "0.20"};
+  const Versions torch{"torch", "2.13", "2.16"};
   const Versions torch_xla{"torch_xla", "2.9", "2.9"};
   const std::string no_graph = "element 0 of tensors does not require grad";
   const std::string reduced = "already been reduced";
@@ -88,25 +91,25 @@ std::vector<KnownFailure> table() {
        "A weight that two of BART's layers share is silently wrong under ZeRO-3",
        "bart",
        "shared",
-       {deepspeed, transformers},
+       {deepspeed, hooks_inside},
        reduced_twice({.parallel = Parallel::zero3}, " wrong")},
       {"bart-fsdp2",
        "Two forwards of BART give silently wrong gradients under FSDP2",
        "bart",
        "build",
-       {{"torch", "2.13", "2.13"}, transformers},
+       {torch, hooks_inside},
        reduced_twice({.parallel = Parallel::fsdp2, .step = Step::two_forwards}, " wrong")},
       {"budget-dropout",
        "Under a memory budget, the compiled backward draws its dropout masks anew",
        "budget",
        "build",
-       {{"torch", "2.13", "2.13"}},
+       {torch},
        {{{Checkpoint::as_configured}, Cause::rng_not_replayed, " wrong"}}},
       {"data2vec-compiled",
        "A compiled layer of Data2Vec is recomputed by the graph that was made for the next",
        "data2vec",
        "build",
-       {{"torch", "2.13", "2.13"}, transformers},
+       {torch, transformers},
        {{{Checkpoint::non_reentrant}, Cause::recompiled, "different metadata"}}}};
 }
 

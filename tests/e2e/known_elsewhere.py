@@ -5,10 +5,19 @@ import subprocess
 import sys
 
 import pytest
-from harness import EXECUTABLE, ROOT, not_passing, run
+from harness import EXECUTABLE, FP32, ROOT, SUBJECTS, kinds, not_passing, run
 from test_known import assert_shown
 
 NAMES = ["t5-opendelta", "t5-peft", "opt-autocast", "baichuan-xla", "baichuan-no-barrier"]
+PYTHON = ROOT / ".venv-known" / "bin" / "python"
+
+SCRIPTED_BLOCK = """
+from scripted import blocks
+from torch.utils.checkpoint import checkpoint
+
+model, inputs = blocks()
+checkpoint(model[1], model[0](inputs), use_reentrant=False).sum().backward()
+"""
 
 ALLCLOSE = """
 import random, torch
@@ -39,7 +48,7 @@ def result(tmp_path_factory):
     plain = {"checkpoint": "reentrant", "precision": "fp32", "tuning": "full", "parallel": "none,ddp"}
     suite = [*(f"case:{name}" for name in NAMES), {"subject": "hf:llama", **plain}]
     (folder / "suite.json").write_text(json.dumps(suite))
-    done = run(folder / "out", folder / "suite.json", "--python", ROOT / ".venv-known" / "bin" / "python")
+    done = run(folder / "out", folder / "suite.json", "--python", PYTHON)
     print(done.stdout)
     return done
 
@@ -73,3 +82,16 @@ def test_a_transformers_subject_runs_on_the_other_interpreter(result):
 
 def test_allclose_passes_the_planted_fault():
     subprocess.run([sys.executable, "-c", ALLCLOSE], cwd=EXECUTABLE.parents[2], check=True)
+
+
+def test_torchscript_is_blamed_only_where_plain_pytorch_raises_too(tmp_path):
+    # The main environment's torch has no torch.jit.script.
+    file = SUBJECTS / "more" / "scripted.py"
+    names = ["whole", "blocks", "activations"]
+    result = run(tmp_path, *(f"{file}:{name}" for name in names), *FP32, "--python", PYTHON)
+    assert all("is TorchScript" in case["reason"] for case in result.cases(":whole"))
+    assert result.model(":whole")["status"] == "unsupported"
+    assert not_passing(result.cases(":activations") + result.cases(":blocks", checkpoint="reentrant")) == []
+    assert kinds(result.case(":blocks", checkpoint="non-reentrant")) == {"crash"}
+    plain = subprocess.run([PYTHON, "-Bc", SCRIPTED_BLOCK], cwd=file.parent, capture_output=True, text=True)
+    assert "TorchScript interpreter" in plain.stderr

@@ -56,7 +56,7 @@ def test_the_shim_is_recorded_where_it_acts(result):
             "shim" in note for note in result.case("healthy", checkpoint=variant, precision="fp32")["notes"]
         )
 
-    assert [shims("reentrant"), shims("deepspeed"), shims("deepspeed-offload")] == [0, 1, 2]
+    assert [shims("reentrant"), shims("deepspeed"), shims("deepspeed-offload")] == [0, 0, 1]
 
 
 def test_a_model_that_calls_deepspeed_itself_is_not_blamed_for_the_cpu(result):

@@ -1,8 +1,11 @@
 """The known failures that the main environment can show. ./dev known adds known_elsewhere.py."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import scripts
-from harness import gradparity, kinds, not_passing, run
+from harness import SUBJECTS, gradparity, kinds, not_passing, run
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +25,7 @@ def test_all_do_as_recorded(result):
     assert result.status == 0
 
 
-def test_the_scripts_show_each_under_zero_and_fsdp2_too(result):
+def test_the_scripts_show_each_under_zero_too(result):
     # These scripts take their models from gradparity.known.
     problems, count = scripts.unconfirmed(result.folder, with_gradparity=True)
     assert (problems, count >= 10) == ([], True)
@@ -38,18 +41,34 @@ def test_a_fault_in_tiny_gradients_is_found(result):
     assert any("layers.0.mlp.branch" in name for name in case["findings"][0]["tensors"])
 
 
+@pytest.mark.parametrize("name", ["bart-shared", "bart-regulariser"])
+def test_reduced_twice_is_mended_by_non_reentrant(result, name):
+    assert_shown(result.case(name, checkpoint="reentrant"), "crash", "reduced-twice")
+    assert not_passing(result.cases(name, checkpoint="non-reentrant")) == []
+
+
 @pytest.mark.parametrize(
-    ("name", "kind"),
+    ("name", "function", "flags"),
     [
-        ("bart-shared", "crash"),
-        ("bart-regulariser", "crash"),
-        ("bart-zero3", "wrong_grad"),
-        ("bart-fsdp2", "wrong_grad"),
+        ("bart-zero3", "shared", ["--parallel", "zero3"]),
+        ("bart-fsdp2", "build", ["--parallel", "fsdp2", "--step", "two-forwards"]),
     ],
 )
-def test_reduced_twice_is_mended_by_non_reentrant(result, name, kind):
-    assert_shown(result.case(name, checkpoint="reentrant"), kind, "reduced-twice")
-    assert not_passing(result.cases(name, checkpoint="non-reentrant")) == []
+def test_gradients_are_silently_wrong_only_with_hooks_inside_the_checkpoint(
+    result, tmp_path, name, function, flags
+):
+    assert not_passing(result.cases(name)) == []
+    file = shutil.copy(SUBJECTS / "more" / "checkpointed_calls.py", tmp_path)
+    inside = run(tmp_path / "out", f"{file}:{function}", "--precision", "fp32", "--tuning", "full", *flags)
+    (finding,) = inside.case(checkpoint="reentrant")["findings"]
+    assert (finding["kind"], finding["cause"]) == ("wrong_grad", "reduced-twice")
+    assert not_passing(inside.cases(checkpoint="non-reentrant")) == []
+    assert scripts.unconfirmed(inside.folder, with_gradparity=True) == ([], 2)
+
+    # In plain PyTorch too, the fault goes with transformers' own way to checkpoint.
+    Path(file).write_text("from gradparity.known.bart import build, shared\n")
+    ((status, output),) = scripts.run_all([(inside.folder / finding["script"], ())], with_gradparity=True)
+    assert status == 0, output
 
 
 def test_the_old_switch_ignores_the_remedy(result):

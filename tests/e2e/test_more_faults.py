@@ -1,12 +1,10 @@
 """Faults of other shapes, whose answers are the comments in their file."""
 
 import re
-import runpy
 
 import pytest
 import scripts
-from harness import FP32, ONE_PROCESS, SUBJECTS, causes, kinds, not_passing, run
-from torch.utils.checkpoint import checkpoint
+from harness import ONE_PROCESS, SUBJECTS, causes, kinds, not_passing, run
 
 FILE = SUBJECTS / "more" / "faults.py"
 
@@ -96,15 +94,3 @@ def test_frozen_inputs_are_named_where_fixing_them_reveals_a_crash(tmp_path):
     assert (finding["kind"], finding["cause"]) == ("missing_grad", "frozen-inputs")
     assert finding["remedy"]["verified"]
     assert "non-reentrant" in finding["remedy"]["text"]
-
-
-def test_torchscript_is_blamed_only_where_plain_pytorch_raises_too(tmp_path):
-    names = ["whole", "blocks", "activations"]
-    result = run(tmp_path, *(f"{FILE.with_name('scripted.py')}:{name}" for name in names), *FP32)
-    assert all("is TorchScript" in case["reason"] for case in result.cases(":whole"))
-    assert result.model(":whole")["status"] == "unsupported"
-    assert not_passing(result.cases(":activations") + result.cases(":blocks", checkpoint="reentrant")) == []
-    assert kinds(result.case(":blocks", checkpoint="non-reentrant")) == {"crash"}
-    model, inputs = runpy.run_path(FILE.with_name("scripted.py"))["blocks"]()
-    with pytest.raises(RuntimeError, match="TorchScript interpreter"):
-        checkpoint(model[1], model[0](inputs), use_reentrant=False).sum().backward()

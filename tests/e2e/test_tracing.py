@@ -51,6 +51,7 @@ def traced(reentrant, precision, tracing):
         "number_format": SimpleNamespace(autocast_bits=8 * (precision == "bf16"), dtype="bfloat16"),
         "variant": SimpleNamespace(reentrant=reentrant, keeps_results=False),
         "layout": SimpleNamespace(disabling=SimpleNamespace(saved_tensor_hooks_off=False)),
+        "backward_pass": SimpleNamespace(inside_autocast=False, other_thread=False),
         "checkpointing": True,
         "enables": True,
         "tracing": tracing,

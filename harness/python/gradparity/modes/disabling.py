@@ -38,7 +38,7 @@ def saved_tensor_hooks_off() -> Iterator[None]:
 def _drop_cache(layer: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
     """Does what a transformers module does to its arguments once it is told to checkpoint."""
     is_layer = any(cls.__name__ == "GradientCheckpointingLayer" for cls in type(layer).__mro__)
-    names = ["past_key_values", "past_key_value", "layer_past"] if is_layer else []
+    names = ["cache", "past_key_values", "past_key_value", "layer_past"] if is_layer else []
     dropped = {name: None for name in names if name in kwargs}
     return args, kwargs | dropped | ({"use_cache": False} if kwargs.get("use_cache") else {})
 

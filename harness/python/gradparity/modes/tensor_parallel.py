@@ -16,6 +16,21 @@ model.tp_plan = {plan}
 apply_tensor_parallelism(model, mesh)
 model.tie_weights()
 """
+# Later releases work the plan out first, and look up the mesh by the names of its dimensions.
+_WITH_TRANSFORMERS_MESH = """
+from torch.distributed.device_mesh import init_device_mesh
+from transformers.distributed import DistributedConfig
+from transformers.distributed.utils import TransformersDeviceMesh
+
+ranks = init_device_mesh(
+    mesh.device_type, (1, 1, 1, mesh.size()), mesh_dim_names=("pp", "dp_replicate", "fsdp", "tp")
+)
+model.tp_plan = {plan}
+model.maybe_distribute_model(
+    model, DistributedConfig(tp_size=mesh.size()), TransformersDeviceMesh(ranks, expert_mesh=None)
+)
+model.tie_weights()
+"""
 _WITH_TORCH = """
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
@@ -79,7 +94,8 @@ def code(model: nn.Module, blocks: list[str]) -> str:
     own_plan = getattr(model, "tp_plan", None)
     # Earlier releases apply their plan only while they load weights.
     if own_plan and "transformers.distributed.tensor_parallel" in sys.modules:
-        template, plan = _WITH_TRANSFORMERS, own_plan
+        has_own_mesh = hasattr(sys.modules.get("transformers.distributed.utils"), "TransformersDeviceMesh")
+        template, plan = _WITH_TRANSFORMERS_MESH if has_own_mesh else _WITH_TRANSFORMERS, own_plan
     else:
         template, plan = _WITH_TORCH, _pairs(model, "", blocks)
     entries = "".join(

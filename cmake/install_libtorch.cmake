@@ -28,6 +28,7 @@ install(FILES cmake/libtorch.cmake ${PROJECT_BINARY_DIR}/gradparityConfig.cmake
 
 # The command finds its hosts from its own place, so bin/ gets only a link to it.
 install(TARGETS gradparity gradparity-native DESTINATION ${package}/bin COMPONENT libtorch)
+install(TARGETS gradparity-journal gradparity-accesses DESTINATION ${package}/lib COMPONENT libtorch)
 install(TARGETS _engine _models DESTINATION ${package} COMPONENT libtorch)
 install(DIRECTORY harness/python/gradparity/ DESTINATION ${package} COMPONENT libtorch
         PATTERN __pycache__ EXCLUDE)

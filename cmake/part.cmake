@@ -23,3 +23,14 @@ function(gradparity_compile_together target)
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 VISIBILITY_INLINES_HIDDEN ON
     UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
+
+# gradparity_preloaded(NAME sources...) makes a library for LD_PRELOAD in the package's lib/. Users'
+# processes load it, so it must bring no C++ runtime with it.
+function(gradparity_preloaded name)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} PRIVATE ${CMAKE_BINARY_DIR}/view/dependencies)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -fno-exceptions -fno-threadsafe-statics -U_FORTIFY_SOURCE)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX PREFIX lib
+                        LINK_OPTIONS "-Wl,--as-needed" LIBRARY_OUTPUT_DIRECTORY ${GRADPARITY_PACKAGE}/lib)
+endfunction()

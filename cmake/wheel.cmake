@@ -25,7 +25,7 @@ set_target_properties(${modules} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 install(TARGETS gradparity ${modules} RUNTIME_DEPENDENCY_SET needed
         RUNTIME DESTINATION gradparity/bin COMPONENT wheel
         LIBRARY DESTINATION gradparity COMPONENT wheel)
-install(TARGETS gradparity-journal LIBRARY DESTINATION gradparity/lib COMPONENT wheel)
+install(TARGETS gradparity-journal gradparity-accesses LIBRARY DESTINATION gradparity/lib COMPONENT wheel)
 # The C and C++ runtimes stay the system's, since torch in the same process uses those.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION gradparity/lib COMPONENT wheel
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so")

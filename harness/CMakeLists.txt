@@ -1,6 +1,7 @@
 add_subdirectory(engine)
 add_subdirectory(diagnosis)
 add_subdirectory(port)
+add_subdirectory(dependencies)
 add_subdirectory(schedule)
 add_subdirectory(command)
 add_subdirectory(python)

@@ -113,9 +113,11 @@ std::string markdown_report(const Report& report) {
 
   if (!models.empty()) out += table_head({"Subject", "Status", "Cases", "Causes", "Notes"});
   for (const auto& [effective_status, model] : models) {
-    out += table_row({markdown_text(model->subject), std::string(name(status(*model))),
-                      describe_counts(count_cases(*model)), cause_list(causes(*model)),
-                      markdown_text(one_line(join(notes_on_passes(*model), "; "), kNotesLimit))});
+    out += table_row(
+        {markdown_text(model->subject), std::string(name(status(*model))),
+         describe_counts(count_cases(*model)) + (is_taken_over(*model) ? " (taken over)" : ""),
+         cause_list(causes(*model)),
+         markdown_text(one_line(join(notes_on_passes(*model), "; "), kNotesLimit))});
   }
   out += '\n';
 

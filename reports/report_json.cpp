@@ -119,6 +119,7 @@ void fields(auto& io, Is<CaseResult> auto& result) {
   io("output", result.output);
   io("reproduce", result.reproduce);
   io("seconds", result.seconds);
+  io("taken_over", result.taken_over);
   io("expectation", result.expectation, nullable);
   io("expected_causes", result.expected_causes);
 }

@@ -11,6 +11,10 @@ Status status(const ModelResult& model) {
   return first;
 }
 
+bool is_taken_over(const ModelResult& model) {
+  return std::ranges::any_of(model.cases, &CaseResult::taken_over);
+}
+
 bool judged(const CaseResult& result) {
   return result.status == Status::pass || result.status == Status::fail;
 }

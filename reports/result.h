@@ -155,13 +155,15 @@ struct CaseResult {
   std::vector<Measurement> experiments;
   Compared compared = Compared::checkpointing;
   std::string script_text;  ///< Plain PyTorch that shows its findings.
+  bool taken_over =
+      false;  ///< From an earlier report, since nothing that it depends on has changed.
 
   bool operator==(const CaseResult&) const = default;
   void serialize(auto& archive) {
     each_axis([&](auto axis) { archive(mode.*axis); });
     archive(status, reason, cleared, grads, findings, notes, memory, regions, flavours, uncovered,
             unreached, layers, output, reproduce, seconds, expectation, expected_causes,
-            experiments, compared, script_text);
+            experiments, compared, script_text, taken_over);
   }
 };
 
@@ -187,6 +189,9 @@ struct Report {
 
 /// The first status that any of its cases has, in the order of Status.
 Status status(const ModelResult& model);
+
+/// Whether any of its cases was.
+bool is_taken_over(const ModelResult& model);
 
 /// Whether it passed or failed.
 bool judged(const CaseResult& result);

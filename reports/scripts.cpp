@@ -25,6 +25,13 @@ bool is_script_path(const std::string& path) {
 
 }  // namespace
 
+void forget_project(std::string& script) {
+  const size_t start = script.find(kProjectLine.substr(0, kProjectLine.find('"') + 1));
+  if (start == std::string::npos) return;
+  const size_t end = script.rfind('"', script.find('\n', start + 1)) + 1;
+  script.replace(start, end - start, kProjectLine);
+}
+
 std::string script_path(Cause cause, const std::string& text) {
   const std::string digest = stable_digest(text);
   return fmt::format("{}/{}-{}.py", kFolder, name(cause),

@@ -20,6 +20,9 @@ struct Script {
 /// The line of a script that says where gradparity ran. It is filled in once the folder is known.
 inline constexpr std::string_view kProjectLine = "\nPROJECT = \".\"";
 
+/// Puts that line back, for a script that goes into another folder.
+void forget_project(std::string& script);
+
 /// "scripts/frozen-inputs-0a1b2c3d.py"
 std::string script_path(Cause cause, const std::string& text);
 

@@ -139,6 +139,7 @@ std::vector<Reason> reasons(const ModelResult& model) {
 
 std::vector<std::string> notes(const ModelResult& model) {
   std::vector<std::string> all;
+  if (is_taken_over(model)) all.emplace_back("taken over from an earlier report");
   add_new(all, model.notes);
   for (const CaseResult& result : model.cases) add_new(all, result.notes);
   return all;

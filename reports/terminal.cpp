@@ -193,6 +193,7 @@ std::string model_line(const ModelResult& model, const AnsiStyle& style) {
   if (status(model) == Status::unsupported && !model.cases.empty()) {
     detail = one_line(model.cases.front().reason, 50);
   }
+  if (is_taken_over(model)) detail += " (taken over)";
   std::string out = fmt::format(
       "{} {:34} {}\n", style(std::max(status(model), Status::pass), fmt::format("{:11}", word)),
       one_line(model.subject), detail);

@@ -61,6 +61,8 @@ std::string totals_line(const Report& report) {
     marks.push_back(fmt::format("{} {}", count, name(expectation)));
   }
   if (!marks.empty()) line += fmt::format(" ({})", join(marks, ", "));
+  const auto taken_over = std::ranges::count_if(report.models, is_taken_over);
+  if (taken_over > 0) line += fmt::format("; {} taken over", counted(taken_over, "model"));
   if (report.share) {
     line += fmt::format("; shard {}/{}", report.share->shard.index, report.share->shard.count);
   }

@@ -17,6 +17,7 @@ endfunction()
 gradparity_unit_tests(cases gp_cases)
 gradparity_unit_tests(engine gp_diagnosis)
 
+gradparity_unit_tests(dependencies gp_dependencies)
 gradparity_unit_tests(schedule gp_schedule)
 gradparity_unit_tests(command gp_command)
 target_compile_definitions(command_tests PRIVATE GRADPARITY_JOURNAL="$<TARGET_FILE:gradparity-journal>")

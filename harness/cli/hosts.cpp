@@ -27,7 +27,13 @@ from gradparity.launch import main
 main()
 )";
 
-fs::path native_host() { return package_folder() / "bin/gradparity-native"; }
+/// LD_PRELOAD with the library that logs accesses. That variable has no way to quote a path.
+std::optional<std::string> with_access_library() {
+  const std::string library = package_folder() / "lib" / kAccessLibrary;
+  if (library.find_first_of(" :") != std::string::npos) return {};
+  const char* others = std::getenv("LD_PRELOAD");
+  return others == nullptr ? library : fmt::format("{}:{}", others, library);
+}
 
 /// The interpreter of a package in PREFIX/lib/python3.N/site-packages. An install for one user has
 /// none under its prefix, so that version is then taken from the path.
@@ -62,6 +68,8 @@ std::string default_python(const std::string& program) {
 
 fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
 
+fs::path native_host() { return package_folder() / "bin/gradparity-native"; }
+
 bool Hosts::has_native() { return fs::exists(native_host()); }
 
 std::string Hosts::interpreter(const Options& options) const {
@@ -79,6 +87,7 @@ Launch Hosts::launch(const Request& request) const {
   const Source source = parse_subject(request.subject).source;
   if (source == Source::command) return {{package_folder() / "bin/gradparity", kServeCommands}};
   Launch launch{.environment = host_environment(options.device)};
+  if (const auto libraries = with_access_library()) launch.environment["LD_PRELOAD"] = *libraries;
   if (source == Source::native || source == Source::plugin) {
     if (!has_native()) {
       throw UsageError{fmt::format("{} needs the LibTorch host, which this build does not have",
@@ -118,11 +127,14 @@ void Hosts::warm(const std::vector<Request>& requests,
   std::map<std::pair<Launch, WarmParent*>, std::vector<Request>> by_host;
   for (const Request& request : requests)
     by_host[{launch(request), &parent(request)}].push_back(request);
-  for (const auto& [host, own] : by_host) {
-    for (const auto& [library, version] : host.second->warm(own)) {
-      std::string& known = environment[library];
-      if (known.find(version) == std::string::npos) known += (known.empty() ? "" : ", ") + version;
-    }
+  for (const auto& [host, own] : by_host) add_versions(environment, host.second->warm(own));
+}
+
+void add_versions(std::map<std::string, std::string>& environment,
+                  const std::map<std::string, std::string>& versions) {
+  for (const auto& [library, version] : versions) {
+    std::string& known = environment[library];
+    if (!known.contains(version)) known += (known.empty() ? "" : ", ") + version;
   }
 }
 

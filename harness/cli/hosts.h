@@ -14,6 +14,12 @@ namespace gradparity::cli {
 
 /// The folder of the Python package, whose bin/ holds this program.
 std::filesystem::path package_folder();
+/// The program that runs subjects in C++.
+std::filesystem::path native_host();
+
+/// Hosts may have different versions of one library, which are then all listed.
+void add_versions(std::map<std::string, std::string>& environment,
+                  const std::map<std::string, std::string>& versions);
 
 /// The argument with which this program becomes the warm parent of training commands.
 inline constexpr const char* kServeCommands = "--serve-commands";

@@ -1,5 +1,5 @@
-// Each line of the file is a small report. The first has the environment and a digest of the plan;
-// each other one has digests of files, or one case.
+// The first line of the file is a small report with the environment and a digest of the plan. Each
+// other one is a report of one case, or a line of the record of dependencies.
 
 #include "journal.h"
 
@@ -9,10 +9,11 @@
 
 #include <cstring>
 #include <fstream>
+#include <ranges>
 #include <sstream>
 
 #include "cases/shard.h"
-#include "cases/subject.h"
+#include "dependencies/access_filter.h"
 #include "reports/diff.h"
 #include "reports/files.h"
 #include "reports/report_json.h"
@@ -24,33 +25,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kPlan = "subjects, modes or options";
-constexpr uintmax_t kLargestHashed = uintmax_t{64} << 20;
 
 std::string contents(const fs::path& path) {
   std::ostringstream text;
   text << std::ifstream(path, std::ios::binary).rdbuf();
   return std::move(text).str();
-}
-
-/// Weight files are identified by size and mtime, since hashing them would take minutes.
-std::string file_digest(const fs::path& path) {
-  std::error_code absent;
-  const uintmax_t size = fs::file_size(path, absent);
-  if (absent) return "absent";
-  if (size <= kLargestHashed) return stable_digest(contents(path));
-  return fmt::format("{} {}", size, fs::last_write_time(path).time_since_epoch().count());
-}
-
-std::string plan_digest(const std::vector<Request>& requests) {
-  std::string commands;
-  for (Request request : requests) {
-    request.options.timeout = Options{}.timeout;
-    commands += request.subject;
-    for (const Mode& mode : request.modes) {
-      commands += label(mode) + reproduce(request.subject, mode, request.options);
-    }
-  }
-  return stable_digest(commands);
 }
 
 std::string line_of(const Report& record) {
@@ -65,35 +44,24 @@ std::string line_of(const Report& record) {
 
 }  // namespace
 
-std::vector<std::string> named_files(const std::vector<Request>& requests) {
-  std::vector<std::string> files;
-  std::error_code ignored;
-  const auto add = [&](const fs::path& path) {
-    if (fs::is_regular_file(path, ignored)) files.push_back(fs::absolute(path).lexically_normal());
-  };
-  for (const Request& request : requests) {
-    const fs::path place = parse_subject(request.subject).place;
-    add(place);
-    add(request.options.deepspeed_config);
-    for (const fs::path& inner : fs::directory_iterator(place, ignored)) {
-      if (inner.filename() == "config.json" || inner.extension() == ".safetensors") add(inner);
-    }
-  }
-  return files;
-}
-
 Journal::Journal(const fs::path& folder, const std::vector<Request>& requests,
-                 std::map<std::string, std::string> environment, bool resume)
-    : path_(folder / "progress.jsonl"), models_(requests.size()) {
-  environment[kPlan] = plan_digest(requests);
+                 std::map<std::string, std::string> environment, Inspectors& inspectors,
+                 bool resume)
+    : requests_(requests),
+      inspectors_(inspectors),
+      path_(folder / kProgressFile),
+      models_(requests.size()) {
+  for (const Request& request : requests) keys_.push_back(inspectors.key(request));
+  environment[kPlan] = stable_digest(join(keys_, " "));
   claim_file(path_);
+  claim_file(folder / kDependencyFile);
   if (resume && fs::exists(path_)) {
     recover(environment);
   } else {
     replace_file(path_, line_of({environment}));
   }
+  fs::remove(folder / kDependencyFile);
   file_ = Fd(open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), path_.c_str());
-  add_sources(named_files(requests));
 }
 
 void Journal::recover(const std::map<std::string, std::string>& environment) {
@@ -110,29 +78,37 @@ void Journal::recover(const std::map<std::string, std::string>& environment) {
                : fmt::format("{} was {} and is now {}", change.key, change.before, change.after));
   }
   while (std::getline(lines, line)) {
+    if (record_.add_line(line)) continue;
     Report record = report_from_json(line);
-    if (record.models.empty()) {
-      digests_.merge(record.environment);
-      continue;
-    }
     // What cut the run short, such as a full disk, may have caused an error just before.
-    if (record.models[0].cases.at(0).status == Status::error) continue;
+    if (record.models.at(0).cases.at(0).status == Status::error) continue;
     ModelResult& model = models_.at(std::stoul(record.environment.at("request")));
     std::vector<CaseResult> cases = std::move(model.cases);
     cases.push_back(record.models[0].cases.at(0));
     model = std::move(record.models[0]);
     model.cases = std::move(cases);
   }
-  for (const auto& [file, digest] : digests_) {
-    if (file_digest(file) != digest) refuse(file + " has changed");
-  }
+  refuse_edits();
   fs::resize_file(path_, text.size());
 }
 
-void Journal::append(const Report& record) {
-  const std::string line = line_of(record);
-  for (size_t done = 0; done < line.size();) {
-    const ssize_t written = write(file_.get(), line.data() + done, line.size() - done);
+void Journal::refuse_edits() {
+  std::set<std::string> checked;
+  for (size_t request = 0; request < requests_.size(); ++request) {
+    const auto entry = record_.entries().find(keys_[request]);
+    if (entry == record_.entries().end()) continue;
+    for (const std::string& group : entry->second.groups) {
+      if (!checked.insert(group).second) continue;
+      for (const Dependency& dependency : record_.group(group)) {
+        if (const auto edit = inspectors_.of(requests_[request]).edit(dependency)) refuse(*edit);
+      }
+    }
+  }
+}
+
+void Journal::append(const std::string& lines) {
+  for (size_t done = 0; done < lines.size();) {
+    const ssize_t written = write(file_.get(), lines.data() + done, lines.size() - done);
     if (written < 0) {
       throw UsageError{fmt::format("cannot write {}: {}; make room, and add --resume",
                                    path_.string(), std::strerror(errno))};
@@ -141,24 +117,54 @@ void Journal::append(const Report& record) {
   }
 }
 
-void Journal::add_sources(const std::vector<std::string>& files) {
-  Report record;
-  for (const std::string& file : files) {
-    if (!digests_.contains(file)) record.environment[file] = digests_[file] = file_digest(file);
+std::vector<Dependency> Journal::add_accesses(size_t request, const std::vector<Access>& accesses,
+                                              Inspector::Time start) {
+  std::vector<Dependency> found = inspectors_.of(requests_[request]).dependencies(accesses, start);
+  if (!found.empty()) record_.add_entry(keys_[request], {{record_.add_group(found)}});
+  append(record_.take_new_lines());
+  return found;
+}
+
+void Journal::add_parent(size_t request, const WarmParent& parent) {
+  Parent& known = parents_[&parent];
+  if (known.accesses < parent.accesses().size()) {
+    std::vector<Access> fresh(std::from_range,
+                              parent.accesses() | std::views::drop(known.accesses));
+    known.accesses = parent.accesses().size();
+    known.groups.insert(record_.add_group(
+        inspectors_.of(requests_[request])
+            .dependencies(shared_accesses(std::move(fresh), named_files(requests_)),
+                          parent.started())));
   }
-  if (!record.environment.empty()) append(record);
+  record_.add_entry(keys_[request], {.groups = known.groups, .versions = parent.versions()});
+  append(record_.take_new_lines());
 }
 
 void Journal::add_result(size_t request, const ModelResult& model, const CaseResult& result) {
   ModelResult own{model.subject, model.model_class, model.parameters, model.notes,
                   model.output,  {result},          model.config};
-  append({{{"request", std::to_string(request)}}, {own}});
+  append(line_of({{{"request", std::to_string(request)}}, {own}}));
   std::vector<CaseResult>& earlier = models_.at(request).cases;
   earlier.push_back(result);
   own.cases = std::move(earlier);
   models_.at(request) = std::move(own);
 }
 
-void Journal::remove() const { fs::remove(path_); }
+void Journal::add_earlier(size_t request, const ModelResult& model,
+                          const DependencyRecord& record) {
+  record_.add_from(record, keys_[request]);
+  append(record_.take_new_lines());
+  for (const CaseResult& result : model.cases) add_result(request, model, result);
+}
+
+void Journal::finish(const std::vector<ModelResult>& models) {
+  for (size_t request = 0; request < models.size(); ++request) {
+    // A subject with no entry has not been run, so nothing is known of it.
+    if (record_.entries().contains(keys_[request]))
+      record_.add_entry(keys_[request], {.results = results_digest(models[request])});
+  }
+  record_.write(path_.parent_path());
+  fs::remove(path_);
+}
 
 }  // namespace gradparity::cli

@@ -5,39 +5,53 @@
 #include <string>
 #include <vector>
 
+#include "dependencies.h"
+#include "dependencies/record.h"
 #include "schedule/scheduler.h"
 
 namespace gradparity::cli {
 
-/// Saves each result as its case ends, so that a run that is cut short can be resumed. All methods
-/// throw UsageError.
+/// Saves each result as its case ends, with what it depends on, so that a run that is cut short can
+/// be resumed. All methods throw UsageError.
 class Journal {
  public:
   /// With `resume`, takes over what an unfinished run left in `folder`, and refuses if its cases,
-  /// their code or the libraries were not these.
+  /// the files that they read or the libraries were not these.
   Journal(const std::filesystem::path& folder, const std::vector<Request>& requests,
-          std::map<std::string, std::string> environment, bool resume);
+          std::map<std::string, std::string> environment, Inspectors& inspectors, bool resume);
 
   /// For each request, the results so far.
   [[nodiscard]] const std::vector<ModelResult>& saved() const { return models_; }
 
-  void add_sources(const std::vector<std::string>& files);
+  /// For accesses that a subject's own processes made after `start`. Gives what was recorded.
+  std::vector<Dependency> add_accesses(size_t request, const std::vector<Access>& accesses,
+                                       Inspector::Time start);
+  /// Records that a request depends on all that its warm parent has used so far.
+  void add_parent(size_t request, const WarmParent& parent);
   void add_result(size_t request, const ModelResult& model, const CaseResult& result);
+  void add_earlier(size_t request, const ModelResult& model, const DependencyRecord& record);
 
-  /// Call once the report is complete.
-  void remove() const;
+  /// Call once the report is complete. Leaves the record of dependencies in the journal's place.
+  void finish(const std::vector<ModelResult>& models);
 
  private:
-  void recover(const std::map<std::string, std::string>& environment);
-  void append(const Report& record);
+  struct Parent {
+    size_t accesses = 0;  ///< How many of them `groups` stand for.
+    std::set<std::string> groups;
+  };
 
+  void recover(const std::map<std::string, std::string>& environment);
+  void refuse_edits();
+  void append(const std::string& lines);
+
+  const std::vector<Request>& requests_;
+  Inspectors& inspectors_;
   std::filesystem::path path_;
   Fd file_;
-  std::map<std::string, std::string> digests_;  ///< Digests of the user's files.
+  std::vector<std::string> keys_;
+  DependencyRecord record_;
+  std::map<const WarmParent*, Parent> parents_;
   std::vector<ModelResult> models_;
 };
-
-/// The files that requests name themselves, as opposed to those that their code imports.
-std::vector<std::string> named_files(const std::vector<Request>& requests);
 
 }  // namespace gradparity::cli

@@ -137,7 +137,11 @@ std::vector<Request> plan(const std::vector<std::string>& subjects, const Argume
   if (const auto rank = torchrun_rank()) take_ranks_from(*rank, arguments, given);
   std::vector<Request> requests;
   for (const Request& request : given) {
-    for (const std::string& subject : hosts.parent(request).expand(request)) {
+    // Only the answer would wait for the host's imports, and a user's function needs none.
+    WarmParent& parent = hosts.parent(request);
+    const bool is_function = parse_subject(request.subject).source == Source::python;
+    for (const std::string& subject :
+         is_function ? std::vector{request.subject} : parent.expand(request)) {
       add(requests, {subject, request.modes, request.options, request.defaulted});
     }
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ranges>
 
 #include "cases/shard.h"
 #include "cases/subject.h"
@@ -17,6 +18,7 @@
 #include "reports/folder.h"
 #include "reports/totals.h"
 #include "schedule/torchrun.h"
+#include "since.h"
 #include "watch.h"
 
 namespace gradparity::cli {
@@ -42,20 +44,68 @@ void stop_on_signal(int signal) {
   std::raise(signal);
 }
 
-/// Runs the cases that the journal does not have yet. Gives the lines about bad subjects.
-std::vector<std::string> run_the_rest(const std::vector<Request>& requests, int workers,
-                                      Hosts& hosts, Journal& journal, Watch& watch) {
-  std::vector<Job> jobs;
-  for (size_t i = 0; i < requests.size(); ++i) {
-    jobs.push_back({requests[i], &hosts.parent(requests[i])});
-    for (const CaseResult& result : journal.saved()[i].cases) jobs[i].done.push_back(result.mode);
+/// What lasts through all runs of --watch.
+struct Lasting {
+  explicit Lasting(const std::string& program) : hosts(program), inspectors(hosts) {}
+
+  Hosts hosts;
+  Inspectors inspectors;
+  Watch watch;
+  std::string earlier;  ///< The report from which results are taken over; empty for none.
+};
+
+/// A file that changed during the run is left out, since the subject itself may be writing it.
+void watch_project_files(const std::vector<Dependency>& dependencies, const Roots& roots,
+                         Watch& watch) {
+  for (const Dependency& one : dependencies) {
+    if ((one.use == Use::read || one.use == Use::imported) && !one.unsettled &&
+        one.name.starts_with(Roots::kProject) &&
+        std::filesystem::is_regular_file(roots.local(one.name)))
+      watch.add({roots.local(one.name)});
   }
-  const Listener listener{.sources =
-                              [&](const std::vector<std::string>& files) {
-                                journal.add_sources(files);
-                                watch.add(files);
-                              },
-                          .result = std::bind_front(&Journal::add_result, &journal)};
+}
+
+/// Puts what holds of an earlier report into the journal, where a resumed run has nothing yet.
+void add_earlier(const TakenOver& taken, const std::vector<Request>& requests, Journal& journal,
+                 Lasting& lasting) {
+  for (const auto& [index, model] : taken.models) {
+    if (journal.saved()[index].cases.empty()) journal.add_earlier(index, model, taken.record);
+  }
+  std::set<std::string> watched;
+  for (const size_t index : std::views::keys(taken.models)) {
+    const Request& request = requests[index];
+    for (const auto& id : taken.record.entries().at(lasting.inspectors.key(request)).groups) {
+      if (watched.insert(id).second)
+        watch_project_files(taken.record.group(id), lasting.inspectors.of(request).roots(),
+                            lasting.watch);
+    }
+  }
+}
+
+/// Runs the cases of the `remaining` requests that the journal does not have yet. Gives the lines
+/// about bad subjects.
+std::vector<std::string> run_the_rest(const std::vector<Request>& requests,
+                                      const std::vector<size_t>& remaining, int workers,
+                                      Journal& journal, Lasting& lasting) {
+  const Inspector::Time start = std::chrono::system_clock::now();
+  std::vector<Job> jobs;
+  for (const size_t i : remaining) {
+    Job& job = jobs.emplace_back(requests[i], &lasting.hosts.parent(requests[i]));
+    for (const CaseResult& result : journal.saved()[i].cases) job.done.push_back(result.mode);
+    journal.add_accesses(i, lasting.inspectors.first_accesses(requests[i]), start);
+  }
+  const Listener listener{
+      .sources = std::bind_front(&Watch::add, &lasting.watch),
+      .result =
+          [&](size_t job, const ModelResult& model, const CaseResult& result) {
+            journal.add_parent(remaining[job], *jobs[job].parent);
+            journal.add_result(remaining[job], model, result);
+          },
+      .accesses =
+          [&](size_t job, const std::vector<Access>& accesses) {
+            watch_project_files(journal.add_accesses(remaining[job], accesses, start),
+                                lasting.inspectors.of(jobs[job].request).roots(), lasting.watch);
+          }};
   return run_with_progress(jobs, workers > 0 ? workers : affordable_workers(jobs), listener)
       .bad_subjects;
 }
@@ -75,7 +125,9 @@ std::vector<ModelResult> in_order(std::vector<ModelResult> models,
   return models;
 }
 
-int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& hosts, Watch& watch) {
+int run_once(const Arguments& arguments, const Conclusion& conclusion, Lasting& lasting) {
+  Hosts& hosts = lasting.hosts;
+  Watch& watch = lasting.watch;
   const std::optional<Shard> shard = shard_of(arguments);
   // Under torchrun all ranks run the cases in the same order, at the same time.
   const std::optional<Rank> rank = torchrun_rank();
@@ -86,8 +138,26 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
   watch.add(named_files(requests));
   Report report = new_report(options_of(arguments));
   // Before the split, so that every shard records the same environment.
-  hosts.warm(requests, report.environment);
-  if (shard) report.share = take_shard(requests, *shard);
+  if (shard) {
+    hosts.warm(requests, report.environment);
+    report.share = take_shard(requests, *shard);
+  }
+  const TakenOver taken = lasting.earlier.empty()
+                              ? TakenOver{}
+                              : take_over(lasting.earlier, requests, lasting.inspectors);
+  for (const std::string& reason : taken.reasons) print_error(reason);
+  std::vector<size_t> remaining;
+  std::vector<Request> to_run;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    if (taken.models.contains(i)) continue;
+    remaining.push_back(i);
+    to_run.push_back(requests[i]);
+  }
+  if (!shard) hosts.warm(to_run, report.environment);
+  for (const size_t i : std::views::keys(taken.models)) {
+    add_versions(report.environment,
+                 taken.record.entries().at(lasting.inspectors.key(requests[i])).versions);
+  }
 
   if (rank && rank->index > 0) {
     // torchrun ends every rank once one fails, so rank 0 alone reports and gives the status.
@@ -98,18 +168,21 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
     return 0;
   }
   prepare_folder(conclusion.folder());
-  Journal journal(conclusion.folder(), requests, report.environment, arguments.has("resume"));
+  Journal journal(conclusion.folder(), requests, report.environment, lasting.inspectors,
+                  arguments.has("resume"));
+  add_earlier(taken, requests, journal, lasting);
   can_resume = !arguments.has("watch") && !arguments.has(kSingleCommand);
   for (const Request& request : requests) {
     if (request.subject.starts_with(kCommandPrefix)) command_parent = hosts.parent(request).pid();
   }
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, stop_on_signal);
-  const std::vector<std::string> bad = run_the_rest(requests, workers, hosts, journal, watch);
+  const std::vector<std::string> bad = run_the_rest(requests, remaining, workers, journal, lasting);
   if (arguments.has("watch") && !watch.changed().empty()) return 3;
   report.models = in_order(journal.saved(), requests);
   if (report.share) report.share->cases = static_cast<int>(total(count_cases(report)));
   const int status = bad.empty() || bad.size() < requests.size() ? conclusion.publish(report) : 2;
-  journal.remove();
+  journal.finish(report.models);
+  if (arguments.has("watch")) lasting.earlier = conclusion.folder();
   std::fflush(stdout);
   for (const std::string& line : bad) print_error(line);
   return bad.empty() ? status : 2;
@@ -119,24 +192,29 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Hosts& ho
 
 int run_subjects(const Arguments& arguments) {
   if (arguments.has("watch") && arguments.has("resume")) {
-    throw UsageError{"--watch runs everything again on each save, so it takes no --resume"};
+    throw UsageError{"--watch starts a new run on each save, so it takes no --resume"};
   }
-  if (torchrun_rank() && (arguments.has("watch") || arguments.has("resume"))) {
+  if (torchrun_rank() &&
+      (arguments.has("watch") || arguments.has("resume") || arguments.has("since"))) {
     throw UsageError{
-        "under torchrun every rank runs every case once, so it takes no --watch or --resume"};
+        "under torchrun every rank runs every case once, so it takes no --watch, --resume or "
+        "--since"};
   }
   const Conclusion conclusion(arguments);
-  Hosts hosts(arguments.program);
+  if (arguments.has("since") && arguments.text("since").empty())
+    throw UsageError{"--since needs the folder of an earlier report"};
+  Lasting lasting(arguments.program);
+  lasting.earlier = arguments.text("since");
+  Watch& watch = lasting.watch;
   if (arguments.has("host"))
-    hosts.adopt(static_cast<int>(arguments.integer("host", 0, 3, INT32_MAX)));
-  Watch watch;
-  const int status = run_once(arguments, conclusion, hosts, watch);
+    lasting.hosts.adopt(static_cast<int>(arguments.integer("host", 0, 3, INT32_MAX)));
+  const int status = run_once(arguments, conclusion, lasting);
   while (arguments.has("watch")) {
     if (watch.changed().empty()) fmt::print("Watching for saves. Ctrl-C ends it.\n");
     std::fflush(stdout);
-    hosts.restart_if_loaded(watch.wait());
+    lasting.hosts.restart_if_loaded(watch.wait());
     try {
-      run_once(arguments, conclusion, hosts, watch);
+      run_once(arguments, conclusion, lasting);
     } catch (const UsageError& error) {
       print_error(error.what());
     }
@@ -165,7 +243,7 @@ Schedule run_with_progress(const std::vector<Job>& jobs, int workers, const List
   return run_jobs(
       jobs, workers,
       {listener.sources, [&](const Configuration&, int more) { progress.add_to_total(more); }, show,
-       [&](const std::string& text) { progress.show_activity(text); }});
+       [&](const std::string& text) { progress.show_activity(text); }, listener.accesses});
 }
 
 Command run_command() {
@@ -176,6 +254,7 @@ Command run_command() {
       {{"jobs", "N", "subjects checked at a time (default: as cores and memory allow)"},
        {"shard", "I/N", "run part I of N, from 1 (default: the task of a Slurm array)"},
        {"resume", "", "finish the run that was cut short in that folder"},
+       {"since", "DIR", "take over from that report each subject for which nothing has changed"},
        {"watch", "", "run again whenever a subject's code is saved"},
        {"host", "FD", "for the Python API: the socket of a host that holds a live model"}});
   return {"run", "SUBJECT...", "Check subjects with and without checkpointing", 1, kAnyNumber,

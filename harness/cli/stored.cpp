@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "conclude.h"
 #include "console.h"
+#include "dependencies/record.h"
 #include "reports/diff.h"
 #include "reports/folder.h"
 #include "reports/merge.h"
@@ -34,7 +35,14 @@ int render_stored_run(const Arguments& arguments) {
 int merge_runs(const Arguments& arguments) {
   const Conclusion conclusion(arguments);
   Report report = merge_folders({arguments.operands.begin(), arguments.operands.end()});
-  return conclusion.publish(report);
+  DependencyRecord joined;
+  for (const std::string& folder : arguments.operands) {
+    const DependencyRecord part = DependencyRecord::read(folder);
+    for (const auto& [request, entry] : part.entries()) joined.add_from(part, request);
+  }
+  const int status = conclusion.publish(report);
+  if (!joined.entries().empty()) joined.write(conclusion.folder());
+  return status;
 }
 
 int compare_runs(const Arguments& arguments) {

@@ -152,6 +152,21 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_command(module);
   bind_evaluation(module);
   bind_deepspeed(module);
+  nb::enum_<Use>(module, "Use")
+      .value("imported", Use::imported)
+      .value("searched_for_module", Use::searched_for_module)
+      .value("searched_for_packages", Use::searched_for_packages)
+      .value("not_listed", Use::not_listed)
+      .value("variable", Use::variable);
+  module.def("log_access",
+             [](Use use, const nb::bytes& name) { accesses::add(use, name.c_str()); });
+  module.def(
+      "unlogged",
+      [](const nb::callable& function, const nb::args& arguments) {
+        const accesses::Pause pause;
+        return function(*arguments);
+      },
+      nb::sig("def unlogged(function: collections.abc.Callable, *args: typing.Any) -> typing.Any"));
   module.def("nearest", nearest);
   module.def("host_environment",
              [](const std::string& device) { return host_environment(parse<Device>(device)); });

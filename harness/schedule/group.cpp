@@ -32,6 +32,7 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
       const auto trial = decode<Trial>(*message);
       Observation seen = observe(host, trial, rank, progress);
       if (trial.survey) seen.sources = host.sources();
+      accesses::add_libraries();
       seen.can_run_again = !seen.failure && host.unload();
       std::fflush(nullptr);
       channel.send(encode(seen));
@@ -93,6 +94,7 @@ Group::~Group() {
 }
 
 Failure Group::lost(int rank, FailureKind kind, std::string message) const {
+  accesses::add(Use::lost, "");
   const Progress& reached = progress_[rank];
   return {kind, std::move(message), "", {}, rank, reached.step, reached.backward};
 }

@@ -21,7 +21,10 @@ namespace {
 
 void answer_cases(Channel& channel, const auto& check) {
   while (const auto message = channel.receive()) {
-    for (const Mode& mode : decode<std::vector<Mode>>(*message)) channel.send(encode(check(mode)));
+    for (const Mode& mode : decode<std::vector<Mode>>(*message)) {
+      CaseResult result = check(mode);
+      channel.send(encode(Checked{std::move(result), accesses::take()}));
+    }
   }
 }
 
@@ -38,7 +41,9 @@ std::string self_test_problem(Host& host) {
   if (pid == 0) {
     settle_child(writer.get(), parent, SIGKILL);
     try {
-      theirs.send(run_self_test(host).value_or(""));
+      const std::string problem = run_self_test(host).value_or("");
+      accesses::add_libraries();
+      theirs.send(problem);
     } catch (const std::exception& error) {
       theirs.send(error.what());
     }
@@ -75,7 +80,8 @@ void check_subject(Host& host, const Assignment& job, Channel& channel,
   }
   std::fflush(nullptr);
   const bool started_cuda = !job.options.loads_in_trials && cuda_has_started();
-  channel.send(encode(Opened{bad_subject(failure), host.sources(), started_cuda}));
+  channel.send(
+      encode(Opened{bad_subject(failure), host.sources(), started_cuda, accesses::take()}));
   if (started_cuda) return;
   std::optional<JoinedRunner> joined;
   if (auto rank = torchrun_rank()) {

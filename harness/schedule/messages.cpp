@@ -96,14 +96,16 @@ void serialize(auto& archive, Command& command) {
   archive(command.verb, command.requests, command.pid);
 }
 void serialize(auto& archive, Reply& reply) {
-  archive(reply.error, reply.subjects, reply.environment, reply.number, reply.started_cuda);
+  archive(reply.error, reply.subjects, reply.environment, reply.number, reply.started_cuda,
+          reply.accesses);
 }
 void serialize(auto& archive, Assignment& assignment) {
   archive(assignment.subject, assignment.options, assignment.threads, assignment.evaluate);
 }
 void serialize(auto& archive, Opened& opened) {
-  archive(opened.bad_subject, opened.sources, opened.started_cuda);
+  archive(opened.bad_subject, opened.sources, opened.started_cuda, opened.accesses);
 }
+void serialize(auto& archive, Checked& checked) { archive(checked.result, checked.accesses); }
 void serialize(auto& archive, Surveyed& surveyed) {
   archive(surveyed.model_class, surveyed.parameters, surveyed.notes, surveyed.configuration,
           surveyed.activity, surveyed.config, surveyed.built);
@@ -137,6 +139,7 @@ GRADPARITY_MESSAGE(Assignment);
 GRADPARITY_MESSAGE(Opened);
 GRADPARITY_MESSAGE(Surveyed);
 GRADPARITY_MESSAGE(std::vector<Mode>);
+GRADPARITY_MESSAGE(Checked);
 GRADPARITY_MESSAGE(CaseResult);
 GRADPARITY_MESSAGE(Trial);
 GRADPARITY_MESSAGE(Observation);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cases/planning.h"
+#include "dependencies/accesses.h"
 #include "recording/observation.h"
 #include "recording/trial.h"
 #include "reports/result.h"
@@ -26,8 +27,9 @@ struct Reply {
   std::string error;
   std::vector<std::string> subjects;  ///< After `warm`, the sources that the parent has loaded.
   std::map<std::string, std::string> environment;
-  int number = 0;             ///< The new worker's pid, or how the reaped one ended.
-  bool started_cuda = false;  ///< After `warm`.
+  int number = 0;                ///< The new worker's pid, or how the reaped one ended.
+  bool started_cuda = false;     ///< After `warm`.
+  std::vector<Access> accesses;  ///< Since its last reply.
 };
 
 /// From the scheduler to a new worker. Lists of modes follow once it has sent Surveyed.
@@ -38,14 +40,15 @@ struct Assignment {
   bool evaluate = false;  ///< One port::Given follows instead, and the answer is its Evaluation.
 };
 
-/// A worker's first answer, followed by a CaseResult for each mode.
+/// A worker's first answer, followed by Checked for each mode.
 struct Opened {
   std::string bad_subject;  ///< Set if the subject is bad input.
   std::vector<std::string> sources;
   bool started_cuda = false;  ///< So the worker ends, and another must take its place.
+  std::vector<Access> accesses;
 };
 
-/// Comes before the first CaseResult.
+/// Comes before the first Checked.
 struct Surveyed {
   std::string model_class;
   int64_t parameters = 0;
@@ -55,6 +58,11 @@ struct Surveyed {
       activity;  ///< If set, this only says what the worker is busy with, and another follows.
   std::string config;
   Opened built;  ///< For a subject that is built in each trial.
+};
+
+struct Checked {
+  CaseResult result;
+  std::vector<Access> accesses;  ///< Of the worker and its trials, since its last message.
 };
 
 /// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.

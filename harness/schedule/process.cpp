@@ -11,8 +11,11 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
+#include <cmath>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 
 namespace gradparity {
 namespace {
@@ -62,9 +65,21 @@ bool killed_from_outside(int status) {
   return WIFSIGNALED(status) && std::ranges::contains(kSignals, WTERMSIG(status));
 }
 
+int cores_in_quota(const std::filesystem::path& cgroup) {
+  double quota = 0;
+  double period = 0;
+  // With no limit, the quota is "max" in cgroup v2 and -1 in v1.
+  if (!(std::ifstream(cgroup / "cpu.max") >> quota >> period)) {
+    std::ifstream(cgroup / "cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream(cgroup / "cpu/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? static_cast<int>(std::ceil(quota / period)) : INT_MAX;
+}
+
 int usable_cores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  const int allowed = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return std::min(allowed, cores_in_quota("/sys/fs/cgroup"));
 }
 
 Capture::Capture() {

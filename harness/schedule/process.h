@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ std::string describe_exit(int status);
 
 /// Whether it was ended by a signal from another process, such as the OOM killer.
 bool killed_from_outside(int status);
+
+/// The cores whose time a container may use, rounded up; INT_MAX if it has no such limit.
+int cores_in_quota(const std::filesystem::path& cgroup);
 
 /// The cores that this process may use.
 int usable_cores();

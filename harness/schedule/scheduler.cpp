@@ -160,8 +160,12 @@ class Scheduler {
     }
   }
 
-  void on_built(const Opened& built) {
+  void on_built(size_t job, const Opened& built) {
     listener_.sources(built.sources);
+    // These are known even where the host could not log its accesses.
+    std::vector<Access> accesses = built.accesses;
+    for (const std::string& file : built.sources) accesses.push_back({Use::imported, file});
+    listener_.accesses(job, accesses);
     if (!built.bad_subject.empty() &&
         !std::ranges::contains(result_.bad_subjects, built.bad_subject))
       result_.bad_subjects.push_back(built.bad_subject);
@@ -171,7 +175,7 @@ class Scheduler {
     ModelResult& model = result_.models[worker.job];
     if (worker.stage == Worker::Stage::opening) {
       const auto opened = decode<Opened>(std::move(message));
-      on_built(opened);
+      on_built(worker.job, opened);
       if (opened.started_cuda) {
         starts_cuda_.insert(worker.job);
         worker.stage = Worker::Stage::replaced;
@@ -182,7 +186,7 @@ class Scheduler {
     } else if (worker.stage == Worker::Stage::surveying) {
       const auto found = decode<Surveyed>(std::move(message));
       if (!found.activity.empty()) return listener_.activity(found.activity);
-      on_built(found.built);
+      on_built(worker.job, found.built);
       model.model_class = found.model_class;
       model.parameters = found.parameters;
       model.notes = found.notes;
@@ -190,7 +194,9 @@ class Scheduler {
       replan(worker.job, found.configuration);
       worker.stage = Worker::Stage::checking;
     } else {
-      finish_case(worker.job, worker.unit, decode<CaseResult>(std::move(message)));
+      auto checked = decode<Checked>(std::move(message));
+      listener_.accesses(worker.job, checked.accesses);
+      finish_case(worker.job, worker.unit, std::move(checked.result));
     }
   }
 

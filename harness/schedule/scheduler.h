@@ -32,6 +32,8 @@ struct Listener {
   std::function<void(size_t, const ModelResult&, const CaseResult&)> result = [](auto&&...) {};
   /// What a slow case is busy with.
   std::function<void(const std::string&)> activity = [](const auto&) {};
+  /// With the job's index. It comes before each result that may depend on them.
+  std::function<void(size_t, const std::vector<Access>&)> accesses = [](auto&&...) {};
 };
 
 /// How many workers the cores and the memory allow for these jobs.

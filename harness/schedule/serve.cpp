@@ -25,6 +25,7 @@ pid_t fork_worker(WorkerService& service, Channel& scheduler) {
   setpgid(pid, 0);
   if (pid > 0) return pid;
   scheduler = Channel();
+  accesses::begin_log();
   std::signal(SIGHUP, [](int) { kill(0, SIGKILL); });
   settle_child(output.get(), parent, SIGHUP);
   // Should memory run out, the system ends a worker or a rank, and not the run.
@@ -64,6 +65,7 @@ Reply handle_command(WorkerService& service, Channel& scheduler, const Command& 
       collect_later(command.pid);
       break;
   }
+  reply.accesses = accesses::take();
   return reply;
 }
 

@@ -109,6 +109,7 @@ std::optional<Reply> WarmParent::try_reply() {
     if (auto message = channel_.poll()) {
       auto answer = decode<Reply>(std::move(*message));
       if (!answer.error.empty()) throw UsageError{answer.error};
+      accesses_.append_range(answer.accesses);
       return answer;
     }
   }
@@ -141,7 +142,8 @@ std::map<std::string, std::string> WarmParent::warm(const std::vector<Request>& 
     return warm(std::vector(warmed_for_));
   }
   sources_ = std::move(answer.subjects);
-  return answer.environment;
+  versions_ = std::move(answer.environment);
+  return versions_;
 }
 
 pid_t WarmParent::fork_worker(const Channel& channel, const Fd& output) {

@@ -53,6 +53,12 @@ class WarmParent {
   /// The user's own files that it had loaded by then.
   [[nodiscard]] const std::vector<std::string>& sources() const { return sources_; }
 
+  /// All that it has used since it was first started.
+  [[nodiscard]] const std::vector<Access>& accesses() const { return accesses_; }
+  [[nodiscard]] std::chrono::system_clock::time_point started() const { return started_; }
+  /// What `warm` gave last.
+  [[nodiscard]] const std::map<std::string, std::string>& versions() const { return versions_; }
+
   /// If the parent has died, it is started and warmed again first. Throws ParentLost if that fails.
   pid_t fork_worker(const Channel& channel, const Fd& output);
 
@@ -81,6 +87,9 @@ class WarmParent {
   std::vector<Request> warmed_for_;
   std::set<pid_t> workers_;  ///< Those of the process that is running now.
   std::vector<std::string> sources_;
+  std::vector<Access> accesses_;
+  std::chrono::system_clock::time_point started_ = std::chrono::system_clock::now();
+  std::map<std::string, std::string> versions_;
 };
 
 }  // namespace gradparity

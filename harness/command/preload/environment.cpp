@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "dependencies/preload/libc.h"
 #include "format.h"
-#include "libc.h"
 
 namespace {
 

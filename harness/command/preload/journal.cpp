@@ -16,8 +16,8 @@
 #include <cstring>
 #include <ctime>
 
+#include "dependencies/preload/libc.h"
 #include "format.h"
-#include "libc.h"
 
 namespace {
 

@@ -65,7 +65,7 @@ class Host:
             with contextlib.suppress(Unsupported):
                 libraries.need(module)
         if names:
-            _transformers().warm(names)
+            _transformers().warm()
         for file in files:
             user_code.import_libraries_of(file)
         if device == "cpu":

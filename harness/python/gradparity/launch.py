@@ -12,6 +12,9 @@ def main() -> None:
         sys.exit("torch is not installed there: pip install torch, or name an interpreter with --python")
     gc.disable()  # Imports make little garbage, and Host.warm turns it on again.
     from gradparity import _engine
+    from gradparity.common import accesses
+
+    accesses.install()
     from gradparity.host import Host
 
     _engine.serve(Host(), int(sys.argv[-1]))

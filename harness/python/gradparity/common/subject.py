@@ -1,10 +1,13 @@
 """What the host knows of a subject once it is built."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor, nn
+if TYPE_CHECKING:  # This module is loaded before torch may be.
+    from torch import Tensor, nn
 
 
 class BadSubject(Exception):

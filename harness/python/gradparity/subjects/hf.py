@@ -1,5 +1,6 @@
 """Builds transformers subjects: architectures, folders, config files and hub ids."""
 
+import ast
 import contextlib
 import copy
 import importlib
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 
 import gradparity._models as _models
 from gradparity.common.subject import BadSubject, Subject, Unsupported
@@ -23,14 +25,16 @@ def expand(name: str) -> list[str]:
     return [name]
 
 
-def warm(names: list[str]) -> None:
-    """Imports what these subjects will need, and runs no tensor code."""
+def warm() -> None:
+    """Imports what models share, by the example of Llama, and runs no tensor code.
+
+    No model's own file is imported, so an edit to one leaves the results of the others standing.
+    """
     importlib.import_module("transformers.modeling_utils")
-    for name in names if len(names) <= 16 else ["hf:llama"]:
-        # Whatever is wrong with a subject is reported when it is loaded.
-        with contextlib.suppress(Exception):
-            if hf_files.source_of(name) is None:
-                hf_config.architecture_class(name)
+    example = Path(transformers.__file__).parent / "models" / "llama" / "modeling_llama.py"
+    for node in ast.parse(example.read_bytes()).body:
+        if isinstance(node, ast.ImportFrom) and node.level == 3:
+            exec(ast.unparse(node), {"__package__": "transformers.models.llama"})
 
 
 def load(name: str, *, full_size: bool, pretrained: bool, trust_remote_code: bool) -> Subject:

@@ -114,9 +114,9 @@ def test_resume_repeats_a_case_that_was_an_error(folder, unbroken):
     stop_in_the_ranks(folder, signal.SIGINT)
     journal = folder / "out" / "progress.jsonl"
     records = [json.loads(line) for line in journal.read_text().splitlines()]
-    first = next(record for record in records if record["models"])
+    first = next(record for record in records if record.get("models"))
     first["models"][0]["cases"][0].update(status="error", reason="no space left on device", findings=[])
-    journal.write_text("".join(json.dumps(record) + "\n" for record in records))
+    journal.write_text("".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records))
     resumed = run(folder / "out", "gated.py", *FLAGS, "--resume", cwd=folder)
     assert results(resumed.report) == results(unbroken)
 

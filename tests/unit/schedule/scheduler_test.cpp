@@ -6,7 +6,9 @@
 #include <sys/wait.h>
 
 #include <atomic>
+#include <climits>
 #include <csignal>
+#include <fstream>
 
 #include "cases/matrix.h"
 #include "schedule/serve.h"
@@ -129,6 +131,21 @@ TEST_F(Scheduling, AHostThatFailsItsSelfTestPassesNothing) {
   const ModelResult model = run({"a"}).models.at(0);
   ASSERT_THAT(statuses(model), ElementsAre(error, error));
   EXPECT_THAT(model.cases[0].reason, HasSubstr("self-test"));
+}
+
+TEST(Cores, AContainersQuotaIsReadInBothFormats) {
+  const auto top =
+      std::filesystem::path(testing::TempDir()) / ("cgroup-" + std::to_string(getpid()));
+  std::filesystem::create_directories(top / "cpu");
+  EXPECT_EQ(cores_in_quota(top), INT_MAX);
+  std::ofstream(top / "cpu.max") << "max 100000\n";
+  EXPECT_EQ(cores_in_quota(top), INT_MAX);
+  std::ofstream(top / "cpu/cpu.cfs_quota_us") << "50000\n";
+  std::ofstream(top / "cpu/cpu.cfs_period_us") << "100000\n";
+  EXPECT_EQ(cores_in_quota(top), 1);
+  std::ofstream(top / "cpu.max") << "250000 100000\n";
+  EXPECT_EQ(cores_in_quota(top), 3);
+  std::filesystem::remove_all(top);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import FileFinder, ModuleSpec
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from gradparity._engine import Use, log_access, unlogged
@@ -52,28 +52,40 @@ def _log_metadata() -> None:
     metadata.Distribution.files = property(lambda distribution: unlogged(files, distribution))
 
 
-def _reader(frame: FrameType | None) -> tuple[bool, bool]:
-    """Whether gradparity is the one that reads os.environ, and whether it goes through all of it."""
-    iterates = False
-    while frame is not None and frame.f_globals.get("__name__") in _MAPPING_MODULES:
-        iterates |= frame.f_code.co_name in ("__iter__", "copy")
+def _reader(frame: FrameType) -> FrameType:
+    """The code that asks os.environ."""
+    while frame.f_back and frame.f_globals.get("__name__") in _MAPPING_MODULES:
         frame = frame.f_back
-    return frame is not None and frames.is_ours(frame.f_code.co_filename), iterates
+    return frame
+
+
+def _reads_for_subject(reader: FrameType) -> bool:
+    """Not so for gradparity's probes, or for a library that looks for its settings as it is imported."""
+    if frames.is_ours(reader.f_code.co_filename):
+        return False
+    while reader.f_back and reader.f_code.co_name != "<module>":
+        reader = reader.f_back
+    return reader.f_back is None or frames.is_own(reader.f_code.co_filename)
 
 
 def _log_variables() -> None:
     """os.environ converts each key that passes through it, in or out, with these two functions."""
     encode: Callable[[str], Any] = os.environ.encodekey
     decode = os.environ.decodekey
+    # The code that last went through all variables. It looks each one up as well.
+    iterating: list[tuple[CodeType, int]] = []
 
     def encodekey(name: str) -> Any:
         key = delegate(encode, name)
-        if not _reader(sys._getframe(1))[1]:
+        reader = _reader(sys._getframe(1))
+        if (reader.f_code, reader.f_lineno) not in iterating:
             log_access(Use.variable, key)
         return key
 
     def decodekey(key: Any) -> Any:
-        if not _reader(sys._getframe(1))[0]:
+        reader = _reader(sys._getframe(1))
+        iterating[:] = [(reader.f_code, reader.f_lineno)]
+        if _reads_for_subject(reader):
             log_access(Use.variable, b"*")
         return decode(key)
 

@@ -32,9 +32,14 @@ jobs:
           python-version: "3.12"
       - run: sudo apt-get update && sudo apt-get install -y $BUILD_PACKAGES
       - run: pip install -r requirements.txt
+      - uses: actions/cache@v4
+        with:
+          path: shard
+          key: gradparity-${{ matrix.shard }}-${{ github.run_id }}
+          restore-keys: gradparity-${{ matrix.shard }}-
       # The merge gives the verdict, so the statuses 1 and 3 do not stop a shard.
       - name: Check one shard
-        run: gradparity run ci/suite.json --shard ${{ matrix.shard }}/4 --out shard || [[ $? == [13] ]]
+        run: gradparity run ci/suite.json --shard ${{ matrix.shard }}/4 --since shard --out shard || [[ $? == [13] ]]
       - uses: actions/upload-artifact@v4
         with:
           name: shard-${{ matrix.shard }}

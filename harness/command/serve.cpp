@@ -68,7 +68,7 @@ class CommandService : public WorkerService {
     result.compared = Compared::command;
     result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
     channel.send(encode(Surveyed{model.model_class, model.parameters, model.notes}));
-    if (channel.receive()) channel.send(encode(Checked{result, {{Use::unrecorded}}}));
+    if (channel.receive()) channel.send(encode(CaseEnded{result, {{Use::unrecorded}}}));
   }
 
  private:

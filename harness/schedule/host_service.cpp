@@ -23,7 +23,7 @@ void answer_cases(Channel& channel, const auto& check) {
   while (const auto message = channel.receive()) {
     for (const Mode& mode : decode<std::vector<Mode>>(*message)) {
       CaseResult result = check(mode);
-      channel.send(encode(Checked{std::move(result), accesses::take()}));
+      channel.send(encode(CaseEnded{std::move(result), accesses::take()}));
     }
   }
 }

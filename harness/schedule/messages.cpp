@@ -105,7 +105,7 @@ void serialize(auto& archive, Assignment& assignment) {
 void serialize(auto& archive, Opened& opened) {
   archive(opened.bad_subject, opened.sources, opened.started_cuda, opened.accesses);
 }
-void serialize(auto& archive, Checked& checked) { archive(checked.result, checked.accesses); }
+void serialize(auto& archive, CaseEnded& ended) { archive(ended.result, ended.accesses); }
 void serialize(auto& archive, Surveyed& surveyed) {
   archive(surveyed.model_class, surveyed.parameters, surveyed.notes, surveyed.configuration,
           surveyed.activity, surveyed.config, surveyed.built);
@@ -139,7 +139,7 @@ GRADPARITY_MESSAGE(Assignment);
 GRADPARITY_MESSAGE(Opened);
 GRADPARITY_MESSAGE(Surveyed);
 GRADPARITY_MESSAGE(std::vector<Mode>);
-GRADPARITY_MESSAGE(Checked);
+GRADPARITY_MESSAGE(CaseEnded);
 GRADPARITY_MESSAGE(CaseResult);
 GRADPARITY_MESSAGE(Trial);
 GRADPARITY_MESSAGE(Observation);

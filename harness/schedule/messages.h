@@ -40,7 +40,7 @@ struct Assignment {
   bool evaluate = false;  ///< One port::Given follows instead, and the answer is its Evaluation.
 };
 
-/// A worker's first answer, followed by Checked for each mode.
+/// A worker's first answer, followed by CaseEnded for each mode.
 struct Opened {
   std::string bad_subject;  ///< Set if the subject is bad input.
   std::vector<std::string> sources;
@@ -48,7 +48,7 @@ struct Opened {
   std::vector<Access> accesses;
 };
 
-/// Comes before the first Checked.
+/// Comes before the first CaseEnded.
 struct Surveyed {
   std::string model_class;
   int64_t parameters = 0;
@@ -60,7 +60,7 @@ struct Surveyed {
   Opened built;  ///< For a subject that is built in each trial.
 };
 
-struct Checked {
+struct CaseEnded {
   CaseResult result;
   std::vector<Access> accesses;  ///< Of the worker and its trials, since its last message.
 };

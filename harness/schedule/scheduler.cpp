@@ -194,9 +194,9 @@ class Scheduler {
       replan(worker.job, found.configuration);
       worker.stage = Worker::Stage::checking;
     } else {
-      auto checked = decode<Checked>(std::move(message));
-      listener_.accesses(worker.job, checked.accesses);
-      finish_case(worker.job, worker.unit, std::move(checked.result));
+      auto ended = decode<CaseEnded>(std::move(message));
+      listener_.accesses(worker.job, ended.accesses);
+      finish_case(worker.job, worker.unit, std::move(ended.result));
     }
   }
 

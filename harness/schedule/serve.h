@@ -14,7 +14,7 @@ class WorkerService {
   virtual std::map<std::string, std::string> warm(const std::vector<Request>& requests) = 0;
   virtual std::vector<std::string> sources() { return {}; }
   virtual pid_t fork() { return ::fork(); }
-  /// In a new worker: sends Opened, Surveyed, and then Checked for each mode that it is given.
+  /// In a new worker: sends Opened, Surveyed, and then CaseEnded for each mode that it is given.
   virtual void work(const Assignment& job, Channel& channel) = 0;
 };
 

@@ -12,7 +12,7 @@ std::vector<Record> reduced_twice(const Mode& mode, const std::string& symptom) 
 std::vector<KnownFailure> table() {
   const Versions old_transformers{"transformers", "4.30", "4.30"};
   const Versions transformers{"transformers", "5.17", "5.27"};
-  // It checkpoints a layer's call, so a wrapper's hooks run again in the recomputation.
+  // It checkpoints a layer's call, so the layer's hooks and compiled graph lie inside the region.
   const Versions hooks_inside{"transformers", "5.17", "5.17"};
   const Versions deepspeed{"deepspeed", "0.19", "0.20"};
   const Versions torch{"torch", "2.13", "2.16"};
@@ -109,7 +109,7 @@ std::vector<KnownFailure> table() {
        "A compiled layer of Data2Vec is recomputed by the graph that was made for the next",
        "data2vec",
        "build",
-       {torch, transformers},
+       {torch, hooks_inside},
        {{{Checkpoint::non_reentrant}, Cause::recompiled, "different metadata"}}}};
 }
 

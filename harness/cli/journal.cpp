@@ -44,6 +44,29 @@ std::string line_of(const Report& record) {
 
 }  // namespace
 
+Unfinished read_unfinished(const fs::path& folder) {
+  // A killed run may have left the last line incomplete.
+  std::string text = contents(folder / kProgressFile);
+  text.erase(text.rfind('\n') + 1);
+  Unfinished run{.bytes = text.size()};
+  std::istringstream lines(std::move(text));
+  std::string line;
+  std::getline(lines, line);
+  run.environment = report_from_json(line).environment;
+  while (std::getline(lines, line)) {
+    if (run.record.add_line(line)) continue;
+    Report record = report_from_json(line);
+    // What cut the run short, such as a full disk, may have caused an error just before.
+    if (record.models.empty() || record.models[0].cases.at(0).status == Status::error) continue;
+    ModelResult& model = run.models[std::stoul(record.environment.at("request"))];
+    std::vector<CaseResult> cases = std::move(model.cases);
+    cases.push_back(record.models[0].cases.at(0));
+    model = std::move(record.models[0]);
+    model.cases = std::move(cases);
+  }
+  return run;
+}
+
 Journal::Journal(const fs::path& folder, const std::vector<Request>& requests,
                  std::map<std::string, std::string> environment, Inspectors& inspectors,
                  bool resume)
@@ -65,31 +88,16 @@ Journal::Journal(const fs::path& folder, const std::vector<Request>& requests,
 }
 
 void Journal::recover(const std::map<std::string, std::string>& environment) {
-  // A killed run may have left the last line incomplete.
-  std::string text = contents(path_);
-  text.erase(text.rfind('\n') + 1);
-  std::istringstream lines(text);
-  std::string line;
-  std::getline(lines, line);
-  for (const EnvironmentChange& change :
-       environment_changes(report_from_json(line), {environment})) {
+  Unfinished run = read_unfinished(path_.parent_path());
+  for (const EnvironmentChange& change : environment_changes({run.environment}, {environment})) {
     refuse(change.key == kPlan
                ? fmt::format("the unfinished run had other {}", kPlan)
                : fmt::format("{} was {} and is now {}", change.key, change.before, change.after));
   }
-  while (std::getline(lines, line)) {
-    if (record_.add_line(line)) continue;
-    Report record = report_from_json(line);
-    // What cut the run short, such as a full disk, may have caused an error just before.
-    if (record.models.at(0).cases.at(0).status == Status::error) continue;
-    ModelResult& model = models_.at(std::stoul(record.environment.at("request")));
-    std::vector<CaseResult> cases = std::move(model.cases);
-    cases.push_back(record.models[0].cases.at(0));
-    model = std::move(record.models[0]);
-    model.cases = std::move(cases);
-  }
+  for (auto& [request, model] : run.models) models_.at(request) = std::move(model);
+  record_ = std::move(run.record);
   refuse_edits();
-  fs::resize_file(path_, text.size());
+  fs::resize_file(path_, run.bytes);
 }
 
 void Journal::refuse_edits() {

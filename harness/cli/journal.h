@@ -11,6 +11,15 @@
 
 namespace gradparity::cli {
 
+/// What the journal of a run that was cut short holds.
+struct Unfinished {
+  std::map<std::string, std::string> environment;
+  std::map<size_t, ModelResult> models;  ///< By the index of their request.
+  DependencyRecord record;
+  size_t bytes = 0;  ///< Of its whole lines.
+};
+Unfinished read_unfinished(const std::filesystem::path& folder);
+
 /// Saves each result as its case ends, with what it depends on, so that a run that is cut short can
 /// be resumed. All methods throw UsageError.
 class Journal {

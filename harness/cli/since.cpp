@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <expected>
+#include <ranges>
 
+#include "journal.h"
 #include "reports/folder.h"
 #include "reports/scripts.h"
 #include "reports/text.h"
@@ -78,8 +80,18 @@ TakenOver take_over(const fs::path& folder, const std::vector<Request>& requests
   TakenOver taken;
   Report report;
   try {
-    report = read_folder(folder);
-    taken.record = DependencyRecord::read(fs::is_directory(folder) ? folder : folder.parent_path());
+    std::error_code ignored;
+    // A run that was cut short has removed the report, and still holds what it took over from it.
+    if (fs::exists(folder / kProgressFile, ignored) &&
+        !fs::exists(folder / file_name(Format::json), ignored)) {
+      Unfinished run = read_unfinished(folder);
+      report.models.append_range(std::views::values(run.models));
+      taken.record = std::move(run.record);
+    } else {
+      report = read_folder(folder);
+      taken.record =
+          DependencyRecord::read(fs::is_directory(folder) ? folder : folder.parent_path());
+    }
   } catch (const UsageError& error) {
     return {.reasons = {fmt::format("nothing is taken over: {}", error.what())}};
   }

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import scripts
 import torch
-from harness import EXECUTABLE, FP32, SUBJECTS, environment, gradparity, run
+from harness import EXECUTABLE, FP32, SUBJECTS, environment, gradparity, run, wait_until
 from safetensors.torch import save_file
 
 FLAGS = [*FP32, "--checkpoint", "reentrant"]
@@ -40,6 +40,14 @@ CHANGED = {
     "data": ("", "int(open('data.txt').read())", {"data.txt": "1"}),
     "link": ("", "int(open('link.txt').read())", {"../target.txt": "1"}),
     "beside": ("", "int(open(os.path.abspath('../beside.txt')).read())", {"../beside.txt": "1"}),
+    "resolved": ("", "int(open(os.path.realpath('current/value')).read())", {"two/value": "1"}),
+    "dated": ("", "os.path.getmtime('source.csv') > os.path.getmtime('late.py') + 1", {"source.csv": "1"}),
+    "defaults": (
+        "os.path.exists('made.cfg') or print(0, file=open('made.cfg', 'w'))",
+        "int(open('made.cfg').read())",
+        {"made.cfg": "1"},
+    ),
+    "token": ("", "os.environb.get(b'USE_CLS_TOKEN') == b'1'", {}),
     "rust": ("from safetensors.torch import load_file", "load_file('w.safetensors')['w'].item()", {}),
     "library": ("import dummy", "dummy.FAULTY", {"../site-packages/dummy.py": "FAULTY = 1\n"}),
     "hidden": ("import other", "other.FAULTY", {"other.py": "FAULTY = 1\n"}),
@@ -60,7 +68,7 @@ UNCHANGED = {
         "tempfile.TemporaryDirectory().cleanup() or tempfile.TemporaryFile().read()",
     ),
     "logging_": ("", "print('built', file=open('log.txt', 'a'))"),
-    "secret": ("", "os.environ['MY_TOKEN'] == ''"),
+    "secret": ("", "os.environ['MY_PASSWORD'] == ''"),
 }
 FILES = {
     "setting.py": "FAULTY = 0\n",
@@ -69,6 +77,8 @@ FILES = {
     "late.py": LATE,
     "scale.txt": "1",
     "shards/a": "",
+    "one/value": "0",
+    "source.csv": "0",
     "../site-packages/dummy.py": "FAULTY = 0\n",
     "../site-packages/other.py": "FAULTY = 0\n",
     **dict.fromkeys(["data.txt", "touched.txt", "piped", "../target.txt", "../beside.txt"], "0"),
@@ -104,8 +114,14 @@ def runs(tmp_path_factory):
     subjects = [*make_project(project, CHANGED | UNCHANGED), "late.py"]
     write(project, FILES)
     (project / "link.txt").symlink_to("../target.txt")
+    (project / "current").symlink_to("one")
     save_file({"w": torch.zeros(1)}, project / "w.safetensors")
-    env = {"PYTHONPATH": str(project.parent / "site-packages"), "MY_TOKEN": "one", "JOB_ID": "1"}
+    env = {
+        "PYTHONPATH": str(project.parent / "site-packages"),
+        "MY_PASSWORD": "one",
+        "USE_CLS_TOKEN": "0",
+        "JOB_ID": "1",
+    }
     before = run(project / "before", *subjects, *FLAGS, cwd=project, env=env)
 
     for _, _, files in CHANGED.values():
@@ -113,9 +129,11 @@ def runs(tmp_path_factory):
         write(project, files)
         for name, status in times.items():
             os.utime(project / name, ns=(status.st_atime_ns, status.st_mtime_ns))
+    (project / "current").unlink()
+    (project / "current").symlink_to("two")
     save_file({"w": torch.ones(1)}, project / "w.safetensors")
     write(project, {"scale.txt": "2", "touched.txt": "0", "unrelated.py": "", "notes.md": ""})
-    env |= {"FAULTY": "1", "MY_TOKEN": "two", "JOB_ID": "2"}
+    env |= {"FAULTY": "1", "MY_PASSWORD": "two", "USE_CLS_TOKEN": "1", "JOB_ID": "2"}
     return before, run(project / "after", *subjects, *FLAGS, "--since", "before", cwd=project, env=env)
 
 
@@ -191,6 +209,20 @@ def test_one_folder_serves_a_ci_job_from_its_first_run_on(tmp_path):
     report = project / "out" / "report.json"
     report.write_text(report.read_text().replace('"status":"fail"', '"status":"pass"'))
     assert again("--seed", "1").status == 1
+
+
+def test_a_run_that_is_stopped_keeps_what_it_took_over(tmp_path):
+    project = tmp_path / "project"
+    stops = ("", "os.path.exists('slow') and (open('waiting', 'w'), __import__('time').sleep(60))")
+    arguments = [*make_project(project, {"healthy": UNCHANGED["healthy"], "stops": stops}), *FLAGS]
+    run(project / "out", *arguments, cwd=project)
+    (project / "slow").touch()
+    command = [EXECUTABLE, "run", *arguments, "--since", "out", "--out", "out"]
+    with subprocess.Popen(command, cwd=project, env=environment()) as process:
+        wait_until((project / "waiting").exists)
+        process.terminate()
+    (project / "slow").unlink()
+    assert taken_over(run(project / "out", *arguments, "--since", "out", cwd=project)) == {"healthy_.py"}
 
 
 def test_merged_shards_of_every_host_are_taken_over(tmp_path):

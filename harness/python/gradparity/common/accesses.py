@@ -68,10 +68,10 @@ def _reads_for_subject(reader: FrameType) -> bool:
     return reader.f_back is None or frames.is_own(reader.f_code.co_filename)
 
 
-def _log_variables() -> None:
+def _log_variables(environ: Any) -> None:
     """os.environ converts each key that passes through it, in or out, with these two functions."""
-    encode: Callable[[str], Any] = os.environ.encodekey
-    decode = os.environ.decodekey
+    encode: Callable[[str], Any] = environ.encodekey
+    decode = environ.decodekey
     # The code that last went through all variables. It looks each one up as well.
     iterating: list[tuple[CodeType, int]] = []
 
@@ -92,11 +92,12 @@ def _log_variables() -> None:
     for function in (encodekey, decodekey):
         # As torch.compiler.assume_constant_result does: Dynamo calls it, and breaks no graph.
         function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-        setattr(os.environ, function.__name__, function)
+        setattr(environ, function.__name__, function)
 
 
 def install() -> None:
     """Call it before the libraries are imported."""
     _log_imports()
     _log_metadata()
-    _log_variables()
+    _log_variables(os.environ)
+    _log_variables(os.environb)

@@ -91,7 +91,7 @@ std::vector<KnownFailure> table() {
        "A weight that two of BART's layers share is silently wrong under ZeRO-3",
        "bart",
        "shared",
-       {deepspeed, hooks_inside},
+       {{"deepspeed", "0.19", "0.19"}, hooks_inside},
        reduced_twice({.parallel = Parallel::zero3}, " wrong")},
       {"bart-fsdp2",
        "Two forwards of BART give silently wrong gradients under FSDP2",

@@ -47,28 +47,25 @@ def test_reduced_twice_is_mended_by_non_reentrant(result, name):
     assert not_passing(result.cases(name, checkpoint="non-reentrant")) == []
 
 
-@pytest.mark.parametrize(
-    ("name", "function", "flags"),
-    [
-        ("bart-zero3", "shared", ["--parallel", "zero3"]),
-        ("bart-fsdp2", "build", ["--parallel", "fsdp2", "--step", "two-forwards"]),
-    ],
-)
-def test_gradients_are_silently_wrong_only_with_hooks_inside_the_checkpoint(
-    result, tmp_path, name, function, flags
-):
-    assert not_passing(result.cases(name)) == []
+def test_fsdp2_is_silently_wrong_only_with_its_hooks_inside_the_checkpoint(result, tmp_path):
+    assert not_passing(result.cases("bart-fsdp2")) == []
     file = shutil.copy(SUBJECTS / "more" / "checkpointed_calls.py", tmp_path)
-    inside = run(tmp_path / "out", f"{file}:{function}", "--precision", "fp32", "--tuning", "full", *flags)
-    (finding,) = inside.case(checkpoint="reentrant")["findings"]
+    flags = ["--precision", "fp32", "--tuning", "full", "--parallel", "fsdp2", "--step", "two-forwards"]
+    inside = run(tmp_path / "out", file, *flags)
+    finding = inside.case(checkpoint="reentrant")["findings"][0]
     assert (finding["kind"], finding["cause"]) == ("wrong_grad", "reduced-twice")
     assert not_passing(inside.cases(checkpoint="non-reentrant")) == []
     assert scripts.unconfirmed(inside.folder, with_gradparity=True) == ([], 2)
 
     # In plain PyTorch too, the fault goes with transformers' own way to checkpoint.
-    Path(file).write_text("from gradparity.known.bart import build, shared\n")
+    Path(file).write_text("from gradparity.known.bart import build\n")
     ((status, output),) = scripts.run_all([(inside.folder / finding["script"], ())], with_gradparity=True)
     assert status == 0, output
+
+
+def test_zero3_adds_up_a_shared_weights_gradient_since_deepspeed_0_20(result):
+    case = result.case("bart-zero3", checkpoint="reentrant")
+    assert case["status"] == "pass" and max(layer["error"] for layer in case["layers"]) < 1e-6
 
 
 def test_the_old_switch_ignores_the_remedy(result):

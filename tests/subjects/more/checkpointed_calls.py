@@ -15,18 +15,12 @@ def _call(self, *args, **kwargs):
     return self._gradient_checkpointing_func(partial(nn.Module.__call__, self, **kwargs), *args)
 
 
-def _by_call(made):
+def build():
+    made = bart.build()
     stacks = made["model"].model
     for layer in (*stacks.encoder.layers, *stacks.decoder.layers):
         cls = type(layer)
         layer.__class__ = type(cls.__name__, (cls,), {"__call__": _call})
-        type(layer).forward = cls.forward
+        # Only the outermost wrapper of forward checkpoints, and this one is no longer it.
+        type(layer).forward = lambda self, *args, plain=cls.forward, **kwargs: plain(self, *args, **kwargs)
     return made
-
-
-def build():
-    return _by_call(bart.build())
-
-
-def shared():
-    return _by_call(bart.shared())

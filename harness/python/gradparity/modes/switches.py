@@ -23,10 +23,26 @@ _SWITCHES = [
     "enable_gradient_checkpointing",
     "set_grad_checkpointing",
 ]
+_OFF_SWITCHES = [
+    "gradient_checkpointing_disable",
+    "activation_checkpointing_disable",
+    "disable_gradient_checkpointing",
+]
+
+
+def _method_among(names: list[str], module: nn.Module) -> str | None:
+    """The first that it has, unless that is transformers' deprecated alias of the second."""
+    found = [name for name in names if callable(getattr(module, name, None))]
+    if (
+        found[:2] == names[:2]
+        and getattr(getattr(module, found[0]), "__module__", "") == "transformers.modeling_utils"
+    ):
+        return found[1]
+    return found[0] if found else None
 
 
 def _switch_name(module: nn.Module) -> str | None:
-    return next((name for name in _SWITCHES if callable(getattr(module, name, None))), None)
+    return _method_among(_SWITCHES, module)
 
 
 def switch_of(module: nn.Module) -> Callable[..., Any] | None:
@@ -64,9 +80,8 @@ def disable_code(model: nn.Module) -> str:
     enabled = [owner for owner in owners(model) if getattr(owner, "is_gradient_checkpointing", False)]
     lines = []
     for expression, owner in _expressions(model, enabled).items():
-        for name in ("gradient_checkpointing_disable", "disable_gradient_checkpointing"):
-            if hasattr(owner, name):
-                lines.append(f"{expression}.{name}()")
+        if name := _method_among(_OFF_SWITCHES, owner):
+            lines.append(f"{expression}.{name}()")
         # gradient_checkpointing_enable() adds this hook to the embeddings, and disabling leaves it.
         if getattr(owner, "_require_grads_hook", None):
             lines.append(f"{expression}.disable_input_require_grads()")

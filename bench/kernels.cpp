@@ -1,4 +1,4 @@
-// The CPU kernels beside the speed at which this machine reads memory. kernels.py runs this.
+// The CPU kernels beside the speed at which this machine reads memory. cpu_kernel.py runs this.
 
 #include <benchmark/benchmark.h>
 

@@ -66,6 +66,9 @@ class Host:
                 libraries.need(module)
         if names:
             _transformers().warm()
+        # PEFT asks for this table whenever it adds adapters, and the first call compiles its patterns.
+        if "peft" in sys.modules and (renames := sys.modules.get("transformers.conversion_mapping")):
+            renames.get_checkpoint_conversion_mapping("llama")
         for file in files:
             user_code.import_libraries_of(file)
         if device == "cpu":
@@ -138,7 +141,8 @@ class Host:
             for name in user_code.own_modules():  # So that the build which was broken off starts afresh.
                 del sys.modules[name]
             return False
-        if "torch._dynamo.repro.after_dynamo" in sys.modules:  # Any call of torch.compile imports it.
+        # Any call of torch.compile imports this module.
+        if not self.copies and "torch._dynamo.repro.after_dynamo" in sys.modules:
             libraries.need("gradparity.modes.compiler_imports")
         gc.freeze()
         return self.copies

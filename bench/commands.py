@@ -1,6 +1,7 @@
 """Times whole commands beside their baselines. Name some of the parts to run only those."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import torch
+import transformers
 from timing import GRADPARITY, ROOT, peak_bytes, seconds
 
 from gradparity import check
@@ -77,6 +79,25 @@ def watch(folder: Path) -> None:
                 file.write_text(file.read_text() + "\n")
     own = sorted(times[1:])[2]
     print(f"save to verdict: {own:.2f} s; pytest {baseline:.1f} s, {baseline / own:.1f} times as long")
+
+
+def since(folder: Path) -> None:
+    # A copy made of links, in which one file can be edited.
+    library = folder / "site-packages" / "transformers"
+    shutil.copytree(Path(transformers.__file__).parent, library, copy_function=os.symlink)
+    out = os.environ.get("BENCH_REPORT", folder / "out")
+    command = [GRADPARITY, "run", "hf:all", "--precision", "fp32", "--parallel", "none", "--out", out]
+    options = {"statuses": (0, 1, 3), "PYTHONPATH": str(library.parent)}
+    whole = seconds(*command, **options)
+    file = library / "models" / "mistral" / "modeling_mistral.py"
+    text = file.read_text()
+    file.unlink()
+    file.write_text(text + "\n")
+    again = seconds(*command, "--since", out, **options)
+    models = json.loads(Path(out, "report.json").read_text())["models"]
+    ran = [model["subject"] for model in models if not model["cases"][0]["taken_over"]]
+    print(f"hf:all in fp32: {whole:.0f} s; --since after an edit to Mistral {again:.1f} s")
+    print(f"  {whole / again:.0f} times faster; {len(ran)} of {len(models)} ran again: {' '.join(ran)}")
 
 
 def one_model(folder: Path) -> None:
@@ -211,7 +232,19 @@ def command(folder: Path) -> None:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (suite, watch, one_model, diagnosis, compiled, stored, memory, port, native, command)
+        for part in (
+            suite,
+            watch,
+            since,
+            one_model,
+            diagnosis,
+            compiled,
+            stored,
+            memory,
+            port,
+            native,
+            command,
+        )
     }
     for wanted in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:

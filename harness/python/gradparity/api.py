@@ -110,7 +110,9 @@ def check(subject: Any, inputs: Any = None, **options: Any) -> Result:
         return _run_live(["run", _name_of(subject, functions, options)], functions, options)
     if isinstance(subject, sys.modules["torch"].nn.parallel.DistributedDataParallel):
         raise ValueError("pass the module inside DistributedDataParallel; parallel='ddp' wraps it again")
-    parts = {key: options.pop(key) for key in ("batches", "loss", "enable_checkpointing") if key in options}
+    parts: dict[str, Any] = {
+        key: options.pop(key) for key in ("batches", "loss", "enable_checkpointing") if key in options
+    }
     if isinstance(parts.get("batches"), int):  # An integer means the flag --batches N.
         options["batches"] = parts.pop("batches")
     parts |= {"model": subject} if inputs is None else {"model": subject, "inputs": inputs}

@@ -68,7 +68,8 @@ class Host:
             _transformers().warm()
         # PEFT asks for this table whenever it adds adapters, and the first call compiles its patterns.
         if "peft" in sys.modules and (renames := sys.modules.get("transformers.conversion_mapping")):
-            renames.get_checkpoint_conversion_mapping("llama")
+            with contextlib.suppress(AttributeError):
+                renames.get_checkpoint_conversion_mapping("llama")
         for file in files:
             user_code.import_libraries_of(file)
         if device == "cpu":

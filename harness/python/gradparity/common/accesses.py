@@ -91,7 +91,7 @@ def _log_variables(environ: Any) -> None:
 
     for function in (encodekey, decodekey):
         # As torch.compiler.assume_constant_result does: Dynamo calls it, and breaks no graph.
-        function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+        vars(function)["_dynamo_marked_constant"] = True
         setattr(environ, function.__name__, function)
 
 

@@ -32,9 +32,11 @@ def warm() -> None:
     """
     importlib.import_module("transformers.modeling_utils")
     example = Path(transformers.__file__).parent / "models" / "llama" / "modeling_llama.py"
-    for node in ast.parse(example.read_bytes()).body:
-        if isinstance(node, ast.ImportFrom) and node.level == 3:
-            exec(ast.unparse(node), {"__package__": "transformers.models.llama"})
+    # The file may be in the middle of an edit, which is reported for the subject that it belongs to.
+    with contextlib.suppress(Exception):
+        for node in ast.parse(example.read_bytes()).body:
+            if isinstance(node, ast.ImportFrom) and node.level == 3:
+                exec(ast.unparse(node), {"__package__": "transformers.models.llama"})
 
 
 def load(name: str, *, full_size: bool, pretrained: bool, trust_remote_code: bool) -> Subject:

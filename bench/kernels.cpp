@@ -22,7 +22,7 @@ constexpr DLDataType kFp16{kDLFloat, 16, 1};
 
 int threads() {
   const char* count = std::getenv("BENCH_THREADS");
-  return count == nullptr ? 1 : std::max(1, std::atoi(count));
+  return count == nullptr ? 1 : std::max(1, std::stoi(count));
 }
 
 std::vector<uint64_t>& buffer(int side) {

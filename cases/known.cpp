@@ -64,6 +64,7 @@ bool holds_on(const KnownFailure& known, const std::map<std::string, std::string
 
 std::string describe_versions(const KnownFailure& known) {
   std::vector<std::string> words;
+  words.reserve(known.versions.size());
   for (const auto& [library, first, last] : known.versions) {
     words.push_back(fmt::format("{} {}{}", library, first, first == last ? "" : " to " + last));
   }

@@ -38,6 +38,7 @@ constexpr std::string_view name(Enum value) {
 template <Named Enum>
 std::vector<Enum> every() {
   std::vector<Enum> values;
+  values.reserve(Names<Enum>::values.size());
   for (size_t i = 0; i < Names<Enum>::values.size(); ++i) values.push_back(static_cast<Enum>(i));
   return values;
 }

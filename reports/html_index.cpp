@@ -144,6 +144,7 @@ std::string html_index(const Report& report) {
   const std::vector<CauseGroup> groups = by_cause(report, stems);
 
   std::vector<std::tuple<Status, Status, size_t>> order;  // Unexpected results come first.
+  order.reserve(stems.size());
   for (size_t i = 0; i < stems.size(); ++i) {
     order.emplace_back(counts_as(report.models[i]), status(report.models[i]), i);
   }

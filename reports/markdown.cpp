@@ -106,6 +106,7 @@ std::string markdown_report(const Report& report) {
                                 verdict_line(report), totals_line(report));
   // What needs attention comes first, so that it is what a page cut short still holds.
   std::vector<std::pair<Status, const ModelResult*>> models;
+  models.reserve(report.models.size());
   for (const ModelResult& model : report.models) {
     models.emplace_back(counts_as(model), &model);
   }

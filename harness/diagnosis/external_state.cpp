@@ -291,7 +291,8 @@ Found changed_state(DiagnosisContext& context) {
     std::erase_if(some,
                   [&](const Candidate& candidate) { return candidate.change.state.kind != kind; });
     if (fix || some.empty() || some.size() == kept.size()) continue;
-    if ((fix = restore(context, some))) kept = std::move(some);
+    fix = restore(context, some);
+    if (fix) kept = std::move(some);
   }
   if (!fix) return {};
   // State that drifts is a fault by itself, so it stays.

@@ -239,6 +239,7 @@ std::vector<Pair> pair_outputs(std::span<const Snapshot> port, std::span<const S
   left.take(
       [](const Snapshot& own, const Snapshot& other) { return elements(own) == elements(other); });
   std::vector<Pair> pairs;
+  pairs.reserve(left.pairs.size());
   for (const auto& [own, other] : left.pairs) pairs.push_back({own->name, other->name});
   return pairs;
 }

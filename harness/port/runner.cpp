@@ -26,7 +26,8 @@ const Evaluation& PortRunner::port_weights(bool float64) {
   if (!is_new) return own;
   const Evaluation converted =
       sides_.convert ? sides_.convert(sides_.conversion(float64)) : Evaluation{};
-  if ((own.failure = converted.failure)) return own;
+  own.failure = converted.failure;
+  if (own.failure) return own;
   for (const Pair& pair : sides_.weights.copied) {
     const Snapshot& source =
         *named((sides_.convert ? converted : sides_.reference_survey).weights, pair.reference);

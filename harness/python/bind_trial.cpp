@@ -38,6 +38,7 @@ void bind_mode(nb::module_& module, nb::class_<Trial>& trial) {
       .def_ro("static_graph", &ParallelTraits::static_graph)
       .def_ro("zero_stage", &ParallelTraits::zero_stage);
   each_axis([&]<class Enum>(Enum Mode::* axis) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it views a whole literal.
     trial.def_prop_ro(Names<Enum>::what.data(),
                       [axis](const Trial& self) { return name(self.mode.*axis); });
   });

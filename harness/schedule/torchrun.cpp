@@ -28,7 +28,7 @@ std::string key(const std::string& what, int round) { return fmt::format("{}/{}"
 
 std::optional<Rank> torchrun_rank() {
   if (std::getenv("TORCHELASTIC_RUN_ID") == nullptr) return {};
-  const Rank rank{variable("RANK"), variable("WORLD_SIZE")};
+  Rank rank{variable("RANK"), variable("WORLD_SIZE")};
   if (rank.index < 0 || rank.index >= rank.count) {
     throw UsageError{"TORCHELASTIC_RUN_ID is set, but RANK and WORLD_SIZE name no rank"};
   }

@@ -95,7 +95,7 @@ const Run& run_with_visible_regions(TrialCache& trials, const Trial& trial) {
 std::optional<Trial> with_equal_random_numbers(TrialCache& trials, const Trial& trial) {
   const Comparison native = against_control(trial);
   if (!is_compiled(trials, native) || !first_losses_differ(trials, native)) return {};
-  const Trial other = with(trial, Intervention::eager_random);
+  Trial other = with(trial, Intervention::eager_random);
   const Comparison controls{native.baseline, control_of(other)};
   if (!controls.runs(trials) || !first_losses_differ(trials, controls)) return {};
   return other;

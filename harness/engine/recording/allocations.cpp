@@ -121,7 +121,8 @@ template <class Function>
 bool redirect(const char* library, const char* symbol, Function* replacement, Function*& real) {
   void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   link_map* map = nullptr;
-  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, &map) != 0) return false;
+  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0)
+    return false;
   const std::vector<void**> entries = offset_table_entries(*map, symbol);
   if (entries.empty() || !std::ranges::all_of(entries, make_writable)) return false;
   real = reinterpret_cast<Function*>(dlsym(handle, symbol));

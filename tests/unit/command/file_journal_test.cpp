@@ -56,6 +56,7 @@ class Journal : public testing::Test {
     std::ofstream(holder.folder() / "script") << script << "true\n";
     const std::string variables = "LD_PRELOAD='" + environment.at("LD_PRELOAD") + "'";
     fs::create_directories(project);
+    // NOLINTNEXTLINE(bugprone-command-processor): the script is what is tested.
     ASSERT_EQ(std::system(fmt::format("cd {} && {} sh ../script 2>/dev/null", project.string(),
                                       logged ? variables : "")
                               .c_str()),

@@ -24,7 +24,8 @@ std::vector<float> counting(float from, int64_t bytes = kBytes) {
 
 std::vector<float> values_at(const void* start) {
   const auto* first = static_cast<const float*>(start);
-  return {first, first + kBytes / sizeof(float)};
+  constexpr size_t kCount = kBytes / sizeof(float);
+  return {first, first + kCount};
 }
 
 /// The offset, or -1 if the spill file does not take it.

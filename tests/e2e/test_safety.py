@@ -45,5 +45,5 @@ def test_ranks_use_loopback_alone_and_one_process_uses_no_socket(result):
 
 def test_no_file_holds_the_environment(result):
     files = [path for path in result.folder.rglob("*") if path.is_file()]
-    assert len(files) == 6
+    assert len(files) == 7
     assert not [path for path in files if SECRET in path.read_text()]

@@ -124,6 +124,12 @@ def test_blocks_that_no_region_covers_are_named(runs):
 
 def test_a_failed_run_exits_with_1_and_writes_every_format(runs):
     assert runs[0].status == 1
-    assert {"report.json", "junit.xml", "report.md", "index.html", "models", "scripts"} == {
-        path.name for path in runs[0].folder.iterdir()
-    }
+    assert {
+        "report.json",
+        "junit.xml",
+        "report.md",
+        "index.html",
+        "models",
+        "scripts",
+        "dependencies.jsonl",
+    } == {path.name for path in runs[0].folder.iterdir()}

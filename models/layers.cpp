@@ -18,6 +18,7 @@ enum class Form {
   kStages,     // like kOutputs, but index 0 is the embeddings
   kLeading,    // how many layers at the bottom have some feature
   kTrailing,   // how many at the top
+  kSources,    // for each layer, the index of the layer whose keys it reads
   kOverrides,  // an object of settings by layer index
 };
 
@@ -39,6 +40,14 @@ bool is_integer_list(const Json& list) {
          std::all_of(list.begin(), list.end(), [](const Json& x) { return x.is_number_integer(); });
 }
 
+/// Whether a list names, for each layer, a layer that reads its own keys.
+bool is_source_list(const Json& list, int depth) {
+  return is_integer_list(list) && std::ssize(list) == depth &&
+         std::ranges::all_of(list, [&](const Json& source) {
+           return source >= 0 && source < depth && list[source.get<int>()] == source;
+         });
+}
+
 std::vector<Key> layer_keys(const Json& config, int depth) {
   std::vector<Key> keys;
   for (const auto& [name, value] : config.items()) {
@@ -48,6 +57,8 @@ std::vector<Key> layer_keys(const Json& config, int depth) {
       keys.push_back({name, Form::kOutputs});
     } else if (is_integer_list(value) && is_layer_key("stages", name)) {
       keys.push_back({name, Form::kStages});
+    } else if (is_layer_key("sources", name) && is_source_list(value, depth)) {
+      keys.push_back({name, Form::kSources});
     } else if (value.is_array() && std::ssize(value) >= depth && is_layer_key("each", name) &&
                !is_layer_key("each_except", name)) {
       keys.push_back({name, Form::kEach});
@@ -77,6 +88,8 @@ Json setting_of(Form form, const Json& value, int layer, int depth) {
       return layer < value;
     case Form::kTrailing:
       return depth - layer <= value;
+    case Form::kSources:
+      return value[layer] == layer;
     case Form::kOverrides:
       for (const auto& [index, settings] : value.items()) {
         if (std::stoi(index) == layer) return settings;
@@ -94,6 +107,8 @@ Json renumber(Form form, const Json& value, const std::vector<int>& kept, int de
     const Json item = setting_of(form, value, kept[i], depth);
     if (form == Form::kEach) {
       result.push_back(item);
+    } else if (form == Form::kSources) {
+      result.push_back(std::ranges::find(kept, value[kept[i]].get<int>()) - kept.begin());
     } else if (form == Form::kOverrides) {
       if (!item.is_null()) result[std::to_string(i)] = item;
     } else if (item != false && item != -1) {
@@ -101,6 +116,13 @@ Json renumber(Form form, const Json& value, const std::vector<int>& kept, int de
     }
   }
   return count ? Json(result.size()) : result;
+}
+
+/// The layers in `kept` and those whose keys they read, in order.
+std::vector<int> with_sources(const std::vector<int>& kept, const Json& sources) {
+  std::set<int> needed(kept.begin(), kept.end());
+  for (const int layer : kept) needed.insert(sources[layer].get<int>());
+  return {needed.begin(), needed.end()};
 }
 
 }  // namespace
@@ -127,6 +149,9 @@ void thin_layers(Json& config) {
     if (kinds.insert(kind.dump()).second) kept.push_back(layer);
   }
   if (kept.size() == 1) kept.push_back(1);
+  for (const Key& key : keys) {
+    if (key.form == Form::kSources) kept = with_sources(kept, config[key.name]);
+  }
 
   for (const Key& key : keys) config[key.name] = renumber(key.form, config[key.name], kept, depth);
   for (const std::string& name : counts) config[name] = kept.size();

@@ -92,6 +92,11 @@ def no_network(monkeypatch):
         ("detr", ["decoder.layers.1", "bbox_predictor"]),
         ("dpt", ["neck", "head"]),
         ("informer", ["encoder.layers.1", "parameter_projection"]),
+        ("bailing_hybrid", ["layers.0.mlp.up_proj", "layers.2.mlp.experts"]),
+        ("kolibri1_1", ["layers.2.self_attn.k_proj", "layers.3.self_attn.q_proj"]),
+        ("molmo2", ["vision_tower", "image_pooling_2d", "language_model"]),
+        ("minicpmv4_7", ["vit_merger", "language_model"]),
+        ("mimi_decoder", ["upsample", "decoder_transformer"]),
     ],
 )
 def test_a_step_reaches_every_distinct_part_of_a_tiny_model(name, parts):

@@ -12,8 +12,8 @@
 #include <ranges>
 #include <sstream>
 
-#include "cases/shard.h"
 #include "dependencies/access_filter.h"
+#include "dependencies/digests.h"
 #include "reports/diff.h"
 #include "reports/files.h"
 #include "reports/report_json.h"
@@ -75,7 +75,7 @@ Journal::Journal(const fs::path& folder, const std::vector<Request>& requests,
       path_(folder / kProgressFile),
       models_(requests.size()) {
   for (const Request& request : requests) keys_.push_back(inspectors.key(request));
-  environment[kPlan] = stable_digest(join(keys_, " "));
+  environment[kPlan] = text_digest(join(keys_, " "));
   claim_file(path_);
   claim_file(folder / kDependencyFile);
   if (resume && fs::exists(path_)) {

@@ -15,8 +15,9 @@ function(gradparity_python_module name)
   endif()
 endfunction()
 
-gradparity_python_module(_engine SOURCES bind_command.cpp bind_engine.cpp bind_evaluation.cpp
-                         bind_libraries.cpp bind_recorder.cpp bind_trial.cpp USES gp_command)
+gradparity_python_module(_engine SOURCES bind_command.cpp bind_copying.cpp bind_engine.cpp
+                         bind_evaluation.cpp bind_libraries.cpp bind_recorder.cpp bind_state_walk.cpp
+                         bind_trial.cpp USES gp_command)
 gradparity_python_module(_models SOURCES bind_models.cpp USES gp_models)
 if(GRADPARITY_HAS_CUDA)
   gradparity_python_module(_cuda SOURCES bind_cuda.cpp USES gp_kernels_cuda)

@@ -9,9 +9,11 @@
 #include <set>
 
 #include "bind_command.h"
+#include "bind_copying.h"
 #include "bind_evaluation.h"
 #include "bind_libraries.h"
 #include "bind_recorder.h"
+#include "bind_state_walk.h"
 #include "bind_trial.h"
 #include "cases/deepspeed.h"
 #include "cases/known.h"
@@ -59,7 +61,7 @@ class PythonHost : public Host {
   }
 
   std::map<std::string, std::string> warm(const std::vector<Request>& requests) override {
-    std::vector<std::string> architectures;
+    bool builds_architectures = false;
     std::vector<std::string> files;
     std::set<std::string> modules;
     for (const Request& request : requests) {
@@ -67,8 +69,10 @@ class PythonHost : public Host {
       const SubjectName parsed = resolved(request.subject);
       if (parsed.source == Source::known) {
         modules.insert(parsed.place);
+      } else if (parsed.source == Source::transformers) {
+        builds_architectures = true;
       } else {
-        (parsed.source == Source::transformers ? architectures : files).push_back(parsed.place);
+        files.push_back(parsed.place);
       }
       if (request.options.device == Device::xla) modules.insert("gradparity.modes.xla_adapter");
       for (const Mode& mode : request.modes) {
@@ -84,7 +88,7 @@ class PythonHost : public Host {
     }
     if (torchrun_rank()) nb::module_::import_("gradparity.modes.torchrun").attr("serve")();
     return nb::cast<std::map<std::string, std::string>>(
-        call("warm", architectures, files, std::vector(modules.begin(), modules.end()),
+        call("warm", builds_architectures, files, std::vector(modules.begin(), modules.end()),
              requests.at(0).options));
   }
 
@@ -120,6 +124,11 @@ class PythonHost : public Host {
     return nb::cast<std::vector<std::string>>(call("sources"));
   }
 
+  bool prepare(const std::vector<std::string>& modules,
+               const std::optional<Trial>& tuned) override {
+    return nb::cast<bool>(call("prepare", modules, tuned));
+  }
+
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
     call("begin", trial, rank, nb::cast(&recorder, nb::rv_policy::reference));
   }
@@ -127,6 +136,9 @@ class PythonHost : public Host {
   void collect(double divisor) override { call("collect", divisor); }
   void update(std::optional<uint64_t> seed) override { call("update", seed); }
   void end() override { call("end"); }
+  std::vector<std::string> imports() override {
+    return nb::cast<std::vector<std::string>>(call("imports"));
+  }
   bool unload() override { return nb::cast<bool>(call("unload")); }
 
  private:
@@ -149,6 +161,8 @@ NB_MODULE(_engine, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace gradparity;
   bind_trial(module);
   bind_recorder(module);
+  bind_state_walk(module);
+  bind_copying(module);
   bind_command(module);
   bind_evaluation(module);
   bind_deepspeed(module);

@@ -6,15 +6,26 @@
 
 namespace gradparity {
 
+int ForkRunner::ranks_of(const Trial& trial) const {
+  return trial.mode.parallel == Parallel::none && !subject_needs_ranks_ ? 1 : options_.ranks;
+}
+
 Run ForkRunner::run(const Trial& trial) {
-  if (!reusable_) spill_file::open();
+  if (reusable_) return run_in_group(trial);
+  spill_file::open();
+  std::optional<Run> run = shared_.run(trial, ranks_of(trial));
+  if (!run) run = run_in_group(trial);
+  shared_.learn_imports(trial, *run);
+  return std::move(*run);
+}
+
+Run ForkRunner::run_in_group(const Trial& trial) {
   if (parallel_ != trial.mode.parallel) groups_.clear();
   parallel_ = trial.mode.parallel;
   std::unique_ptr<Group>& group = groups_[trial.float64];
   const bool builds_again = group && !reusable_;
   if (!group) {
-    const int ranks = parallel_ == Parallel::none && !subject_needs_ranks_ ? 1 : options_.ranks;
-    group = std::make_unique<Group>(host_, Rank{.count = ranks,
+    group = std::make_unique<Group>(host_, Rank{.count = ranks_of(trial),
                                                 .threads = threads_,
                                                 .builds_subject = subject_needs_ranks_,
                                                 .uses_gpu = options_.device == Device::cuda});
@@ -36,7 +47,7 @@ Run ForkRunner::run(const Trial& trial) {
   // Code that registers something with a library may refuse to run twice in one process.
   if (builds_again && run.failure && run.failure->step < 0 &&
       is_subjects_fault(run.failure->kind)) {
-    Run fresh = this->run(trial);
+    Run fresh = run_in_group(trial);
     if (!fresh.failure) can_build_again_ = false;
     return fresh;
   }
@@ -44,11 +55,11 @@ Run ForkRunner::run(const Trial& trial) {
   if (run.failure && run.failure->kind == FailureKind::out_of_resources &&
       groups_[!trial.float64]) {
     groups_.clear();
-    return this->run(trial);
+    return run_in_group(trial);
   }
   if (run.failure && run.failure->kind == FailureKind::needs_ranks && !subject_needs_ranks_) {
     subject_needs_ranks_ = true;
-    return this->run(trial);
+    return run_in_group(trial);
   }
   return run;
 }

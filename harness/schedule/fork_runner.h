@@ -5,6 +5,7 @@
 
 #include "judging/trial_cache.h"
 #include "schedule/group.h"
+#include "schedule/shared_setup.h"
 
 namespace gradparity {
 
@@ -13,15 +14,23 @@ class ForkRunner : public Runner {
  public:
   /// `reusable` is what `Host::open` gave.
   ForkRunner(Host& host, Options options, int threads, bool reusable)
-      : host_(host), options_(std::move(options)), threads_(threads), reusable_(reusable) {}
+      : host_(host),
+        options_(std::move(options)),
+        threads_(threads),
+        reusable_(reusable),
+        shared_(host, threads, options_.timeout) {}
 
   Run run(const Trial& trial) override;
 
  private:
+  [[nodiscard]] int ranks_of(const Trial& trial) const;
+  Run run_in_group(const Trial& trial);
+
   Host& host_;
   Options options_;
   int threads_;
   bool reusable_;
+  SharedSetup shared_;
   std::optional<bool> can_build_again_;  ///< In one process. Empty until it has been tried.
   bool subject_needs_ranks_ = false;
   Parallel parallel_ = Parallel::none;

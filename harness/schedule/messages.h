@@ -66,6 +66,17 @@ struct CaseEnded {
 };
 
 /// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.
+/// From a worker to a PreparedParent.
+struct PreparedOrder {
+  std::vector<std::string> modules;  ///< To import first.
+  Trial trial;
+  int ranks = 1;
+  int threads = 1;
+  double timeout = 0;
+
+  void serialize(auto& archive) { archive(modules, trial, ranks, threads, timeout); }
+};
+
 template <class Message>
 std::string encode(const Message& message);
 template <class Message>

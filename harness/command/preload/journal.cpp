@@ -183,15 +183,8 @@ __attribute__((constructor(102))) void read_environment() {
 #define WRAP(name, parameters, allowed, ...) \
   extern "C" int name parameters { return (allowed) ? LIBC(name)(__VA_ARGS__) : -1; }
 
-#define WRAP_OPEN(name, parameters, base, ...)                                       \
-  extern "C" int name parameters {                                                   \
-    va_list rest;                                                                    \
-    va_start(rest, flags);                                                           \
-    const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; \
-    const mode_t mode = creates ? va_arg(rest, mode_t) : 0;                          \
-    va_end(rest);                                                                    \
-    return before_open(base, path, flags) ? LIBC(name)(__VA_ARGS__, mode) : -1;      \
-  }
+#define WRAP_OPEN(name, parameters, base, ...) \
+  DEFINE_OPEN(name, parameters, before_open(base, path, flags) ? LIBC(name)(__VA_ARGS__, mode) : -1)
 
 #define WRAP_FOPEN(name)                                                                   \
   extern "C" FILE* name(const char* path, const char* mode) {                              \

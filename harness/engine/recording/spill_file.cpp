@@ -64,6 +64,8 @@ void open() {
   *end = kAlignment;
 }
 
+void forget_adopted() { extents.clear(); }
+
 int descriptor() { return file; }
 
 void share(int fd) {

@@ -19,6 +19,9 @@ void open();
 int descriptor();
 void share(int fd);
 
+/// In a fork that outlasts a trial, since the worker may free meanwhile what it had adopted.
+void forget_adopted();
+
 /// In a fork: the tensor's offset in the file, or nothing if it is small or no file is open.
 /// Throws std::system_error if the disk is full.
 std::optional<int64_t> put(const DLTensor& values, uint64_t fingerprint);

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import gc
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from torch import nn
 from gradparity import _engine, self_test
 from gradparity._engine import Evaluation, Given, Options, Rank, Recorder, Trial
 from gradparity.common import errors, gpu, libraries, notes
+from gradparity.common.lazy_imports import LazyImports
 from gradparity.common.subject import BadSubject, NeedsRanks, Subject, Unsupported
 from gradparity.modes import compiler, own_ranks, parallel
 from gradparity.modes.tuning import TUNERS, tuning_key
@@ -47,12 +49,14 @@ class Host:
         self.building = True
         self.loads_in_trials = False
         self.unloader: Unloader | None = None
+        self.shares_setup = False
+        self.lazy_imports: LazyImports | None = None
 
     def expand(self, name: str) -> list[str]:
         return list(_transformers().expand(name))
 
     def warm(
-        self, names: list[str], files: list[str], modules: list[str], options: Options
+        self, builds_architectures: bool, files: list[str], modules: list[str], options: Options
     ) -> dict[str, str]:
         device = options.device
         if device == "cuda" and not torch.cuda.is_available():
@@ -64,7 +68,7 @@ class Host:
         for module in [] if self.loads_in_trials else modules:
             with contextlib.suppress(Unsupported):
                 libraries.need(module)
-        if names:
+        if builds_architectures:
             _transformers().warm()
         # PEFT asks for this table whenever it adds adapters, and the first call compiles its patterns.
         if "peft" in sys.modules and (renames := sys.modules.get("transformers.conversion_mapping")):
@@ -74,10 +78,6 @@ class Host:
             user_code.import_libraries_of(file)
         if device == "cpu":
             _start_kernels()
-            # PEFT would import it in every fork that adds adapters. On a GPU that import starts CUDA.
-            if "peft" in sys.modules:
-                with contextlib.suppress(Unsupported):
-                    libraries.need("bitsandbytes")
         interpose.install()
         graphs.install()
         own_ranks.install()
@@ -145,6 +145,7 @@ class Host:
         # Any call of torch.compile imports this module.
         if not self.copies and "torch._dynamo.repro.after_dynamo" in sys.modules:
             libraries.need("gradparity.modes.compiler_imports")
+        self.shares_setup = not (self.copies or self.large) and options.device == "cpu"
         gc.freeze()
         return self.copies
 
@@ -174,14 +175,26 @@ class Host:
             self.tuned[key] = model
         return copy_model(self.tuned[key]) if self.copies else self.tuned[key]
 
+    def prepare(self, modules: list[str], tuned: Trial | None) -> bool:
+        if not self.shares_setup:
+            return False
+        for name in modules:
+            importlib.import_module(name)
+        if tuned:
+            self._fresh_model(self._build(), tuned)
+        gc.freeze()
+        return True
+
     def begin(self, trial: Trial, rank: Rank, recorder: Recorder) -> None:
         refuse_unknown_values(trial.mode)
         # Memory is counted, so garbage must be collected at fixed points only.
         gc.disable()
         gc.collect(1)
         on_gpu = self.options.device == "cuda"
-        if rank.builds_subject or on_gpu:
+        if rank.builds_subject or on_gpu or self.shares_setup:
             parallel.start(rank, Setting(trial, self.options, recorder))
+        # Only a control is watched, since it must never get what checkpointing alone imports.
+        self.lazy_imports = LazyImports() if self.shares_setup and not trial.checkpointing else None
         if on_gpu:
             gpu.make_deterministic(trial.warn_only)
         unloads = self.loads_in_trials and self.subject is None and self.options.device != "xla"
@@ -199,6 +212,8 @@ class Host:
         self.session = Session(
             subject, self._fresh_model(subject, trial), trial, rank, self.options, recorder
         )
+        if self.copies:
+            gc.freeze()  # Each pass ends with a collection, which need not go through the new copy.
 
     def train(self, batches: list[int], scale: float, last: bool) -> None:
         self.session.train(batches, scale, last)
@@ -212,6 +227,9 @@ class Host:
     def end(self) -> None:
         self.session.close()
         del self.session
+
+    def imports(self) -> list[str]:
+        return self.lazy_imports.finish() if self.lazy_imports else []
 
     def unload(self) -> bool:
         # A new process costs little beside a large model, and finds the gradients of earlier trials on disk.

@@ -58,6 +58,13 @@ TEST(Shrink, ExpertsAndTheDenseLayerBelowThemStay) {
   EXPECT_EQ(config["num_experts_per_tok"], 2);
 }
 
+TEST(Shrink, ALayerThatSharesKeysKeepsTheLayerThatItReads) {
+  const Json config =
+      shrunk(large({{"num_hidden_layers", 8}, {"kv_source_layers", {0, 1, 2, 3, 3, 3, 6, 6}}}));
+  EXPECT_EQ(config["num_hidden_layers"], 3);
+  EXPECT_EQ(config["kv_source_layers"], Json({0, 1, 1}));
+}
+
 TEST(Shrink, RotaryListsFitTheNarrowHead) {
   const Json config = shrunk(
       large({{"rope_parameters",

@@ -14,6 +14,7 @@ from torch.utils.dlpack import to_dlpack
 from gradparity import _engine
 from gradparity.common import gpu
 
+_ORDINARY = (Tensor, Parameter)
 _READABLE = {torch.float64, torch.float32, torch.bfloat16, torch.float16}
 _READABLE |= {torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8}
 
@@ -72,10 +73,15 @@ def readable(tensor: Tensor) -> Tensor:
         return parts[0] if len(parts) == 1 else torch.cat([part.flatten() for part in parts])
 
 
+def _is_readable(tensor: Tensor) -> bool:
+    """Whether the engine can read it as it is."""
+    is_ordinary = type(tensor) in _ORDINARY and tensor.layout is torch.strided and tensor.is_cpu
+    return is_ordinary and tensor.dtype in _READABLE and not (tensor.is_neg() or tensor.is_nested)
+
+
 def view(tensor: Tensor) -> Any:
     """A DLPack capsule of its readable values, on the CPU."""
-    ordinary = type(tensor) in (Tensor, Parameter) and tensor.layout is torch.strided and tensor.is_cpu
-    if ordinary and tensor.dtype in _READABLE and not (tensor.is_neg() or tensor.is_nested):
+    if _is_readable(tensor):
         return to_dlpack(tensor)
     return to_dlpack(gpu.on_host(readable(tensor)))
 
@@ -95,6 +101,8 @@ def has_values(tensor: Tensor) -> bool:
 
 def fingerprint(tensor: Tensor) -> int:
     """Zero where the values cannot be read."""
+    if type(tensor) is Parameter and _is_readable(tensor) and tensor.untyped_storage().data_ptr():
+        return _engine.fingerprint(to_dlpack(tensor))
     if not has_values(tensor):
         return 0
     if tensor.is_cuda:

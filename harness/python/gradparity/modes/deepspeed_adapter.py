@@ -15,7 +15,7 @@ from gradparity._engine import Recorder
 from gradparity.common import notes
 from gradparity.common.errors import delegate
 from gradparity.common.libraries import need
-from gradparity.common.subject import BadSubject
+from gradparity.common.subject import BadSubject, Unsupported
 from gradparity.modes.tuning import move_weights
 from gradparity.modes.wrapper import Reached, Setting, Wrapper
 
@@ -24,6 +24,9 @@ checkpointing = deepspeed.checkpointing
 _accelerator = deepspeed.get_accelerator()
 # Its shared-memory all-reduce takes minutes to compile, and Gloo's gives the same sums.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# Each engine asks for it, and it brings in torch's compiler. Imported here, it is shared by all ranks.
+with contextlib.suppress(Unsupported):
+    need("deepspeed.runtime.zero.muon.muon_optimizer")
 
 
 def _shimmed(what: str) -> None:

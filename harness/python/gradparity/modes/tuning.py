@@ -1,8 +1,11 @@
 """Decides which parameters train, with real adapters or a frozen bottom, and moves their values."""
 
+import contextlib
 import copy
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +18,33 @@ from gradparity.common.libraries import need
 from gradparity.common.subject import Unsupported
 from gradparity.common.tensors import local_parts, view
 
+# Each with the module and the function by which PEFT asks whether it is installed.
+_QUANTIZERS = [
+    ("bitsandbytes", "model", "is_bnb_available"),
+    ("bitsandbytes", "model", "is_bnb_4bit_available"),
+    ("torchao", "torchao", "is_torchao_available"),
+    ("gptqmodel", "gptq", "is_gptqmodel_available"),
+]
+
 
 def _targets(layout: Layout) -> list[str]:
     if not layout.adapted:
         raise Unsupported(_engine.NOTHING_TO_ADAPT)
     return layout.adapted
+
+
+@contextlib.contextmanager
+def _without_unused_quantizers() -> Iterator[None]:
+    """PEFT imports each one that is installed, which takes seconds, to see whether a layer is theirs.
+
+    No layer can be of a library that has not been imported.
+    """
+    with contextlib.ExitStack() as patches:
+        for library, home, question in _QUANTIZERS:
+            module = sys.modules.get(f"peft.tuners.lora.{home}")
+            if library not in sys.modules and hasattr(module, question):
+                patches.enter_context(mock.patch.object(module, question, lambda: False))
+        yield
 
 
 def _peft_lora(model: nn.Module, targets: list[str]) -> None:
@@ -30,7 +55,8 @@ def _peft_lora(model: nn.Module, targets: list[str]) -> None:
     config = peft.LoraConfig(
         r=_engine.LORA_RANK, target_modules=pattern, init_lora_weights=False, fan_in_fan_out=transposed
     )
-    delegate(peft.get_peft_model, model, config)
+    with _without_unused_quantizers():
+        delegate(peft.get_peft_model, model, config)
 
 
 def _accepted(model: nn.Module, targets: list[str]) -> list[str]:

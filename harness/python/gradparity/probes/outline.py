@@ -15,17 +15,23 @@ SIGNIFICANDS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.f
 SIGNIFICANDS |= {torch.complex64: 24, torch.complex128: 53}
 
 
-def _kind(module: nn.Module, head: nn.Module | None) -> str:
-    forward = inspect.getattr_static(type(module), "forward")  # getattr raises on a scripted class.
-    if forward is nn.Linear.forward or type(module).__name__ == "Conv1D":
-        return "head" if module is head else "linear"
-    if isinstance(module, nn.Linear):
-        return "head" if module is head else "custom-linear"
-    if forward in (nn.Conv1d.forward, nn.Conv2d.forward) and module.groups == 1:
+def _kind_of_class(cls: type) -> str:
+    forward = inspect.getattr_static(cls, "forward")  # getattr raises on a scripted class.
+    if forward is nn.Linear.forward or cls.__name__ == "Conv1D":
+        return "linear"
+    if issubclass(cls, nn.Linear):
+        return "custom-linear"
+    if forward in (nn.Conv1d.forward, nn.Conv2d.forward):
         return "convolution"
-    if isinstance(module, nn.ModuleList | nn.ModuleDict):
+    if issubclass(cls, nn.ModuleList | nn.ModuleDict):
         return "list"
-    return "sequence" if isinstance(module, nn.Sequential) else "other"
+    return "sequence" if issubclass(cls, nn.Sequential) else "other"
+
+
+def _kind(module: nn.Module, of_class: str, head: nn.Module | None) -> str:
+    if module is head and of_class.endswith("linear"):
+        return "head"
+    return "other" if of_class == "convolution" and module.groups != 1 else of_class
 
 
 def _head(model: nn.Module) -> nn.Module | None:
@@ -38,7 +44,10 @@ def _head(model: nn.Module) -> nn.Module | None:
 def describe(model: nn.Module, recorder: Recorder | Evaluation) -> None:
     head = _head(model)
     named = list(model.named_modules())
-    modules = [(path, type(module).__name__, _kind(module, head)) for path, module in named]
+    kinds = {cls: _kind_of_class(cls) for cls in {type(module) for _, module in named}}
+    modules = [
+        (path, type(module).__name__, _kind(module, kinds[type(module)], head)) for path, module in named
+    ]
     parameters = [
         (name, 0 if nn.parameter.is_lazy(param) else param.numel(), SIGNIFICANDS.get(param.dtype, 0))
         for name, param in model.named_parameters()

@@ -10,7 +10,7 @@ import queue
 import sys
 import threading
 import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from types import (
     BuiltinMethodType,
@@ -27,11 +27,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from gradparity._engine import AttributeWalk
 from gradparity.common.frames import TRAINER_PACKAGES, is_own_namespace
 from gradparity.common.tensors import is_flat_parameter, is_trained_leaf
 from gradparity.probes.state_values import GENERATORS, PLAIN
 
-_SCALARS = frozenset([bool, int, float, str])
 _VALUES = (*PLAIN, *GENERATORS, np.ndarray, np.generic, itertools.count)
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module())) - {"training"}
@@ -50,26 +50,12 @@ _NOT_MODEL_STATE = (
     *TRAINER_PACKAGES,
 )
 
-# These bound the time that a data set or a vocabulary in a global can cost.
-_DEEPEST = 12
-_ITEMS_AT_EACH_END = 1024
-
 
 def _is_own_class(cls: type) -> bool:
     home = sys.modules.get(cls.__module__)
     if home is not None:
         return is_own_namespace(vars(home))
     return cls.__module__.startswith("<")  # Made by runpy, whose module is gone.
-
-
-def _ends(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """Of a long container, the items at each end, and one hash for the plain values between them."""
-    listed = list(items)
-    if len(listed) <= 2 * _ITEMS_AT_EACH_END:
-        return listed
-    middle = listed[_ITEMS_AT_EACH_END:-_ITEMS_AT_EACH_END]
-    summary = hash(tuple(item for _, item in middle if type(item) in _SCALARS))
-    return [*listed[:_ITEMS_AT_EACH_END], (None, summary), *listed[-_ITEMS_AT_EACH_END:]]
 
 
 def _position_of(iterator: Iterator[Any]) -> Any:
@@ -93,72 +79,51 @@ def _attributes_of(value: Any) -> dict[str, Any]:
     return found
 
 
-class StateWalk:
+class StateWalk(AttributeWalk):
     """Reads attributes, containers, closures and the globals of the user's modules.
 
     A place is one attribute or variable, such as `blocks.0.count`. It has the name that a diagnosis
-    gives it. A place that holds None or only empty containers counts as absent.
+    gives it. A place that holds None or only empty containers counts as absent. `places` has for each
+    a scalar, or the list of the numbers, texts, tensors and generators in its containers.
     """
 
     def __init__(self, registered: Iterable[Any], globals_last: bool = False) -> None:
+        super().__init__(registered, _VALUES, _SEQUENCES)
         # With `globals_last`, the namespaces that wait for `read_globals`.
         self.postponed: list[Mapping[str, Any]] | None = [] if globals_last else None
-        # A scalar, or the list of the numbers, texts, tensors and generators in the place's containers.
-        self.places: dict[str, Any] = {}
-        self.containers: dict[str, Any] = {}
         self.leaves: dict[int, tuple[str, Tensor]] = {}
-        self.seen = set(map(id, registered))
-        self.uses: Counter[str] = Counter()
-        # Kept alive, so that no later object gets an id that is in `seen`.
+        # Kept alive, so that no later object gets the address of one that has been seen.
         self.positions: list[Any] = []
 
     def module(self, prefix: str, module: nn.Module, depth: int = 0) -> None:
         attributes = vars(module)
-        self.attributes(
-            prefix, [item for item in attributes.items() if item[0] not in _TORCH_ATTRIBUTES], depth
-        )
+        self.attributes(prefix, attributes, depth, False, _TORCH_ATTRIBUTES)
         for table in _HOOK_TABLES:
             if attributes.get(table):
                 self.attributes(
                     prefix, [(type(hook).__name__, hook) for hook in attributes[table].values()], depth
                 )
-        if id(type(module)) not in self.seen:
+        if self.is_new(type(module)):
             self._class(type(module), depth)
 
-    def attributes(
-        self, prefix: str, items: Iterable[tuple[Any, Any]], depth: int = 0, among_globals: bool = False
+    def _item(
+        self, item: Any, name: str, key: Any, contents: list[Any], depth: int, among_globals: bool
     ) -> None:
-        for key, value in items:
-            if type(key) is str and key.startswith("_dynamo_"):  # torch.compile marks what it has traced.
-                continue
-            if type(value) in _SCALARS and prefix:
-                self.places[f"{prefix}{key}"] = value
-            elif value is not None:
-                self._place(f"{prefix}{key}", value, depth, among_globals)
+        """The base class calls it for each item of a container that is no scalar."""
+        before = len(contents)
+        shown = repr(key) if isinstance(key, PLAIN) else type(key).__name__
+        self.add(item, f"{name}[{shown}]", contents, depth, among_globals)
+        # Its attributes are recorded separately, but an added attribute must still show here.
+        if len(contents) == before and (dataclasses.is_dataclass(item) or _is_own_class(type(item))):
+            contents.append(type(item).__name__)
 
-    def _place(self, name: str, value: Any, depth: int, among_globals: bool) -> None:
-        # Variables of several closures may have one name.
-        self.uses[name] += 1
-        if self.uses[name] > 1:
-            name += f" #{self.uses[name]}"
-        contents: list[Any] = []
-        self._add(value, name, contents, depth, among_globals)
-        if contents:
-            self.places[name], self.containers[name] = contents, value
-
-    def _add(self, value: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
-        kind = type(value)
-        if kind in _SCALARS or (value is not None and issubclass(kind, _VALUES)):
-            contents.append(value)
-        elif value is None or id(value) in self.seen or depth > _DEEPEST:
-            return
-        elif issubclass(kind, Tensor):
+    def _other(self, value: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
+        """The base class calls it for an unseen value that is neither plain nor a container."""
+        if issubclass(type(value), Tensor):
             self._tensor(value, name, contents)
-        elif issubclass(kind, (dict, *_SEQUENCES)):
-            self._container(value, name, contents, depth + 1, among_globals)
         else:
-            self.seen.add(id(value))
-            self._object(value, name, contents, depth + 1, among_globals)
+            self.is_new(value)
+            self._object(value, name, contents, depth, among_globals)
 
     def _tensor(self, tensor: Tensor, name: str, contents: list[Any]) -> None:
         # FSDP1 leaves views of its flat parameter on the modules, and frees their memory.
@@ -167,30 +132,6 @@ class StateWalk:
         contents.append(tensor)
         if is_trained_leaf(tensor):
             self.leaves.setdefault(id(tensor), (name, tensor))
-
-    def _container(
-        self, container: Any, name: str, contents: list[Any], depth: int, among_globals: bool
-    ) -> None:
-        # Equal tuples may be one object, which says nothing about who shares them.
-        if not isinstance(container, tuple | frozenset):
-            self.seen.add(id(container))
-        is_mapping = isinstance(container, dict)
-        ordered = sorted(container, key=repr) if isinstance(container, set | frozenset) else container
-        count = len(contents)
-        for key, item in _ends(container.items() if is_mapping else enumerate(ordered)):
-            before = len(contents)
-            if type(item) in _SCALARS:
-                contents.append(item)
-            else:
-                shown = repr(key) if isinstance(key, PLAIN) else type(key).__name__
-                self._add(item, f"{name}[{shown}]", contents, depth, among_globals)
-                # Its attributes are recorded separately, but an added attribute must still show here.
-                if len(contents) == before and (dataclasses.is_dataclass(item) or _is_own_class(type(item))):
-                    contents.append(type(item).__name__)
-            if is_mapping and len(contents) > before and isinstance(key, str):
-                contents.append(key)
-        if len(contents) > count:
-            contents.append(len(container))
 
     def _object(self, value: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
         kind = type(value)
@@ -205,10 +146,10 @@ class StateWalk:
                 "", [(name, value.__func__), (f"{name}.self", value.__self__)], depth, among_globals
             )
         elif kind in (BuiltinMethodType, MethodWrapperType):
-            self._add(value.__self__, name, contents, depth, among_globals=True)
+            self.add(value.__self__, name, contents, depth, among_globals=True)
         elif issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
             self.positions.append(_position_of(value))
-            self._add(self.positions[-1], name, contents, depth, among_globals=True)
+            self.add(self.positions[-1], name, contents, depth, among_globals=True)
         elif issubclass(kind, functools.partial):
             parts = [value.func, *value.args, *value.keywords.values()]
             inner = [part for part in parts if not isinstance(part, PLAIN)]
@@ -220,10 +161,10 @@ class StateWalk:
         elif kind is contextvars.ContextVar:
             self.attributes(f"{name}.", [("get()", value.get(None))], depth, among_globals)
         elif _is_own_class(kind) or issubclass(kind, _RECORDS):
-            self.attributes(f"{name}.", _attributes_of(value).items(), depth, among_globals)
+            self.attributes(f"{name}.", _attributes_of(value), depth, among_globals)
             self._class(kind, depth)
         elif not among_globals and not kind.__module__.startswith(_NOT_MODEL_STATE):
-            self.attributes(f"{name}.", _attributes_of(value).items(), depth)
+            self.attributes(f"{name}.", _attributes_of(value), depth)
 
     def _function(self, function: FunctionType, depth: int) -> None:
         wrapped = vars(function).get("__wrapped__")
@@ -240,11 +181,10 @@ class StateWalk:
         self._globals(function.__globals__)
 
     def _class(self, cls: type, depth: int) -> None:
-        self.seen.add(id(cls))
+        self.is_new(cls)
         for base in filter(_is_own_class, cls.__mro__):
-            if base is not cls and id(base) in self.seen:
+            if base is not cls and not self.is_new(base):
                 continue
-            self.seen.add(id(base))
             members = [
                 (
                     key,
@@ -265,8 +205,7 @@ class StateWalk:
     def _globals(self, namespace: Mapping[str, Any]) -> None:
         if self.postponed is not None:
             return self.postponed.append(namespace)
-        if id(namespace) in self.seen or not is_own_namespace(namespace):
+        if not (is_own_namespace(namespace) and self.is_new(namespace)):
             return
-        self.seen.add(id(namespace))
         items = [(key, value) for key, value in namespace.items() if not key.startswith("__")]
         self.attributes(f"{namespace.get('__name__')}.", items, among_globals=True)

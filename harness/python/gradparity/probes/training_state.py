@@ -30,9 +30,7 @@ def generators() -> dict[str, Any]:
 
 
 def _token(value: Any) -> Any:
-    """Equal for as long as the values in a place are, whichever objects hold them."""
-    if type(value) is list:
-        return list(map(_token, value))
+    """For one value of a place. Equal for as long as the value is, whichever object holds it."""
     if isinstance(value, Tensor):
         return fingerprint(value)
     return repr(value) if isinstance(value, itertools.count) else token(value)
@@ -63,7 +61,7 @@ def _describe(value: Any) -> str:
 
 
 def tokens_of(walk: StateWalk) -> dict[str, Any]:
-    return {name: _token(value) for name, value in walk.places.items()}
+    return walk.tokens(_token)
 
 
 def record_buffers(modules: Modules, recorder: Recorder) -> None:
@@ -79,10 +77,11 @@ def record_changes(
     """Records each place whose token is no longer the initial one."""
     for name in initial.keys() - walk.places.keys():
         recorder.tensor("discrete-state", name, view(torch.zeros(0, dtype=torch.int64)), text="empty")
-    for name, value in walk.places.items():
+    for name, now in tokens_of(walk).items():
         before = initial.get(name)
-        if before is value or before == _token(value):
+        if before == now:
             continue
+        value = walk.places[name]
         values = value if type(value) is list else [value]
         parts = list(map(_as_numbers, values))
         tensors = [item for item in values if isinstance(item, Tensor)]
@@ -162,5 +161,5 @@ class TrainingState:
                 leaf.grad = None
 
     def is_as_at_first(self, names: list[str]) -> bool:
-        places = self._walk().places if names else {}
-        return all(_token(places.get(name)) == self.initial.get(name) for name in names)
+        tokens = tokens_of(self._walk()) if names else {}
+        return all(tokens.get(name) == self.initial.get(name) for name in names)

@@ -54,7 +54,8 @@ def batch(subject: Subject, index: int, place: Callable[[Tensor], Tensor]) -> An
     number, given = divmod(index, len(subject.batches))
     original = subject.batches[given]
     # Parts of the model that are passed as arguments must stay parts of it.
-    memo = {id(shared): shared for shared in (*subject.model.modules(), *subject.model.parameters())}
+    parts = (*subject.model.modules(), *subject.model.parameters()) if subject.from_user else ()
+    memo = {id(part): part for part in parts}
     tensors = [tensor for _, tensor in tensors_in(original) if id(tensor) not in memo]
     vary = _variation(tensors, number) if number else torch.clone
     for tensor in tensors:

@@ -1,12 +1,11 @@
-"""A deep copy of a model, without the time that copy.deepcopy spends on empty tables of hooks."""
+"""A deep copy of a model, without the time that copy.deepcopy spends on each module's many tables."""
 
 import copy
 from typing import Any
 
 from torch import nn
 
-_TABLES = frozenset(key for key, value in vars(nn.Module()).items() if isinstance(value, dict | set))
-_PLAIN = frozenset([type(None), bool, int, float, str])
+from gradparity import _engine
 
 
 def _is_ordinary(cls: Any) -> bool:
@@ -19,11 +18,5 @@ def copy_model(model: nn.Module) -> nn.Module:
     ordinary = set(filter(_is_ordinary, set(map(type, modules))))
     modules = [module for module in modules if type(module) in ordinary]
     memo: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}
-    for module in reversed(modules):
-        state = vars(memo[id(module)])
-        for key, value in vars(module).items():
-            if type(value) in _PLAIN:
-                state[key] = value
-            else:
-                state[key] = type(value)() if key in _TABLES and not value else copy.deepcopy(value, memo)
+    _engine.copy_attributes(modules[::-1], memo)
     return copy.deepcopy(model, memo)

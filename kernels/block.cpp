@@ -44,7 +44,7 @@ using Words = Vector<uint64_t>;
 
 constexpr int64_t kVectorBytes = sizeof(Words);
 constexpr int64_t kStepBytes = 2 * kVectorBytes;
-constexpr int64_t kPrefetchBytes = 1024;
+constexpr int64_t kPrefetchBytes = 3072;
 
 template <class D>
 HWY_INLINE hn::Vec<D> load_vector(D tag, const std::byte* data) {
@@ -115,13 +115,12 @@ struct Sums {
   HWY_INLINE void add_bytes(const std::byte* a, const std::byte* b) {
     const Tag<Lane> tag;
     if constexpr (std::is_same_v<T, Bf16> && std::is_same_v<Lane, float>) {
-      const auto zero = hn::Zero(Tag<uint16_t>());
-      const auto x = load_vector(Tag<uint16_t>(), a);
-      const auto y = load_vector(Tag<uint16_t>(), b);
-      add(hn::BitCast(tag, hn::ZipLower(Tag<uint32_t>(), zero, x)),
-          hn::BitCast(tag, hn::ZipLower(Tag<uint32_t>(), zero, y)));
-      add(hn::BitCast(tag, hn::ZipUpper(Tag<uint32_t>(), zero, x)),
-          hn::BitCast(tag, hn::ZipUpper(Tag<uint32_t>(), zero, y)));
+      // A bf16 is the upper half of an fp32, so the two in each word need a shift and a mask.
+      const auto upper = hn::Set(Tag<uint32_t>(), 0xffff0000U);
+      const auto x = load_vector(Tag<uint32_t>(), a);
+      const auto y = load_vector(Tag<uint32_t>(), b);
+      add(hn::BitCast(tag, hn::ShiftLeft<16>(x)), hn::BitCast(tag, hn::ShiftLeft<16>(y)));
+      add(hn::BitCast(tag, x & upper), hn::BitCast(tag, y & upper));
     } else {
 #pragma GCC unroll 4
       for (int64_t at = 0; at < kVectorBytes; at += kVectorBytes * sizeof(T) / sizeof(Lane)) {

@@ -27,12 +27,21 @@ from gradparity.launch import main
 main()
 )";
 
+constexpr const char* kHugePages = "glibc.malloc.hugetlb=1";
+
 /// LD_PRELOAD with the library that logs accesses. That variable has no way to quote a path.
 std::optional<std::string> with_access_library() {
   const std::string library = package_folder() / "lib" / kAccessLibrary;
   if (library.find_first_of(" :") != std::string::npos) return {};
   const char* others = std::getenv("LD_PRELOAD");
   return others == nullptr ? library : fmt::format("{}:{}", others, library);
+}
+
+/// Has glibc ask for huge pages, which saves most page faults of imports and of large tensors. The
+/// user's own settings come last, and so prevail.
+std::string with_huge_pages() {
+  const char* others = std::getenv("GLIBC_TUNABLES");
+  return others == nullptr ? kHugePages : fmt::format("{}:{}", kHugePages, others);
 }
 
 /// The interpreter of a package in PREFIX/lib/python3.N/site-packages. An install for one user has
@@ -87,6 +96,7 @@ Launch Hosts::launch(const Request& request) const {
   const Source source = parse_subject(request.subject).source;
   if (source == Source::command) return {{package_folder() / "bin/gradparity", kServeCommands}};
   Launch launch{.environment = host_environment(options.device)};
+  launch.environment["GLIBC_TUNABLES"] = with_huge_pages();
   if (const auto libraries = with_access_library()) launch.environment["LD_PRELOAD"] = *libraries;
   if (source == Source::native || source == Source::plugin) {
     if (!has_native()) {

@@ -273,6 +273,11 @@ CaseResult Checker::decide(const Mode& mode) {
   for (const std::string& note : run.main().notes) {
     if (!std::ranges::contains(model_.notes, note)) notes.push_back(note);
   }
+  if (only_control_has_graphs(trials_, trial)) {
+    notes.emplace_back(
+        "torch.compile made no graph with checkpointing on, so that side ran eagerly; "
+        "TORCH_LOGS=graph_breaks shows why");
+  }
   result.notes.insert(result.notes.begin(), notes.begin(), notes.end());
   result.output = output_of(run);
   if (control.output != run.output) result.output.insert(0, control.output);

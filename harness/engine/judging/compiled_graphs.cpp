@@ -86,6 +86,12 @@ std::optional<Effect> effect_in_graphs(const Trial& trial, const Observation& ru
   return effect;
 }
 
+bool only_control_has_graphs(TrialCache& trials, const Trial& trial) {
+  const Run& run = trials.run(trial);
+  return !run.failure && !has_graphs(run.main()) &&
+         has_graphs(trials.run(control_of(trial)).main());
+}
+
 const Run& run_with_visible_regions(TrialCache& trials, const Trial& trial) {
   const Run& run = trials.run(trial);
   if (!has_graphs(run.main())) return run;
@@ -96,6 +102,8 @@ std::optional<Trial> with_equal_random_numbers(TrialCache& trials, const Trial& 
   const Comparison native = against_control(trial);
   if (!is_compiled(trials, native) || !first_losses_differ(trials, native)) return {};
   Trial other = with(trial, Intervention::eager_random);
+  // Each change of side has Dynamo trace again, and the samples of noise that follow are controls.
+  trials.run(other);
   const Comparison controls{native.baseline, control_of(other)};
   if (!controls.runs(trials) || !first_losses_differ(trials, controls)) return {};
   return other;

@@ -23,6 +23,9 @@ int regions_in_graphs(const StepRecord& step);
 std::optional<Effect> effect_in_graphs(const Trial& trial, const Observation& run,
                                        const Observation& control);
 
+/// As where Dynamo cannot trace a checkpoint, and so leaves all that is inside it eager.
+bool only_control_has_graphs(TrialCache& trials, const Trial& trial);
+
 /// A run that shows which modules the trial calls, where its regions are and what gradients they
 /// get. That is its own, or else one in eager mode with each region as a plain call.
 const Run& run_with_visible_regions(TrialCache& trials, const Trial& trial);

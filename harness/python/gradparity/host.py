@@ -78,6 +78,8 @@ class Host:
             user_code.import_libraries_of(file)
         if device == "cpu":
             _start_kernels()
+            if "gradparity.modes.compiler_imports" in modules and options.compile_backend in ("", "inductor"):
+                compiler.warm_inductor()
         interpose.install()
         graphs.install()
         own_ranks.install()
@@ -142,9 +144,6 @@ class Host:
             for name in user_code.own_modules():  # So that the build which was broken off starts afresh.
                 del sys.modules[name]
             return False
-        # Any call of torch.compile imports this module.
-        if not self.copies and "torch._dynamo.repro.after_dynamo" in sys.modules:
-            libraries.need("gradparity.modes.compiler_imports")
         self.shares_setup = not (self.copies or self.large) and options.device == "cpu"
         gc.freeze()
         return self.copies
@@ -180,6 +179,8 @@ class Host:
             return False
         for name in modules:
             importlib.import_module(name)
+        if any(name.startswith("torch._inductor.") for name in modules):
+            compiler.warm_inductor()
         if tuned:
             self._fresh_model(self._build(), tuned)
         gc.freeze()

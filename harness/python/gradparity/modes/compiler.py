@@ -25,6 +25,19 @@ def check_backend(name: str) -> None:
         )
 
 
+def warm_inductor() -> None:
+    """Does what each process would do before it can load a kernel from torch's cache.
+
+    That is hashing the files of torch and Triton, and running the C++ preprocessor on a header.
+    """
+    # These are torch's private functions. What fails here is done, or reported, by the first trial.
+    with contextlib.suppress(Exception):
+        cache = need("torch._inductor.codecache")
+        cache.torch_key()
+        cache.triton_key()
+        cache.CppPythonBindingsCodeCache.load_pybinding(["float*"], 'extern "C" void kernel(float*) {}')
+
+
 def choose_random_numbers(trial: Trial, undo: contextlib.ExitStack) -> None:
     if trial.has("eager-random"):
         undo.enter_context(need("torch._inductor.config").patch(fallback_random=True))

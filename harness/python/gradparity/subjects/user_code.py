@@ -45,7 +45,8 @@ def import_libraries_of(file: str) -> None:
 
 
 _read: set[str] = set()
-_looked_at: set[str] = set()
+# How many entries sys.modules had when it was last looked at, and the name of the last one.
+_looked_at = 0, ""
 
 
 @functools.cache
@@ -62,9 +63,18 @@ def _load_own_code_from_source() -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
 
 
+def _new_modules() -> list[str]:
+    """Those added since the last call. In a fork, touching all names would copy their pages."""
+    global _looked_at
+    count, last = _looked_at
+    names = list(itertools.islice(reversed(sys.modules), max(len(sys.modules) - count, 0) + 1))
+    _looked_at = len(sys.modules), names[0]
+    # Where an entry was removed, the last one has moved.
+    return names if names[-1] == last else list(sys.modules)
+
+
 def loaded_files() -> list[str]:
-    for name in sys.modules.keys() - _looked_at:
-        _looked_at.add(name)
+    for name in _new_modules():
         file = vars(sys.modules[name]).get("__file__") if isinstance(sys.modules[name], ModuleType) else None
         if isinstance(file, str) and os.path.isabs(file) and frames.is_own(file):
             _read.add(file)

@@ -61,6 +61,50 @@ def suite(folder: Path) -> None:
     print(f"  (imports {imports:.1f} s, and {steps:.1f} s of steps on two cores)")
 
 
+def bare_steps(folder: Path, name: str) -> float:
+    """The CPU time of the steps of one model's 12 cases, as the pytest file runs them."""
+    pytest_seconds(folder, name)
+    steps = folder / "steps.txt"
+    total = sum(map(float, steps.read_text().split()))
+    steps.unlink()
+    return total
+
+
+def case_seconds(folder: Path) -> float:
+    return sum(
+        case["seconds"] for case in json.loads((folder / "report.json").read_text())["models"][0]["cases"]
+    )
+
+
+def own_file(folder: Path) -> None:
+    # 20 cases in one process, and 20 in two.
+    steps = bare_steps(folder, "llama") * 60 / 12
+    file = folder / "model.py"
+    file.write_text(WATCHED.format(stored=str(folder / "llama.pt")))
+    floor = seconds(sys.executable, "-c", IMPORTS, repeats=2) + steps / 2
+    own = seconds(GRADPARITY, "run", file, "--out", folder, repeats=2)
+    print(
+        f"a user's file in 40 cases: {own:.1f} s; floor {floor:.1f} s, of which it is {own / floor:.2f} times"
+    )
+    flags = ["--precision", "fp32", "--parallel", "none", "--out", folder]
+    both = seconds(GRADPARITY, "run", file, *flags, repeats=2)
+    full = seconds(GRADPARITY, "run", file, *flags, "--tuning", "full", repeats=2)
+    print(f"  4 cases with LoRA: {both:.1f} s; the 2 without it {full:.1f} s: {both / full:.2f} times")
+    seconds(GRADPARITY, "run", file, *ONE_MODE, "--parallel", "zero3", "--jobs", 1, "--out", folder)
+    print(f"  2 cases under ZeRO-3: {case_seconds(folder):.1f} s after the imports")
+
+
+def rounding(folder: Path) -> None:
+    ratios = {}
+    for name in ("t5", "llama", "mistral"):
+        steps = bare_steps(folder, name)
+        seconds(GRADPARITY, "run", f"hf:{name}", *TWELVE_CASES, "--jobs", 1, "--out", folder)
+        ratios[name] = case_seconds(folder) / steps
+        print(f"hf:{name}, 12 cases: {case_seconds(folder):.2f} s, {ratios[name]:.2f} times their bare steps")
+    for name in ("llama", "mistral"):
+        print(f"  for each step, T5 takes {ratios['t5'] / ratios[name]:.2f} times as long as {name}")
+
+
 def watch(folder: Path) -> None:
     baseline = pytest_seconds(folder, "llama")
     file = folder / "model.py"
@@ -86,7 +130,7 @@ def since(folder: Path) -> None:
     library = folder / "site-packages" / "transformers"
     shutil.copytree(Path(transformers.__file__).parent, library, copy_function=os.symlink)
     out = os.environ.get("BENCH_REPORT", folder / "out")
-    command = [GRADPARITY, "run", "hf:all", "--precision", "fp32", "--parallel", "none", "--out", out]
+    command = [GRADPARITY, "run", "hf:all", "--parallel", "none", "--out", out]
     options = {"statuses": (0, 1, 3), "PYTHONPATH": str(library.parent)}
     whole = seconds(*command, **options)
     file = library / "models" / "mistral" / "modeling_mistral.py"
@@ -96,7 +140,7 @@ def since(folder: Path) -> None:
     again = seconds(*command, "--since", out, **options)
     models = json.loads(Path(out, "report.json").read_text())["models"]
     ran = [model["subject"] for model in models if not model["cases"][0]["taken_over"]]
-    print(f"hf:all in fp32: {whole:.0f} s; --since after an edit to Mistral {again:.1f} s")
+    print(f"hf:all: {whole:.0f} s; --since after an edit to Mistral {again:.1f} s")
     print(f"  {whole / again:.0f} times faster; {len(ran)} of {len(models)} ran again: {' '.join(ran)}")
 
 
@@ -104,8 +148,7 @@ def one_model(folder: Path) -> None:
     for name in ("llama", "t5"):
         command = [GRADPARITY, "run", f"hf:{name}", "--parallel", "none", "--jobs", 1, "--out", folder]
         peak, _ = peak_bytes(*command)
-        cases = json.loads((folder / "report.json").read_text())["models"][0]["cases"]
-        total = sum(case["seconds"] for case in cases)
+        total = case_seconds(folder)
         print(f"hf:{name}, 20 cases on one core: {total:.2f} s after the imports, {peak / 1e6:.0f} MB in all")
     subject = hf.load("hf:llama", full_size=False, pretrained=False, trust_remote_code=False)
     start = time.perf_counter()
@@ -144,7 +187,7 @@ def compiled(folder: Path) -> None:
             folder,
             TORCHINDUCTOR_CACHE_DIR=str(folder / "cache"),
         )
-        return float(json.loads((folder / "report.json").read_text())["models"][0]["cases"][0]["seconds"])
+        return case_seconds(folder)
 
     eager, first, second = (
         after_imports(),
@@ -153,6 +196,11 @@ def compiled(folder: Path) -> None:
     )
     print(f"one case of hf:llama: {eager:.2f} s eagerly; by blocks with inductor {first:.1f} s at first")
     print(f"  and {second:.1f} s with torch's cache, {second / eager:.0f} times as long")
+    pytest_seconds(folder, "llama")
+    command = [sys.executable, ROOT / "bench" / "compiled_steps.py", folder / "llama.pt"]
+    env = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
+    _, plain = (float(subprocess.check_output(command, env=env, stderr=subprocess.DEVNULL)) for _ in range(2))
+    print(f"  both sides in plain PyTorch with that cache: {plain:.1f} s, {plain / eager:.0f} times as long")
 
 
 def stored(folder: Path) -> None:
@@ -234,6 +282,8 @@ if __name__ == "__main__":
         part.__name__: part
         for part in (
             suite,
+            own_file,
+            rounding,
             watch,
             since,
             one_model,

@@ -23,6 +23,12 @@ def test_real_models_pass_and_free_memory_by_blocks_and_whole(tmp_path):
     assert "  whole    pass" in result.stdout
 
 
+def test_a_checkpoint_that_dynamo_cannot_trace_is_noted(tmp_path):
+    result = run(tmp_path, f"{FILE}:with_break_in_region", *FP32, "--compile", "blocks", *AOT_EAGER)
+    assert result.case()["status"] == "pass"
+    assert any("made no graph with checkpointing on" in note for note in result.case()["notes"])
+
+
 def test_it_works_with_ddp_and_fsdp2(tmp_path):
     flags = [
         "--parallel",

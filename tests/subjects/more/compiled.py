@@ -52,6 +52,23 @@ def with_budget():
     return torch.compile(NetWithoutSwitch(Block), backend="aot_eager"), batch()
 
 
+class BreaksInRegion(Block):
+    def inner(self, x):
+        hidden = self.branch(x)
+        torch._dynamo.graph_break()
+        return x + hidden
+
+    def forward(self, x):
+        return checkpoint(self.inner, x, use_reentrant=False) if self.checkpointing else self.inner(x)
+
+
+def with_break_in_region():
+    model = NetWithoutSwitch(BreaksInRegion)
+    for block in model.blocks:
+        block.checkpointing = True
+    return model, batch()
+
+
 class FastPath(Block):
     def forward(self, x):
         if statically_known_true(x.shape[1] == 32):

@@ -1,10 +1,8 @@
 #include "dependencies.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cstdlib>
-#include <ranges>
 
 #include "cases/subject.h"
 #include "dependencies/digests.h"
@@ -38,15 +36,7 @@ std::vector<std::string> named_files(const std::vector<Request>& requests) {
 }
 
 fs::path Inspectors::interpreter(const Request& request) const {
-  const std::string given = hosts_.interpreter(request.options);
-  const char* folders = std::getenv("PATH");
-  if (!given.contains('/') && folders != nullptr) {
-    for (const auto folder : std::views::split(std::string_view(folders), ':')) {
-      const fs::path found = fs::path(std::string_view(folder)) / given;
-      if (access(found.c_str(), X_OK) == 0) return fs::absolute(found).lexically_normal();
-    }
-  }
-  return fs::absolute(given).lexically_normal();
+  return find_program(hosts_.interpreter(request.options)).lexically_normal();
 }
 
 Inspector& Inspectors::of(const Request& request) {

@@ -1,11 +1,12 @@
 #include "hosts.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-#include <sstream>
+#include <ranges>
 
 #include "cases/subject.h"
 #include "schedule/evaluate.h"
@@ -57,23 +58,25 @@ std::string installing_python() {
 
 /// The interpreter of the environment whose bin/ folder has this program.
 std::string default_python(const std::string& program) {
-  std::vector<fs::path> folders{fs::path(program).parent_path()};
-  if (folders.front().empty()) {
-    folders.clear();
-    const char* variable = std::getenv("PATH");
-    std::istringstream path(variable == nullptr ? "" : variable);
-    for (std::string folder; std::getline(path, folder, ':');) folders.emplace_back(folder);
-  }
+  const fs::path found = find_program(program);
+  const fs::path beside = found.parent_path() / "python";
   std::error_code ignored;
-  for (const fs::path& folder : folders) {
-    if (!fs::exists(folder / fs::path(program).filename(), ignored)) continue;
-    return fs::exists(folder / "python", ignored) ? fs::absolute(folder / "python").string()
-                                                  : installing_python();
-  }
-  return installing_python();
+  return fs::exists(found, ignored) && fs::exists(beside, ignored) ? beside.string()
+                                                                   : installing_python();
 }
 
 }  // namespace
+
+fs::path find_program(const std::string& name) {
+  const char* folders = std::getenv("PATH");
+  if (!name.contains('/') && folders != nullptr) {
+    for (const auto folder : std::views::split(std::string_view(folders), ':')) {
+      const fs::path found = fs::path(std::string_view(folder)) / name;
+      if (access(found.c_str(), X_OK) == 0) return fs::absolute(found);
+    }
+  }
+  return fs::absolute(name);
+}
 
 fs::path package_folder() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }
 

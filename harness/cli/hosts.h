@@ -12,6 +12,9 @@
 
 namespace gradparity::cli {
 
+/// Where a shell would find it, as an absolute path. Nothing need exist there.
+std::filesystem::path find_program(const std::string& name);
+
 /// The folder of the Python package, whose bin/ holds this program.
 std::filesystem::path package_folder();
 /// The program that runs subjects in C++.

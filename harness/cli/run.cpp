@@ -65,18 +65,14 @@ void watch_project_files(const std::vector<Dependency>& dependencies, const Root
   }
 }
 
-/// Puts what holds of an earlier report into the journal, where a resumed run has nothing yet.
-void add_earlier(const TakenOver& taken, const std::vector<Request>& requests, Journal& journal,
-                 Lasting& lasting) {
-  for (const auto& [index, model] : taken.models) {
-    if (journal.saved()[index].cases.empty()) journal.add_earlier(index, model, taken.record);
-  }
+/// Those of the results that were taken over, since no process of theirs will report them.
+void watch_earlier_files(const TakenOver& taken, const std::vector<Request>& requests,
+                         Lasting& lasting) {
   std::set<std::string> watched;
   for (const size_t index : std::views::keys(taken.models)) {
-    const Request& request = requests[index];
-    for (const auto& id : taken.record.entries().at(lasting.inspectors.key(request)).groups) {
+    for (const auto& id : taken.entries.at(index).groups) {
       if (watched.insert(id).second)
-        watch_project_files(taken.record.group(id), lasting.inspectors.of(request).roots(),
+        watch_project_files(taken.record.group(id), lasting.inspectors.of(requests[index]).roots(),
                             lasting.watch);
     }
   }
@@ -154,10 +150,8 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Lasting& 
     to_run.push_back(requests[i]);
   }
   if (!shard) hosts.warm(to_run, report.environment);
-  for (const size_t i : std::views::keys(taken.models)) {
-    add_versions(report.environment,
-                 taken.record.entries().at(lasting.inspectors.key(requests[i])).versions);
-  }
+  for (const auto& entry : std::views::values(taken.entries))
+    add_versions(report.environment, entry.versions);
 
   if (rank && rank->index > 0) {
     // torchrun ends every rank once one fails, so rank 0 alone reports and gives the status.
@@ -170,7 +164,11 @@ int run_once(const Arguments& arguments, const Conclusion& conclusion, Lasting& 
   prepare_folder(conclusion.folder());
   Journal journal(conclusion.folder(), requests, report.environment, lasting.inspectors,
                   arguments.has("resume"));
-  add_earlier(taken, requests, journal, lasting);
+  for (const auto& [index, model] : taken.models) {
+    // A resumed run may have results of its own.
+    if (journal.saved()[index].cases.empty()) journal.add_earlier(index, model, taken.record);
+  }
+  if (arguments.has("watch")) watch_earlier_files(taken, requests, lasting);
   can_resume = !arguments.has("watch") && !arguments.has(kSingleCommand);
   for (const Request& request : requests) {
     if (request.subject.starts_with(kCommandPrefix)) command_parent = hosts.parent(request).pid();

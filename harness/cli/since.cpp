@@ -35,8 +35,9 @@ class EarlierRun {
       : report_(std::move(report)), record_(record), inspectors_(inspectors) {}
 
   /// Its results for a request, or why they do not hold.
-  std::expected<ModelResult, std::string> results_for(const Request& request) {
-    const auto entry = record_.entries().find(inspectors_.key(request));
+  std::expected<ModelResult, std::string> results_for(const Request& request,
+                                                      const std::string& key) {
+    const auto entry = record_.entries().find(key);
     const auto model = std::ranges::find_if(report_.models, [&](const ModelResult& one) {
       return entry != record_.entries().end() && one.subject == request.subject &&
              results_digest(one) == entry->second.results;
@@ -98,7 +99,9 @@ TakenOver take_over(const fs::path& folder, const std::vector<Request>& requests
   EarlierRun earlier(std::move(report), taken.record, inspectors);
   std::map<std::string, std::vector<std::string>> by_reason;
   for (size_t i = 0; i < requests.size(); ++i) {
-    if (auto model = earlier.results_for(requests[i])) {
+    const std::string key = inspectors.key(requests[i]);
+    if (auto model = earlier.results_for(requests[i], key)) {
+      taken.entries[i] = taken.record.entries().at(key);
       taken.models[i] = std::move(*model);
     } else {
       by_reason[model.error()].push_back(requests[i].subject);

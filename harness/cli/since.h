@@ -12,8 +12,9 @@ namespace gradparity::cli {
 
 /// What a run takes over from an earlier report.
 struct TakenOver {
-  std::map<size_t, ModelResult> models;  ///< By the index of their request.
-  DependencyRecord record;               ///< The earlier run's.
+  std::map<size_t, ModelResult> models;               ///< By the index of their request.
+  std::map<size_t, DependencyRecord::Entry> entries;  ///< What those depend on.
+  DependencyRecord record;                            ///< The earlier run's.
   /// Why each other subject runs again, in a line for each reason.
   std::vector<std::string> reasons;
 };

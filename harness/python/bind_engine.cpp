@@ -124,10 +124,8 @@ class PythonHost : public Host {
     return nb::cast<std::vector<std::string>>(call("sources"));
   }
 
-  bool prepare(const std::vector<std::string>& modules,
-               const std::optional<Trial>& tuned) override {
-    return nb::cast<bool>(call("prepare", modules, tuned));
-  }
+  void warm_compiler() override { call("warm_compiler"); }
+  bool tune(const Trial& trial) override { return nb::cast<bool>(call("tune", trial)); }
 
   void begin(const Trial& trial, const Rank& rank, Recorder& recorder) override {
     call("begin", trial, rank, nb::cast(&recorder, nb::rv_policy::reference));
@@ -136,9 +134,6 @@ class PythonHost : public Host {
   void collect(double divisor) override { call("collect", divisor); }
   void update(std::optional<uint64_t> seed) override { call("update", seed); }
   void end() override { call("end"); }
-  std::vector<std::string> imports() override {
-    return nb::cast<std::vector<std::string>>(call("imports"));
-  }
   bool unload() override { return nb::cast<bool>(call("unload")); }
 
  private:

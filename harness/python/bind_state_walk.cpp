@@ -85,8 +85,9 @@ class AttributeWalk {
     if (seen_.contains(value.ptr()) || depth > kDeepest) return;
     if (is_builtin || PyDict_Check(value.ptr()) || is_subclass(value, sequences_)) {
       container(value, name, contents, depth + 1, among_globals);
-      // A subclass of dict may keep its items, or more, in attributes.
-      if (!is_builtin && PyDict_Check(value.ptr()))
+      // A container of a class that is written in Python may have attributes too.
+      if ((PyType_GetFlags(Py_TYPE(value.ptr())) & Py_TPFLAGS_HEAPTYPE) != 0 &&
+          !PyTuple_Check(value.ptr()))
         subclass().attr("_other")(value, name, contents, depth + 1, among_globals);
     } else {
       subclass().attr("_other")(value, name, contents, depth + 1, among_globals);

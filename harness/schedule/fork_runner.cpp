@@ -10,16 +10,18 @@ int ForkRunner::ranks_of(const Trial& trial) const {
   return trial.mode.parallel == Parallel::none && !subject_needs_ranks_ ? 1 : options_.ranks;
 }
 
-Run ForkRunner::run(const Trial& trial) {
-  if (reusable_) return run_in_group(trial);
-  spill_file::open();
-  std::optional<Run> run = shared_.run(trial, ranks_of(trial));
-  if (!run) run = run_in_group(trial);
-  shared_.learn_imports(trial, *run);
-  return std::move(*run);
+std::optional<Run> ForkRunner::run_with_shared_adapters(const Trial& trial) {
+  const Tuning tuning = trial.mode.tuning;
+  // QLoRA's model differs with the checkpointing and the precision, and freezing takes no time.
+  if (reusable_ || (tuning != Tuning::lora && tuning != Tuning::lora_opendelta)) return {};
+  const auto [entry, is_new] =
+      tuned_.try_emplace({tuning, trial.layout.adapted}, host_, trial, options_.timeout);
+  return entry->second.run({trial, ranks_of(trial), threads_});
 }
 
-Run ForkRunner::run_in_group(const Trial& trial) {
+Run ForkRunner::run(const Trial& trial) {
+  if (!reusable_) spill_file::open();
+  if (auto shared = run_with_shared_adapters(trial)) return std::move(*shared);
   if (parallel_ != trial.mode.parallel) groups_.clear();
   parallel_ = trial.mode.parallel;
   std::unique_ptr<Group>& group = groups_[trial.float64];
@@ -47,7 +49,7 @@ Run ForkRunner::run_in_group(const Trial& trial) {
   // Code that registers something with a library may refuse to run twice in one process.
   if (builds_again && run.failure && run.failure->step < 0 &&
       is_subjects_fault(run.failure->kind)) {
-    Run fresh = run_in_group(trial);
+    Run fresh = this->run(trial);
     if (!fresh.failure) can_build_again_ = false;
     return fresh;
   }
@@ -55,11 +57,11 @@ Run ForkRunner::run_in_group(const Trial& trial) {
   if (run.failure && run.failure->kind == FailureKind::out_of_resources &&
       groups_[!trial.float64]) {
     groups_.clear();
-    return run_in_group(trial);
+    return this->run(trial);
   }
   if (run.failure && run.failure->kind == FailureKind::needs_ranks && !subject_needs_ranks_) {
     subject_needs_ranks_ = true;
-    return run_in_group(trial);
+    return this->run(trial);
   }
   return run;
 }

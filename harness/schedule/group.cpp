@@ -32,7 +32,6 @@ std::shared_ptr<Progress[]> shared_progress(int ranks) {
       const auto trial = decode<Trial>(*message);
       Observation seen = observe(host, trial, rank, progress);
       if (trial.survey) seen.sources = host.sources();
-      if (!seen.failure) seen.imports = host.imports();
       accesses::add_libraries();
       seen.can_run_again = !seen.failure && host.unload();
       std::fflush(nullptr);

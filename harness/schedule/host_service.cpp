@@ -106,6 +106,7 @@ void check_subject(Host& host, const Assignment& job, Channel& channel,
   ForkRunner runner(host, job.options, job.threads, reusable);
   DeterministicRunner deterministic(joined ? *joined : static_cast<Runner&>(runner));
   Survey survey = survey_subject(deterministic, job.options);
+  if (survey.plain.main().calls_compiled_code && !reusable) host.warm_compiler();
   const Opened built{bad_subject(survey.plain.failure), survey.plain.main().sources};
   Checker checker(deterministic, Diagnoser(job.subject, job.options), job.options,
                   std::move(survey));

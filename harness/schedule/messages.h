@@ -66,15 +66,13 @@ struct CaseEnded {
 };
 
 /// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.
-/// From a worker to a PreparedParent.
-struct PreparedOrder {
-  std::vector<std::string> modules;  ///< To import first.
+/// From a worker to a TunedParent.
+struct TrialOrder {
   Trial trial;
   int ranks = 1;
   int threads = 1;
-  double timeout = 0;
 
-  void serialize(auto& archive) { archive(modules, trial, ranks, threads, timeout); }
+  void serialize(auto& archive) { archive(trial, ranks, threads); }
 };
 
 template <class Message>

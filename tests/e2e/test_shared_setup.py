@@ -1,6 +1,5 @@
-"""Trials share adapters and lazy imports, and that must never change a verdict."""
+"""Trials share their adapters. What a subject imports on its way is each trial's own."""
 
-import pytest
 from harness import FP32, kinds, not_passing, run
 
 # `inside` runs in each block, and `enabling` as checkpointing is turned on.
@@ -35,21 +34,20 @@ class Model(nn.Module):
 def build():
     return Model(), torch.randn(32, 8, requires_grad=True)
 """
+# By name: an installed library that each block imports and calls, and what enabling does beside.
 LIBRARIES = {
-    "counted": "import os\nopen(os.environ['IMPORT_LOG'], 'a').write('x')",
-    "draws": "import torch\ntorch.rand(3)",
-    "patches": "from torch.nn import functional\nfunctional.gelu = functional.relu",
-    "configured": "import os\nSETTING = os.environ.get('SETTING')",
-    "threaded": (
-        "import concurrent.futures\npool = concurrent.futures.ThreadPoolExecutor(1)\n"
-        "pool.submit(int).result()"
+    "draws": ("import torch\ntorch.rand(3)\nscale = lambda x: x", "pass"),
+    "configured": (
+        "import os\nfactor = float(os.environ.get('FACTOR', 1))\nscale = lambda x: x * factor",
+        "os.environ['FACTOR'] = '2'",
     ),
-}
-INSIDE = {
-    "counted": "import counted",
-    "draws": "import draws",
-    "configured": "os.environ['SETTING'] = 'on'; import configured; assert configured.SETTING == 'on'",
-    "threaded": "import threaded; threaded.pool.submit(int).result(20)",
+    "saves": ("import torch\ntorch.ones(2, requires_grad=True).exp()\nscale = lambda x: x", "pass"),
+    "locks": (
+        "import functools, tempfile\nfolder = tempfile.mkdtemp()\n"
+        "lock = functools.cache(lambda: open(folder + '/lock', 'x').close())\n"
+        "scale = lambda x: lock() or x",
+        "pass",
+    ),
 }
 
 
@@ -59,35 +57,17 @@ def write(folder, name, inside="pass", enabling="pass"):
     return file
 
 
-@pytest.fixture(scope="module")
-def lazy(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lazy")
-    (folder / "site-packages").mkdir()
-    for name, code in LIBRARIES.items():
-        (folder / "site-packages" / f"{name}.py").write_text(code)
-    subjects = [write(folder, name, inside) for name, inside in INSIDE.items()]
-    subjects.append(write(folder, "patches", enabling="import patches"))
-    env = {"PYTHONPATH": str(folder / "site-packages"), "IMPORT_LOG": str(folder / "imports.txt")}
-    flags = ["--precision", "fp32,bf16", "--backward", "outside", "--tuning", "full", "--parallel", "none"]
-    return run(folder / "out", *subjects, *flags, "--jobs", 1, env=env)
-
-
-def test_a_library_that_the_forward_imports_is_imported_by_the_first_trial_and_once_for_the_rest(lazy):
-    assert not_passing(lazy.cases("counted.py")) == []
-    assert (lazy.folder.parent / "imports.txt").read_text() == "xx"
-
-
-def test_an_import_that_draws_random_numbers_in_the_first_forward_alone_is_a_fault(lazy):
-    assert all("wrong_grad" in kinds(case) for case in lazy.cases("draws.py"))
-
-
-def test_no_control_gets_what_only_checkpointing_imports(lazy):
-    assert [case["status"] for case in lazy.cases("patches.py")] == ["fail"] * 4
-
-
-@pytest.mark.parametrize("name", ["configured.py", "threaded.py"])
-def test_a_library_that_needs_a_variable_or_starts_a_thread_is_imported_by_each_trial(lazy, name):
-    assert not_passing(lazy.cases(name)) == []
+def test_a_library_is_imported_where_the_subject_imports_it_in_each_trial(tmp_path):
+    (site := tmp_path / "site-packages").mkdir()
+    subjects = []
+    for name, (code, enabling) in LIBRARIES.items():
+        (site / f"{name}.py").write_text(code)
+        subjects.append(write(tmp_path, name, f"import {name}; x = {name}.scale(x)", enabling))
+    result = run(tmp_path / "out", *subjects, *FP32, env={"PYTHONPATH": str(site), "TMPDIR": str(tmp_path)})
+    for name in ("draws.py", "configured.py"):
+        assert all("wrong_grad" in kinds(case) for case in result.cases(name))
+    assert kinds(result.case("saves.py", checkpoint="non-reentrant")) == {"crash"}
+    assert not_passing(result.cases("locks.py")) == []
 
 
 def test_adapters_are_added_once_stay_out_of_other_trials_and_import_no_quantizer(tmp_path):
@@ -108,8 +88,9 @@ def test_adapters_are_added_once_stay_out_of_other_trials_and_import_no_quantize
     assert lines[1] == "torc 0 False"
 
 
-def test_a_lazy_table_is_not_filled_and_state_in_the_attributes_of_a_dict_is_seen(tmp_path):
-    table = """
+CONTAINERS = """
+import types
+
 class Table(dict):
     calls = 0
 
@@ -119,14 +100,34 @@ class Table(dict):
     def __len__(self):
         raise ImportError("so would this")
 
-TABLE = Table(a=1, b=2)
+class Counted(list):
+    calls = 0
+
+class Both(dict):
+    def __init__(self):
+        self.__dict__ = self
+        self.calls = 0
+
+COUNTED, BOTH, PROXY = Counted(), Both(), types.MappingProxyType({"calls": []})
 """
-    lazy, counting = write(tmp_path, "lazy"), write(tmp_path, "counting", "TABLE.calls += 1")
-    for file in (lazy, counting):
-        file.write_text(file.read_text() + table)
-    result = run(tmp_path / "out", lazy, counting, *FP32)
+
+
+def test_a_lazy_table_is_not_filled_and_state_in_unusual_containers_is_seen_once(tmp_path):
+    changes = {
+        "lazy": "pass",
+        "attribute": "COUNTED.calls += 1",
+        "both": "BOTH.calls += 1",
+        "proxy": "PROXY['calls'].append(1)",
+    }
+    files = [write(tmp_path, name, change) for name, change in changes.items()]
+    for file in files:
+        file.write_text(file.read_text() + CONTAINERS + ("TABLE = Table(a=1, b=2)" * ("lazy" in file.name)))
+    result = run(tmp_path / "out", *files, *FP32, "--checkpoint", "reentrant")
     assert not_passing(result.cases("lazy.py")) == []
-    assert [kinds(case) for case in result.cases("counting.py")] == [{"state_drift"}] * 2
+    for name in ("attribute.py", "both.py", "proxy.py"):
+        (finding,) = result.case(name)["findings"]
+        assert (finding["kind"], len(finding["tensors"])) == ("state_drift", 1)
+        assert finding["cause"] == "state-mutated" or name == "proxy.py"
 
 
 def test_a_failure_to_add_adapters_is_reported_as_in_a_trial_of_its_own(tmp_path):

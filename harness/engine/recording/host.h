@@ -109,14 +109,14 @@ class Host {
   /// The user's own files that have been read so far, whether or not `open` succeeded.
   virtual std::vector<std::string> sources() { return {}; }
 
+  /// Once a survey has seen compiled code: loads what each trial's compiler would.
+  virtual void warm_compiler() {}
+
   // In a fork of the worker, from which trials are then forked.
 
-  /// Does once what each trial would do for itself: imports the modules, and adds the adapters of
-  /// `tuned`, if it is given. False if this host or this subject cannot share that work.
-  virtual bool prepare(const std::vector<std::string>& /*modules*/,
-                       const std::optional<Trial>& /*tuned*/) {
-    return false;
-  }
+  /// Adds the trial's adapters to the subject, so that those trials need not. False if this host or
+  /// this subject cannot share that work.
+  virtual bool tune(const Trial& /*trial*/) { return false; }
 
   // In the process of a trial.
 
@@ -130,9 +130,6 @@ class Host {
   /// the tensor's place among them. With no seed, the weights stay as they are.
   virtual void update(std::optional<uint64_t> seed) = 0;
   virtual void end() = 0;
-
-  /// After `end` of a control: the libraries' modules that it has imported, and `prepare` could.
-  virtual std::vector<std::string> imports() { return {}; }
 
   /// After `end`, where `open` gave false: lets go of a subject that `begin` has built. True if
   /// nothing is left of it, so that this process may build it again for the next trial.

@@ -279,7 +279,6 @@ struct Observation {
   std::optional<MatmulCounts> matmuls;  ///< Of the first pass.
   std::optional<Failure> failure;
   std::vector<std::string> sources;  ///< In a survey: the user's files that have been read.
-  std::vector<std::string> imports;  ///< As Host::imports says.
   bool can_run_again = false;        ///< As Host::unload says.
 
   [[nodiscard]] std::string path(int module) const {
@@ -288,7 +287,7 @@ struct Observation {
   void serialize(auto& archive) {
     archive(modules, parameters, setup, steps, flavour_fixed, calls_compiled_code, is_compiled,
             has_memory_budget, output_bits, program, never_stepped, facts, code, tensor_names,
-            notes, matmuls, failure, sources, imports, can_run_again);
+            notes, matmuls, failure, sources, can_run_again);
   }
 };
 

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import gc
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,6 @@ from torch import nn
 from gradparity import _engine, self_test
 from gradparity._engine import Evaluation, Given, Options, Rank, Recorder, Trial
 from gradparity.common import errors, gpu, libraries, notes
-from gradparity.common.lazy_imports import LazyImports
 from gradparity.common.subject import BadSubject, NeedsRanks, Subject, Unsupported
 from gradparity.modes import compiler, own_ranks, parallel
 from gradparity.modes.tuning import TUNERS, tuning_key
@@ -49,8 +47,6 @@ class Host:
         self.building = True
         self.loads_in_trials = False
         self.unloader: Unloader | None = None
-        self.shares_setup = False
-        self.lazy_imports: LazyImports | None = None
 
     def expand(self, name: str) -> list[str]:
         return list(_transformers().expand(name))
@@ -144,7 +140,6 @@ class Host:
             for name in user_code.own_modules():  # So that the build which was broken off starts afresh.
                 del sys.modules[name]
             return False
-        self.shares_setup = not (self.copies or self.large) and options.device == "cpu"
         gc.freeze()
         return self.copies
 
@@ -174,15 +169,22 @@ class Host:
             self.tuned[key] = model
         return copy_model(self.tuned[key]) if self.copies else self.tuned[key]
 
-    def prepare(self, modules: list[str], tuned: Trial | None) -> bool:
-        if not self.shares_setup:
-            return False
-        for name in modules:
-            importlib.import_module(name)
-        if any(name.startswith("torch._inductor.") for name in modules):
+    def warm_compiler(self) -> None:
+        if self.subject is None:
+            return
+        # torch.compile imports it for that backend alone.
+        uses_inductor = "torch._inductor.compile_fx" in sys.modules
+        with contextlib.suppress(Unsupported):
+            libraries.need("gradparity.modes.compiler_imports")
+        if uses_inductor and self.options.device == "cpu":
             compiler.warm_inductor()
-        if tuned:
-            self._fresh_model(self._build(), tuned)
+        gc.freeze()
+
+    def tune(self, trial: Trial) -> bool:
+        # A large model's trials must be forks of the worker, to find equal gradients in its file.
+        if self.subject is None or self.large or self.options.device != "cpu":
+            return False
+        self._fresh_model(self.subject, trial)
         gc.freeze()
         return True
 
@@ -192,10 +194,8 @@ class Host:
         gc.disable()
         gc.collect(1)
         on_gpu = self.options.device == "cuda"
-        if rank.builds_subject or on_gpu or self.shares_setup:
+        if rank.builds_subject or on_gpu:
             parallel.start(rank, Setting(trial, self.options, recorder))
-        # Only a control is watched, since it must never get what checkpointing alone imports.
-        self.lazy_imports = LazyImports() if self.shares_setup and not trial.checkpointing else None
         if on_gpu:
             gpu.make_deterministic(trial.warn_only)
         unloads = self.loads_in_trials and self.subject is None and self.options.device != "xla"
@@ -228,9 +228,6 @@ class Host:
     def end(self) -> None:
         self.session.close()
         del self.session
-
-    def imports(self) -> list[str]:
-        return self.lazy_imports.finish() if self.lazy_imports else []
 
     def unload(self) -> bool:
         # A new process costs little beside a large model, and finds the gradients of earlier trials on disk.

@@ -267,6 +267,13 @@ class Walk:
                 kind = "cache" if "cache" in type(value).__name__.lower() or kind == "cache" else "attribute"
             self._add(_of_object(f"{name}.", kind, module, value, where), depth)
             self.visit(type(value), name, f"type({where})", kind, module, depth)
+        is_container = isinstance(value, dict | list | deque | set)
+        if (
+            is_container
+            and _is_own(type(value).__module__)
+            and getattr(value, "__dict__", value) is not value
+        ):
+            self._add(_of_object(f"{name}.", kind, module, value, where), depth)
         for item, item_name, item_where in inner:
             self.visit(item, item_name, item_where, kind, module, depth + 1)
 

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import gc
 import itertools
 import queue
 import sys
@@ -17,6 +18,7 @@ from types import (
     CellType,
     FunctionType,
     GeneratorType,
+    MappingProxyType,
     MethodType,
     MethodWrapperType,
     ModuleType,
@@ -76,6 +78,8 @@ def _attributes_of(value: Any) -> dict[str, Any]:
         for name in vars(cls).get("__slots__", ()):
             if not name.startswith("__") and hasattr(value, name):
                 found[name] = getattr(value, name)
+    if issubclass(type(value), dict):  # Its items have been read, and it may have each as an attribute too.
+        return {name: item for name, item in found.items() if dict.get(value, name) is not item}
     return found
 
 
@@ -118,7 +122,7 @@ class StateWalk(AttributeWalk):
             contents.append(type(item).__name__)
 
     def _other(self, value: Any, name: str, contents: list[Any], depth: int, among_globals: bool) -> None:
-        """The base class calls it for an unseen value that is neither plain nor a container."""
+        """The base class calls it for an unseen value that is neither plain nor a built-in container."""
         if issubclass(type(value), Tensor):
             self._tensor(value, name, contents)
         else:
@@ -158,6 +162,8 @@ class StateWalk(AttributeWalk):
             self._globals(vars(value))
         elif issubclass(kind, type):
             self._class(value, depth)
+        elif kind is MappingProxyType:
+            self.add(gc.get_referents(value)[0], name, contents, depth, among_globals)
         elif kind is contextvars.ContextVar:
             self.attributes(f"{name}.", [("get()", value.get(None))], depth, among_globals)
         elif _is_own_class(kind) or issubclass(kind, _RECORDS):

@@ -1,4 +1,4 @@
-#include "schedule/prepared_parent.h"
+#include "schedule/tuned_parent.h"
 
 #include <sys/wait.h>
 
@@ -21,18 +21,17 @@ bool can_fork() {
          !cuda_has_started();
 }
 
-/// Answers each order twice: when it is prepared, and with the run. It ends where it cannot.
-[[noreturn]] void serve_orders(Host& host, Channel& worker, bool adds_adapters) {
+/// Says that it is ready, and then answers each order with its run. It ends where it cannot.
+[[noreturn]] void serve_orders(Host& host, Channel& worker, const Trial& tuned, double timeout) {
   spill_file::forget_adopted();
   try {
+    if (!host.tune(tuned) || !can_fork()) _exit(0);
+    std::fflush(nullptr);
+    worker.send("ready");
     while (const auto message = worker.receive()) {
-      const auto order = decode<PreparedOrder>(*message);
-      const auto tuned = adds_adapters ? std::optional(order.trial) : std::nullopt;
-      if (!host.prepare(order.modules, tuned) || !can_fork()) break;
-      std::fflush(nullptr);
-      worker.send("prepared");
+      const auto order = decode<TrialOrder>(*message);
       Group group(host, {.count = order.ranks, .threads = order.threads});
-      worker.send(encode(group.run(order.trial, order.timeout)));
+      worker.send(encode(group.run(order.trial, timeout)));
     }
   } catch (const std::exception&) {
     _exit(1);  // The trial will meet the same failure in a fork of the worker, and report it.
@@ -42,7 +41,7 @@ bool can_fork() {
 
 }  // namespace
 
-PreparedParent::PreparedParent(Host& host, bool adds_adapters) {
+TunedParent::TunedParent(Host& host, const Trial& trial, double timeout) {
   auto [ours, theirs] = Channel::pair();
   const Fd writer = capture_.take_writer();
   const pid_t worker = getpid();
@@ -52,18 +51,23 @@ PreparedParent::PreparedParent(Host& host, bool adds_adapters) {
   if (pid_ == 0) {
     settle_child(writer.get(), worker, SIGKILL);
     std::signal(SIGHUP, SIG_DFL);
-    serve_orders(host, theirs, adds_adapters);
+    serve_orders(host, theirs, trial, timeout);
   }
   channel_ = std::move(ours);
+  theirs = Channel();
+  if (!receive(after(timeout))) stop();
+  output_ = capture_.take();
 }
 
-PreparedParent::~PreparedParent() {
+void TunedParent::stop() {
   if (pid_ < 0) return;
   kill(pid_, SIGKILL);
-  collect_later(pid_);
+  collect_later(std::exchange(pid_, -1));
 }
 
-std::optional<std::string> PreparedParent::receive(Clock::time_point deadline) {
+TunedParent::~TunedParent() { stop(); }
+
+std::optional<std::string> TunedParent::receive(Clock::time_point deadline) {
   while (Clock::now() < deadline && !channel_.closed() && !exhausts_memory(pid_)) {
     // A child of the subject may hold the channel open after this parent has died.
     wait_readable({channel_.fd(), capture_.fd()}, std::min(deadline, after(0.1)));
@@ -77,14 +81,17 @@ std::optional<std::string> PreparedParent::receive(Clock::time_point deadline) {
   return {};
 }
 
-std::optional<Run> PreparedParent::run(const PreparedOrder& order) {
+std::optional<Run> TunedParent::run(const TrialOrder& order) {
+  if (pid_ < 0) return {};
   channel_.send(encode(order));
-  if (!receive(after(order.timeout))) return {};
-  output_ += capture_.take();
   // The group times each step itself.
   auto message = receive(Clock::time_point::max());
-  if (!message) return {};
+  if (!message) {
+    stop();
+    return {};
+  }
   auto run = decode<Run>(std::move(*message));
+  spill_file::adopt_tensors(run);
   run.output.insert(0, output_);
   return run;
 }

@@ -65,7 +65,6 @@ struct CaseEnded {
   std::vector<Access> accesses;  ///< Of the worker and its trials, since its last message.
 };
 
-/// Defined for the messages above, std::vector<Mode>, CaseResult, Trial and Observation.
 /// From a worker to a TunedParent.
 struct TrialOrder {
   Trial trial;
@@ -75,6 +74,7 @@ struct TrialOrder {
   void serialize(auto& archive) { archive(trial, ranks, threads); }
 };
 
+/// Defined for the messages above, std::vector<Mode>, CaseResult, Trial, Observation and Run.
 template <class Message>
 std::string encode(const Message& message);
 template <class Message>
